@@ -1,0 +1,82 @@
+cmake_minimum_required(VERSION 3.18)
+project(torch_accel LANGUAGES CXX)
+
+option(TORCH_ACCEL_EXTENSION "Build the Python extension, which needs torch" ON)
+option(TORCH_ACCEL_TESTS "Build the C++ tests, which need GoogleTest" OFF)
+option(TORCH_ACCEL_WERROR "Treat warnings as errors" OFF)
+set(TORCH_ACCEL_OUTPUT_DIR "${PROJECT_SOURCE_DIR}/loader/_torch_accel" CACHE PATH
+    "Where the extension is put")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}")
+endif()
+
+add_compile_options(-Wall -Wextra -Wno-psabi "-ffile-prefix-map=${PROJECT_SOURCE_DIR}=.")
+if(TORCH_ACCEL_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+# The engines: everything that needs no torch header.
+file(GLOB engine_sources CONFIGURE_DEPENDS
+     csrc/core/*.cpp csrc/graph/*.cpp csrc/pim/*.cpp csrc/opencl/*.cpp csrc/texture/*.cpp)
+
+find_path(OPENCL_INCLUDE_DIR CL/cl.h HINTS "$ENV{CONDA_PREFIX}/include")
+if(OPENCL_INCLUDE_DIR)
+  list(FILTER engine_sources EXCLUDE REGEX "/opencl/no_driver\\.cpp$")
+else()
+  message(WARNING "CL/cl.h was not found, so this build has no texture engine. "
+                  "On Debian: apt install opencl-headers")
+  list(FILTER engine_sources EXCLUDE REGEX "/opencl/(api|driver|driver_device)\\.cpp$")
+endif()
+
+# Only these files get wider instructions; the CPU is asked at run time.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_property(SOURCE csrc/pim/host_kernels_avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2 -mfma)
+  set_property(SOURCE csrc/pim/host_kernels_avx512.cpp PROPERTY COMPILE_OPTIONS -mavx512f -mfma)
+else()
+  list(FILTER engine_sources EXCLUDE REGEX "/pim/host_kernels_avx[0-9]+\\.cpp$")
+endif()
+
+# Each kernel file may use those before it.
+set(kernel_files arguments.h texels.cl epilogue.cl convert.cl pool.cl conv.cl)
+list(TRANSFORM kernel_files PREPEND "${PROJECT_SOURCE_DIR}/csrc/texture/kernels/")
+add_custom_command(
+  OUTPUT kernel_source.cpp
+  COMMAND "${CMAKE_COMMAND}" "-DFILES=${kernel_files}" -DOUTPUT=kernel_source.cpp
+          -P "${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake"
+  DEPENDS ${kernel_files} cmake/embed_kernels.cmake
+  VERBATIM)
+
+find_package(Threads REQUIRED)
+add_library(engines STATIC ${engine_sources} kernel_source.cpp)
+target_include_directories(engines PUBLIC csrc)
+target_compile_options(engines PRIVATE -ffp-contract=fast)
+target_link_libraries(engines PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+if(OPENCL_INCLUDE_DIR)
+  target_include_directories(engines SYSTEM PRIVATE "${OPENCL_INCLUDE_DIR}")
+endif()
+
+if(TORCH_ACCEL_EXTENSION)
+  include(cmake/extension.cmake)
+endif()
+
+if(TORCH_ACCEL_TESTS)
+  find_package(GTest REQUIRED)
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  add_executable(engine_tests ${test_sources})
+  target_include_directories(engine_tests PRIVATE tests/cpp)
+  target_compile_options(engine_tests PRIVATE -O1)
+  target_link_libraries(engine_tests PRIVATE engines GTest::gtest_main)
+endif()

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <c10/core/Allocator.h>
+#include <c10/core/Storage.h>
+
+#include "core/memory.h"
+
+namespace torch_accel::aten {
+
+constexpr c10::DeviceType kAccel = c10::DeviceType::PrivateUse1;
+
+inline c10::Device accel_device(int index) {
+  return {kAccel, static_cast<c10::DeviceIndex>(index)};
+}
+
+// Allocates on the current device.
+c10::Allocator* device_allocator();
+c10::Allocator* pinned_allocator();
+
+// Turns a CPU allocation into device memory, without a copy.
+c10::DataPtr adopt(c10::DataPtr host, size_t bytes, c10::Device device);
+
+// The Memory behind an accel storage. Null for an empty storage, or one over foreign memory.
+core::Memory* memory_of(const c10::Storage& storage);
+
+// Makes the host side of an accel storage ready for `access`.
+void use_on_host(const c10::Storage& storage, core::Access access);
+
+}  // namespace torch_accel::aten

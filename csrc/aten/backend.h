@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+// What the Python package needs from this folder, free of PyTorch's headers.
+
+namespace torch_accel::aten {
+
+// Routes LSTMs and convs to the engines. It has no effect on which devices PyTorch sees.
+void install_eager_ops();
+
+// Makes PrivateUse1 the accel device.
+void register_device();
+bool device_is_registered();
+
+int device_count();
+int current_device();
+void set_current_device(int index);
+
+void seed_generator(int index, uint64_t seed);
+uint64_t generator_seed(int index);
+std::string generator_state(int index);
+void set_generator_state(int index, const std::string& state);
+
+// Frees the packs of CPU weights that have died since the last sweep.
+void release_dead_packs();
+
+// Returns once autograd's device threads are idle. They abort the process if they still need
+// the GIL when Python shuts down. Call it without the GIL.
+void drain_autograd_threads();
+
+}  // namespace torch_accel::aten

@@ -1,0 +1,64 @@
+// Ops that ATen calls only on accelerators, written in terms of others.
+
+#include <ATen/ops/empty_like.h>
+
+#include "aten/device_ops.h"
+#include "aten/library.h"
+
+namespace torch_accel::aten {
+namespace {
+
+using OptionalTensor = std::optional<at::Tensor>;
+
+at::Tensor with_bias(const at::Tensor& gates, const OptionalTensor& bias) {
+  return bias && bias->defined() ? gates.add(*bias) : gates;
+}
+
+// The last result of each cell is the workspace of a backward kernel. It is empty, because
+// autograd differentiates these cells op by op.
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> lstm_cell(const at::Tensor& input_gates,
+                                                         const at::Tensor& hidden_gates,
+                                                         const at::Tensor& c,
+                                                         const OptionalTensor& input_bias,
+                                                         const OptionalTensor& hidden_bias) {
+  const auto gates =
+      with_bias(hidden_gates, hidden_bias).add(with_bias(input_gates, input_bias)).chunk(4, 1);
+  const at::Tensor next_c =
+      gates.at(1).sigmoid().mul(c).add(gates.at(0).sigmoid().mul(gates.at(2).tanh()));
+  return {gates.at(3).sigmoid().mul(next_c.tanh()), next_c, c.new_empty({0})};
+}
+
+std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& input_gates,
+                                            const at::Tensor& hidden_gates, const at::Tensor& h,
+                                            const OptionalTensor& input_bias,
+                                            const OptionalTensor& hidden_bias) {
+  const auto from_input = with_bias(input_gates, input_bias).chunk(3, 1);
+  const auto from_hidden = with_bias(hidden_gates, hidden_bias).chunk(3, 1);
+  const at::Tensor reset = from_hidden.at(0).add(from_input.at(0)).sigmoid();
+  const at::Tensor update = from_hidden.at(1).add(from_input.at(1)).sigmoid();
+  const at::Tensor candidate = from_input.at(2).add(from_hidden.at(2).mul(reset)).tanh();
+  return {h.sub(candidate).mul(update).add(candidate), h.new_empty({0})};
+}
+
+// It has no generator argument, so its CPU kernel would draw from the CPU's stream.
+std::tuple<at::Tensor, at::Tensor> native_dropout(const at::Tensor& input, double p,
+                                                  std::optional<bool> train) {
+  at::Tensor kept = at::empty_like(input, input.options().dtype(at::kBool));
+  if (!train.value_or(true)) return {input.clone(), kept.fill_(true)};
+  kept.bernoulli_(1 - p);
+  return {input.mul(kept).mul_(p == 1 ? 0 : 1 / (1 - p)), kept};
+}
+
+}  // namespace
+
+void register_composite_ops() {
+  for (const auto key : {c10::DispatchKey::PrivateUse1, c10::DispatchKey::AutogradPrivateUse1}) {
+    kernels_for(key)
+        .impl("_thnn_fused_lstm_cell", TORCH_FN(lstm_cell))
+        .impl("_thnn_fused_gru_cell", TORCH_FN(gru_cell));
+  }
+  kernels_for(c10::DispatchKey::PrivateUse1).impl("native_dropout", TORCH_FN(native_dropout));
+}
+
+}  // namespace torch_accel::aten

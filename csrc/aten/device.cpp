@@ -1,0 +1,167 @@
+// What PyTorch asks of a device apart from kernels: its guard, its hooks and its registration.
+
+#include <ATen/core/Tensor.h>
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <ATen/native/Resize.h>
+#include <ATen/ops/zeros.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/InferenceMode.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
+#include <atomic>
+#include <chrono>
+
+#include "aten/allocator.h"
+#include "aten/backend.h"
+#include "aten/device_ops.h"
+#include "aten/generator.h"
+#include "core/settings.h"
+
+namespace torch_accel::aten {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+std::atomic<bool> registered{false};
+// Autograd counts the devices when it starts its threads.
+std::atomic<bool> autograd_may_have_threads{false};
+thread_local int current_index = 0;
+
+int checked_index(int index) {
+  if (index < 0) return current_index;
+  TORCH_CHECK(index < device_count(), "torch_accel: there is no accel:", index,
+              "; the device count is ", device_count(),
+              ". List more OpenCL devices in TORCH_ACCEL_DEVICE to get more.");
+  return index;
+}
+
+// Every op finishes before it returns, so there is one stream and nothing to wait for.
+class Guard final : public c10::impl::DeviceGuardImplInterface {
+ public:
+  [[nodiscard]] c10::DeviceType type() const override { return kAccel; }
+  [[nodiscard]] c10::Device getDevice() const override { return accel_device(current_index); }
+  void setDevice(c10::Device device) const override { set_current_device(device.index()); }
+  void uncheckedSetDevice(c10::Device device) const noexcept override {
+    if (device.has_index()) current_index = static_cast<uint8_t>(device.index());
+  }
+  [[nodiscard]] c10::Device exchangeDevice(c10::Device device) const override {
+    const c10::Device before = getDevice();
+    setDevice(device);
+    return before;
+  }
+  [[nodiscard]] c10::DeviceIndex deviceCount() const noexcept override {
+    autograd_may_have_threads = true;
+    return static_cast<c10::DeviceIndex>(device_count());
+  }
+
+  [[nodiscard]] c10::Stream getStream(c10::Device device) const override {
+    return c10::Stream(c10::Stream::DEFAULT, accel_device(checked_index(device.index())));
+  }
+  [[nodiscard]] c10::Stream getDefaultStream(c10::Device device) const override {
+    return getStream(device);
+  }
+  [[nodiscard]] c10::Stream getNewStream(c10::Device device, int /*priority*/) const override {
+    return getStream(device);
+  }
+  [[nodiscard]] c10::Stream getStreamFromGlobalPool(c10::Device device,
+                                                    bool /*high_priority*/) const override {
+    return getStream(device);
+  }
+  [[nodiscard]] c10::Stream exchangeStream(c10::Stream stream) const override {
+    return getStream(stream.device());
+  }
+  [[nodiscard]] bool queryStream(const c10::Stream& /*stream*/) const override { return true; }
+  void synchronizeStream(const c10::Stream& /*stream*/) const override {}
+  void synchronizeDevice(c10::DeviceIndex /*index*/) const override {}
+
+  void record(void** event, const c10::Stream& /*stream*/, c10::DeviceIndex /*index*/,
+              c10::EventFlag /*flag*/) const override {
+    if (*event == nullptr) *event = new Clock::time_point;
+    *static_cast<Clock::time_point*>(*event) = Clock::now();
+  }
+  void destroyEvent(void* event, c10::DeviceIndex /*index*/) const noexcept override {
+    delete static_cast<Clock::time_point*>(event);
+  }
+  double elapsedTime(void* start, void* end, c10::DeviceIndex /*index*/) const override {
+    const auto elapsed =
+        *static_cast<Clock::time_point*>(end) - *static_cast<Clock::time_point*>(start);
+    return std::chrono::duration<double, std::milli>(elapsed).count();
+  }
+  void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
+  bool queryEvent(void* /*event*/) const override { return true; }
+  void synchronizeEvent(void* /*event*/) const override {}
+};
+
+class Hooks final : public at::PrivateUse1HooksInterface {
+ public:
+  [[nodiscard]] bool isBuilt() const override { return true; }
+  [[nodiscard]] bool isAvailable() const override { return true; }
+  [[nodiscard]] bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
+  [[nodiscard]] c10::DeviceIndex deviceCount() const override {
+    return static_cast<c10::DeviceIndex>(device_count());
+  }
+
+  [[nodiscard]] const at::Generator& getDefaultGenerator(c10::DeviceIndex index) const override {
+    return default_generator(checked_index(index));
+  }
+  [[nodiscard]] at::Generator getNewGenerator(c10::DeviceIndex index) const override {
+    return make_generator(checked_index(index));
+  }
+
+  at::Device getDeviceFromPtr(void* data) const override {
+    const core::Memory* memory = core::Memory::containing(data);
+    return accel_device(checked_index(memory == nullptr ? -1 : memory->device()));
+  }
+  bool isPinnedPtr(const void* data) const override {
+    const core::Memory* memory = core::Memory::containing(data);
+    return memory != nullptr && memory->device() == core::Memory::kHost;
+  }
+  [[nodiscard]] c10::Allocator* getPinnedMemoryAllocator() const override {
+    return pinned_allocator();
+  }
+
+  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
+    const c10::DeviceGuard guard(storage.device());
+    use_on_host(storage, core::Access::kRead);
+    at::native::resize_bytes_cpu(storage.unsafeGetStorageImpl(), bytes);
+  }
+};
+
+}  // namespace
+
+int device_count() { return static_cast<int>(core::device_selectors().size()); }
+
+int current_device() { return current_index; }
+
+void set_current_device(int index) { current_index = checked_index(index); }
+
+bool device_is_registered() { return registered; }
+
+void register_device() {
+  if (registered.exchange(true)) return;
+  c10::SetAllocator(kAccel, device_allocator());
+  const c10::impl::DeviceGuardImplRegistrar guard(kAccel, new Guard);
+  at::RegisterPrivateUse1HooksInterface(new Hooks);
+  default_generator(0);
+  register_tensor_ops();
+  register_composite_ops();
+  register_accel_conv();
+  register_fallback();
+}
+
+void drain_autograd_threads() {
+  if (!autograd_may_have_threads) return;
+  const c10::InferenceMode no_inference(false);
+  const c10::AutoGradMode with_gradients(true);
+  // A thread takes its tasks in order, and this one holds no Python object.
+  for (int index = 0; index < device_count(); ++index) {
+    try {
+      at::zeros({}, accel_device(index)).requires_grad_().neg().backward();
+    } catch (const c10::Error&) {
+      return;  // After a fork, or if autograd started before the device existed: no threads.
+    }
+  }
+}
+
+}  // namespace torch_accel::aten

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <ATen/core/stack.h>
+
+namespace c10 {
+class OperatorHandle;
+}
+
+namespace torch_accel::aten {
+
+// Runs an op on accel tensors with its stock CPU kernel, on the same memory.
+void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack);
+
+}  // namespace torch_accel::aten

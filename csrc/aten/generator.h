@@ -1,0 +1,15 @@
+#pragma once
+
+#include <ATen/core/Generator.h>
+
+namespace torch_accel::aten {
+
+// An accel generator wraps a private CPU generator, so a seed gives the CPU's numbers and leaves
+// the CPU's own stream alone.
+at::Generator make_generator(int device);
+const at::Generator& default_generator(int device);
+
+// What CPU kernels should draw from in place of `generator`.
+at::Generator host_generator(const at::Generator& generator);
+
+}  // namespace torch_accel::aten

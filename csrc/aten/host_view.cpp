@@ -1,0 +1,127 @@
+#include "aten/host_view.h"
+
+#include <ATen/NestedTensorImpl.h>
+#include <c10/core/CPUAllocator.h>
+
+#include "aten/allocator.h"
+
+namespace torch_accel::aten {
+namespace {
+
+// A CPU pointer to a device storage's host side. It keeps the storage alive, in case a custom op
+// holds on to its argument.
+c10::DataPtr alias_of(const c10::Storage& device) {
+  const auto release = [](void* impl) {
+    c10::raw::intrusive_ptr::decref(static_cast<c10::StorageImpl*>(impl));
+  };
+  return {device.data_ptr().get(), c10::Storage(device).unsafeReleaseStorageImpl(), release,
+          c10::kCPU};
+}
+
+// Moves a host storage's memory into a device storage, and leaves it an alias of that.
+void hand_over(const c10::Storage& host, const c10::Storage& device) {
+  device.set_data_ptr_noswap(adopt(host.set_data_ptr({}), host.nbytes(), device.device()));
+  device.set_nbytes(host.nbytes());
+  host.set_data_ptr_noswap(alias_of(device));
+}
+
+// A tensor like `model` over `storage`, which may be on the other side.
+at::Tensor rebuild(const at::Tensor& model, const c10::Storage& storage) {
+  const auto key = storage.device_type() == kAccel ? c10::DispatchKey::PrivateUse1
+                                                   : c10::DispatchKey::CPU;
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      c10::Storage(storage), c10::DispatchKeySet(key), model.dtype());
+  c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
+  // nn.TransformerEncoder turns a padded batch into a nested tensor.
+  if (model.is_nested()) {
+    const auto* nested = at::native::get_nested_tensor_impl(model);
+    impl->set_sizes_contiguous({static_cast<int64_t>(storage.nbytes() / model.itemsize())});
+    return at::detail::make_tensor<at::native::NestedTensorImpl>(
+        tensor, nested->get_nested_sizes(), nested->get_nested_strides(),
+        nested->get_storage_offsets());
+  }
+  impl->set_sizes_and_strides(model.sizes(), model.strides(), model.storage_offset());
+  impl->_set_conj(model.is_conj());
+  impl->_set_neg(model.is_neg());
+  return tensor;
+}
+
+}  // namespace
+
+const c10::Storage& HostView::host_storage(const c10::Storage& device, bool written) {
+  use_on_host(device, written ? core::Access::kWrite : core::Access::kRead);
+  for (StoragePair& pair : storages_) {
+    if (!pair.device.is_alias_of(device)) continue;
+    pair.written = pair.written || written;
+    return pair.host;
+  }
+  const c10::Storage host(c10::Storage::use_byte_size_t(), device.nbytes(), alias_of(device),
+                          c10::GetDefaultCPUAllocator(), device.resizable());
+  storages_.push_back({device, host, written});
+  return storages_.back().host;
+}
+
+at::Tensor HostView::to_host(const at::Tensor& tensor, bool written) {
+  if (!tensor.defined() || tensor.device().type() != kAccel) return tensor;
+  const c10::Storage& storage = host_storage(tensor.storage(), written);
+  for (const TensorPair& pair : tensors_) {
+    if (pair.device.is_same(tensor)) return pair.host;
+  }
+  tensors_.push_back({tensor, rebuild(tensor, storage)});
+  return tensors_.back().host;
+}
+
+void HostView::write_back() {
+  for (const auto& [device, host, written] : storages_) {
+    if (!written) continue;
+    if (host.data() != device.data()) hand_over(host, device);
+    // Again, so that a pack which another thread made during the write counts as stale.
+    use_on_host(device, core::Access::kWrite);
+  }
+  for (const auto& [device, host] : tensors_) {
+    if (host.is_nested()) continue;
+    c10::TensorImpl* impl = device.unsafeGetTensorImpl();
+    // Some `out=` kernels give their result a new storage.
+    const c10::Storage& storage = device_storage(host, device.device());
+    if (!storage.is_alias_of(device.storage())) impl->set_storage_keep_dtype(storage);
+    if (host.sizes() != device.sizes() || host.strides() != device.strides() ||
+        host.storage_offset() != device.storage_offset()) {
+      impl->set_sizes_and_strides(host.sizes(), host.strides(), host.storage_offset());
+    }
+    if (host.is_conj() != device.is_conj()) impl->_set_conj(host.is_conj());
+    if (host.is_neg() != device.is_neg()) impl->_set_neg(host.is_neg());
+  }
+}
+
+const c10::Storage& HostView::device_storage(const at::Tensor& result, c10::Device device) {
+  const c10::Storage& host = result.storage();
+  for (const StoragePair& pair : storages_) {
+    if (pair.host.is_alias_of(host)) return pair.device;
+  }
+  const c10::Storage storage(c10::Storage::use_byte_size_t(), 0, c10::DataPtr(nullptr, device),
+                             device_allocator(), /*resizable=*/true);
+  // A result that is a view of a temporary shares its storage with that base alone.
+  const size_t own_holders = result.is_view() && result._base().use_count() == 1 ? 2 : 1;
+  const bool is_private = result.use_count() == 1 && host.use_count() == own_holders &&
+                          host.resizable() && host.data_ptr().get() == host.data_ptr().get_context();
+  if (is_private) {
+    hand_over(host, storage);
+  } else {
+    storage.set_data_ptr_noswap(
+        adopt(c10::GetDefaultCPUAllocator()->clone(host.data(), host.nbytes()), host.nbytes(),
+              device));
+    storage.set_nbytes(host.nbytes());
+  }
+  storages_.push_back({storage, host, false});
+  return storages_.back().device;
+}
+
+at::Tensor HostView::to_device(at::Tensor result, c10::Device device) {
+  if (!result.defined() || !result.is_cpu()) return result;
+  for (const TensorPair& pair : tensors_) {
+    if (pair.host.is_same(result)) return pair.device;
+  }
+  return rebuild(result, device_storage(result, device));
+}
+
+}  // namespace torch_accel::aten

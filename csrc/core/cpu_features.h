@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace torch_accel::core {
+
+enum class Isa : uint8_t { kPortable, kAvx2, kAvx512 };
+
+// The instruction sets that this CPU and kernel can run, the widest last.
+std::vector<Isa> supported_isas();
+std::string_view isa_name(Isa isa);
+
+}  // namespace torch_accel::core

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "core/pack_shelf.h"
+
+namespace torch_accel::core {
+
+enum class Access : uint8_t {
+  kRead,
+  kWrite,      // May keep some of the old bytes.
+  kOverwrite,  // Replaces every byte, so a stale side needs no refresh.
+};
+
+// The device side of a Memory.
+class Mirror {
+ public:
+  virtual ~Mirror() = default;
+
+  // Hand the bytes to one side. `refresh` says that this side is stale and its bytes are needed.
+  virtual void to_device(bool refresh) = 0;
+  virtual void to_host(bool refresh) = 0;
+  virtual void fill_device(std::byte value) = 0;
+  [[nodiscard]] virtual bool shares_host_pages() const = 0;
+};
+
+// The bytes behind an accel storage: a host address, a device copy made on first need, and a
+// record of which side is current. Every access goes through `on_host` or `on_device`.
+class Memory {
+ public:
+  using MirrorFactory = std::function<std::unique_ptr<Mirror>(Memory&)>;
+
+  // A float made of this byte is NaN.
+  static constexpr std::byte kPoison{0xff};
+  // The `device` of pinned host memory.
+  static constexpr int kHost = -1;
+
+  // Throws std::bad_alloc.
+  Memory(size_t bytes, int device);
+  // Takes over host memory that `owner` keeps alive.
+  Memory(void* address, size_t bytes, int device, std::shared_ptr<void> owner);
+  ~Memory();
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+
+  // The live Memory that holds `address`, or null.
+  static Memory* containing(const void* address);
+
+  [[nodiscard]] std::byte* address() const { return address_; }
+  [[nodiscard]] size_t bytes() const { return bytes_; }
+  [[nodiscard]] int device() const { return device_; }
+  // Changes with every write.
+  [[nodiscard]] int64_t version() const { return version_.load(std::memory_order_relaxed); }
+
+  void on_host(Access access);
+  Mirror& on_device(Access access, const MirrorFactory& make_mirror);
+
+  std::shared_ptr<PackShelf> shelf();
+
+ private:
+  Memory(std::shared_ptr<void> block, size_t bytes, int device);
+  [[nodiscard]] bool poisons() const;
+
+  std::byte* address_;
+  std::shared_ptr<void> owner_;  // Outlives the mirror, which may use its pages.
+  size_t bytes_;
+  int device_;
+  std::atomic<int64_t> version_{next_version()};
+
+  std::mutex mutex_;
+  std::unique_ptr<Mirror> mirror_;
+  bool host_current_ = true;
+  bool device_current_ = false;
+  std::shared_ptr<PackShelf> shelf_;
+};
+
+}  // namespace torch_accel::core

@@ -1,0 +1,146 @@
+#include "core/settings.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <stdexcept>
+
+#include "core/text.h"
+
+namespace torch_accel::core {
+namespace {
+
+std::atomic<Settings> current_settings{Settings{}};
+
+constexpr std::array<std::string_view, 4> kEngineNames{"pim", "texture", "opencl", "aten"};
+
+// Thrown by a parser; holds the valid values.
+struct BadValue {
+  std::string valid;
+};
+
+std::string normalize(std::string_view text) {
+  std::string value = lower(trim(text));
+  if (value == "true" || value == "on" || value == "yes") return "1";
+  if (value == "false" || value == "off" || value == "no") return "0";
+  return value;
+}
+
+[[noreturn]] void reject(std::string_view label, std::string_view text, std::string_view valid) {
+  throw std::invalid_argument(
+      concat("torch_accel: ", label, " is '", text, "', but the valid values are: ", valid));
+}
+
+// `names` are in the order of the enum, whose first member is the default.
+template <typename Enum>
+void choose(Enum& field, const std::string& value, std::initializer_list<std::string_view> names) {
+  const auto* found = value.empty() ? names.begin() : std::ranges::find(names, value);
+  if (found == names.end()) throw BadValue{join(names)};
+  field = static_cast<Enum>(found - names.begin());
+}
+
+void parse_enable(Settings& out, const std::string& value) {
+  out.cpu_tensors = !value.empty() && value != "0";
+  out.engines = value.empty() || value == "1" ? Settings::kAllEngines : 0;
+  if (value.empty() || value == "0" || value == "1") return;
+  const auto optional_engines = std::span(kEngineNames).first(3);
+  for (const std::string& name : split_list(value)) {
+    const auto found = std::ranges::find(optional_engines, name);
+    if (found == optional_engines.end()) {
+      throw BadValue{"1, 0, or a comma-separated list out of " + join(optional_engines)};
+    }
+    out.engines |= 1U << (found - optional_engines.begin());
+  }
+}
+
+struct Option {
+  std::string_view name;
+  const char* variable;
+  void (*parse)(Settings&, const std::string&);
+};
+
+constexpr std::array<Option, 7> kOptions{{
+    {"enable", "TORCH_ACCEL_ENABLE", parse_enable},
+    {"placement", "TORCH_ACCEL_PLACEMENT",
+     [](Settings& s, const std::string& v) { choose(s.placement, v, {"auto", "always"}); }},
+    {"storage", "TORCH_ACCEL_STORAGE",
+     [](Settings& s, const std::string& v) { choose(s.storage, v, {"auto", "image", "buffer"}); }},
+    {"precision", "TORCH_ACCEL_PRECISION",
+     [](Settings& s, const std::string& v) { choose(s.precision, v, {"fp32"}); }},
+    {"pim", "TORCH_ACCEL_PIM",
+     [](Settings& s, const std::string& v) { choose(s.pim, v, {"host"}); }},
+    {"copies", "TORCH_ACCEL_COPIES",
+     [](Settings& s, const std::string& v) { choose(s.copies, v, {"auto", "separate"}); }},
+    {"log", "TORCH_ACCEL_LOG",
+     [](Settings& s, const std::string& v) { choose(s.log, v, {"warning", "info", "debug"}); }},
+}};
+
+}  // namespace
+
+std::string_view engine_name(EngineKind engine) {
+  return kEngineNames.at(static_cast<size_t>(engine));
+}
+
+Settings settings() { return current_settings.load(std::memory_order_relaxed); }
+
+void set_settings(Settings value) { current_settings.store(value, std::memory_order_relaxed); }
+
+std::vector<std::string_view> option_names() {
+  std::vector<std::string_view> names(kOptions.size());
+  std::ranges::transform(kOptions, names.begin(), &Option::name);
+  return names;
+}
+
+Settings with_option(Settings base, std::string_view name, std::string_view text,
+                     std::string_view label) {
+  const auto* option = std::ranges::find(kOptions, name, &Option::name);
+  if (option == kOptions.end()) reject("the option's name", name, join(option_names()));
+  try {
+    option->parse(base, normalize(text));
+  } catch (const BadValue& bad) {
+    reject(label, text, bad.valid);
+  }
+  return base;
+}
+
+Settings settings_from_environment() {
+  Settings result;
+  for (const Option& option : kOptions) {
+    result = with_option(result, option.name, environment(option.variable), option.variable);
+  }
+  const std::string alias = normalize(environment("ENABLE_PIM"));
+  if (!alias.empty() && alias != "0" && alias != "1") {
+    reject("ENABLE_PIM", environment("ENABLE_PIM"), "1, 0");
+  }
+  if (alias == "1" && trim(environment("TORCH_ACCEL_ENABLE")).empty()) parse_enable(result, "pim");
+  return result;
+}
+
+std::vector<std::string> parse_device_selectors(std::string_view text) {
+  const std::string value = normalize(text);
+  if (value == "none") return {};
+  if (value.empty()) return {""};
+  std::vector<std::string> selectors = split_list(value);
+  const auto is_bad = [](const std::string& s) { return s.empty() || s == "none" || s[0] == '-'; };
+  if (selectors.size() > kMaxDevices || std::ranges::any_of(selectors, is_bad)) {
+    reject("TORCH_ACCEL_DEVICE", text,
+           concat("none, an OpenCL device's index, part of its name, or a comma-separated list "
+                  "of at most ",
+                  kMaxDevices, " indices and names"));
+  }
+  return selectors;
+}
+
+const std::vector<std::string>& device_selectors() {
+  static const auto* selectors =
+      new std::vector<std::string>(parse_device_selectors(environment("TORCH_ACCEL_DEVICE")));
+  return *selectors;
+}
+
+std::string environment(const std::string& variable) {
+  const char* value = std::getenv(variable.c_str());
+  return value == nullptr ? "" : value;
+}
+
+}  // namespace torch_accel::core

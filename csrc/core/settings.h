@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace torch_accel::core {
+
+enum class EngineKind : uint8_t { kPim, kTexture, kOpencl, kAten };
+enum class Placement : uint8_t { kAuto, kAlways };
+enum class Storage : uint8_t { kAuto, kImage, kBuffer };
+enum class Precision : uint8_t { kFp32 };
+enum class PimTarget : uint8_t { kHost };
+enum class Copies : uint8_t { kAuto, kSeparate };
+enum class LogLevel : uint8_t { kWarning, kInfo, kDebug };
+
+std::string_view engine_name(EngineKind engine);
+
+// What may change while the process runs. Eight bytes, so that one atomic load reads it all and
+// its bits can key a plan.
+struct alignas(8) Settings {
+  static constexpr uint8_t kAllEngines = 0b111;
+
+  uint8_t engines = kAllEngines;  // One bit per EngineKind; ATen is always on.
+  bool cpu_tensors = false;
+  Placement placement = Placement::kAuto;
+  Storage storage = Storage::kAuto;
+  Precision precision = Precision::kFp32;
+  PimTarget pim = PimTarget::kHost;
+  Copies copies = Copies::kAuto;
+  LogLevel log = LogLevel::kWarning;
+
+  [[nodiscard]] bool enabled(EngineKind engine) const {
+    return ((engines >> static_cast<int>(engine)) & 1) != 0;
+  }
+};
+
+Settings settings();
+void set_settings(Settings value);
+
+// `base` with the option `name` set from `text`. A bad value throws std::invalid_argument, whose
+// message calls the option `label` and lists the valid values.
+Settings with_option(Settings base, std::string_view name, std::string_view text,
+                     std::string_view label);
+std::vector<std::string_view> option_names();
+Settings settings_from_environment();
+
+constexpr int kMaxDevices = 16;
+
+// One selector per accel device: an OpenCL index, part of a name, or "" for the best device.
+// Empty for "none".
+std::vector<std::string> parse_device_selectors(std::string_view text);
+// TORCH_ACCEL_DEVICE, read once.
+const std::vector<std::string>& device_selectors();
+
+// The variable's value, or "" if it is unset.
+std::string environment(const std::string& variable);
+
+}  // namespace torch_accel::core

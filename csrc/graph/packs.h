@@ -1,0 +1,37 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <span>
+
+#include "graph/frame.h"
+
+namespace torch_accel::graph {
+
+enum class PackKind : uint8_t { kPimBanks, kConvFilter, kChannelAffine };
+
+struct PackRequest {
+  // The values that the pack is made from; kAbsent is allowed after the first, which owns it.
+  std::span<const ValueId> sources;
+  PackKind kind;
+  // Whatever else decides the pack's contents.
+  core::Key format;
+  std::function<std::shared_ptr<const void>()> build;
+};
+
+// The pack for the sources' present contents. When they may have been written, their bytes are
+// hashed, and the pack is built again only if they differ.
+std::shared_ptr<const void> current_pack(Frame& frame, const Graph& graph,
+                                         const PackRequest& request);
+
+// The same for an engine that can also read weights in place. It gives null while the weights
+// change, or are new tensors, too often for packing to pay.
+class OptionalPack {
+ public:
+  std::shared_ptr<const void> get(Frame& frame, const Graph& graph, const PackRequest& request);
+
+ private:
+  std::atomic<int> new_weights_in_a_row_{0};
+};
+
+}  // namespace torch_accel::graph

@@ -1,0 +1,46 @@
+#include "graph/partition.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace torch_accel::graph {
+
+std::vector<Partition> partition(const Graph& graph, const std::vector<Assignment>& assignments) {
+  constexpr int kCaller = -1;
+  std::vector<Partition> partitions;
+  std::vector<int> producers(graph.values.size(), kCaller);
+  std::map<std::pair<core::EngineKind, std::string>, int> latest;
+
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    const Node& node = graph.nodes[i];
+    const auto& [engine, reason] = assignments.at(i);
+    int earliest = 0;
+    for (const ValueId id : node.reads()) earliest = std::max(earliest, producers[id]);
+    int& index = latest.try_emplace({engine, reason}, kCaller).first->second;
+    if (index < earliest) {
+      index = static_cast<int>(partitions.size());
+      partitions.push_back({engine, reason, {}, {}, {}});
+    }
+    partitions[index].nodes.push_back(node);
+    for (const ValueId id : node.writes()) producers[id] = index;
+  }
+
+  std::set<ValueId> crossing(graph.outputs.begin(), graph.outputs.end());
+  for (int index = 0; index < std::ssize(partitions); ++index) {
+    std::set<ValueId> inputs;
+    for (const Node& node : partitions[index].nodes) {
+      for (const ValueId id : node.reads()) {
+        if (producers[id] != index) inputs.insert(id);
+      }
+    }
+    partitions[index].inputs.assign(inputs.begin(), inputs.end());
+    crossing.merge(inputs);
+  }
+  for (const ValueId id : crossing) {
+    if (producers[id] != kCaller) partitions[producers[id]].outputs.push_back(id);
+  }
+  return partitions;
+}
+
+}  // namespace torch_accel::graph

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+
+#include "graph/engine.h"
+
+namespace torch_accel::graph {
+
+struct Assignment {
+  core::EngineKind engine = core::EngineKind::kAten;
+  std::string reason;
+};
+
+// Gives each node the first of `engines` that has no objection to it, or else ATen.
+std::vector<Assignment> place(const Graph& graph, std::span<const Engine* const> engines,
+                              const Context& context);
+
+}  // namespace torch_accel::graph

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <span>
+
+#include "graph/engine.h"
+
+namespace torch_accel::graph {
+
+// A graph that has been optimised, placed, partitioned and compiled.
+class Plan {
+ public:
+  struct Stage {
+    Partition partition;
+    std::unique_ptr<Executable> executable;  // Null on ATen, which the caller drives.
+    std::vector<ValueId> dead;               // Values that nothing reads after this stage.
+    int64_t op_count = 0;
+  };
+
+  Plan(Graph graph, std::span<const Engine* const> engines, const Context& context);
+  // Executables refer to the graph and the partitions.
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
+
+  [[nodiscard]] const Graph& graph() const { return graph_; }
+  [[nodiscard]] const std::vector<Stage>& stages() const { return stages_; }
+  // The number of partitions that are not on ATen.
+  [[nodiscard]] int64_t engine_partitions() const { return engine_partitions_; }
+  // A line per partition, with its engine, ops and reason.
+  [[nodiscard]] std::string describe(bool with_details) const;
+
+ private:
+  Graph graph_;
+  std::vector<Stage> stages_;
+  int64_t engine_partitions_ = 0;
+};
+
+}  // namespace torch_accel::graph

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "jit/node_kinds.h"
+
+namespace torch_accel::jit {
+
+// Runs a region on placeholders: queries, branches and loops are decided on the spot, and tensor
+// ops become steps. It throws if the path taken holds anything else.
+class Evaluator {
+ public:
+  explicit Evaluator(std::shared_ptr<torch::jit::Graph> graph) : graph_(std::move(graph)) {}
+
+  aten::Values operator()(aten::Tracer& tracer, aten::Values arguments) const;
+
+ private:
+  std::shared_ptr<torch::jit::Graph> graph_;
+};
+
+}  // namespace torch_accel::jit

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <torch/csrc/jit/ir/ir.h>
+
+#include "aten/op_table.h"
+
+namespace torch_accel::jit {
+
+using torch::jit::Block;
+using torch::jit::Node;
+using torch::jit::Value;
+
+// The op table's row for a node that computes on tensors, or null.
+const aten::OpRow* row_of(const Node* node);
+
+// Whether the node only reads shapes, does arithmetic on numbers, or packs and unpacks lists and
+// tuples. Its result is then fixed by a plan's key.
+bool is_query(const Node* node);
+
+// Whether a plan's key can describe values of this type.
+bool is_plain_type(const c10::Type& type);
+
+// A constant that a group can hold a copy of. Constant tensors are passed in instead, because
+// they can alias parameters that change.
+bool is_literal(const Node* node);
+
+// The anchor ops within, at any depth.
+std::vector<graph::Op> anchors_in(const Node* node);
+std::vector<graph::Op> anchors_in(const Block* block);
+
+}  // namespace torch_accel::jit

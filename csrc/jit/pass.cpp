@@ -1,0 +1,82 @@
+#include "jit/pass.h"
+
+#include <torch/csrc/jit/passes/pass_manager.h>
+#include <torch/csrc/jit/passes/tensorexpr_fuser.h>
+
+#include <ranges>
+
+#include "jit/group.h"
+#include "jit/region.h"
+
+namespace torch_accel::jit {
+namespace {
+
+using torch::jit::Graph;
+
+// Copies the nodes into the group's subgraph, giving it an input for each value from outside.
+std::unordered_map<Value*, Value*> copy_into(Node* group, const std::vector<Node*>& body) {
+  Graph& subgraph = *group->g(c10::attr::Subgraph);
+  std::unordered_map<Value*, Value*> copies;
+  const std::function<Value*(Value*)> copy_of = [&](Value* value) {
+    if (const auto found = copies.find(value); found != copies.end()) return found->second;
+    if (is_literal(value->node())) {
+      return copies[value] =
+                 subgraph.prependNode(subgraph.createClone(value->node(), copy_of))->output();
+    }
+    group->addInput(value);
+    return copies[value] = subgraph.addInput()->copyMetadata(value);
+  };
+  for (Node* node : body) {
+    Node* copy = subgraph.appendNode(subgraph.createClone(node, copy_of));
+    for (size_t i = 0; i < node->outputs().size(); ++i) copies[node->output(i)] = copy->output(i);
+  }
+  return copies;
+}
+
+// Replaces the region by a group node, which it returns.
+Node* make_group(const Region& region) {
+  Node* first = region.body.front();
+  Node* group = first->owningGraph()->create(group_symbol(), 0)->insertBefore(first);
+  group->setSourceRange(first->sourceRange());
+  group->g_(c10::attr::Subgraph, std::make_shared<Graph>());
+  for (Node* node : region.before) node->moveBefore(group);
+  const auto copies = copy_into(group, region.body);
+
+  // From the back, so that whatever still uses a value is outside the region. That includes the
+  // attribute writes, which stay where they are: after the group.
+  for (Node* node : region.body | std::views::reverse) {
+    for (Value* value : node->outputs()) {
+      if (!value->hasUses()) continue;
+      group->g(c10::attr::Subgraph)->registerOutput(copies.at(value));
+      value->replaceAllUsesWith(group->addOutput()->copyMetadata(value));
+    }
+    node->destroy();
+  }
+  return group;
+}
+
+void form_groups(Block* block) {
+  for (Node* node = block->param_node()->next(); node != block->return_node(); node = node->next()) {
+    if (const auto region = find_region(node)) {
+      node = make_group(*region);
+    } else {
+      for (Block* inner : node->blocks()) form_groups(inner);
+    }
+  }
+}
+
+void run_pass(std::shared_ptr<Graph>& graph) {
+  if (anchors_in(graph->block()).empty()) return;
+  // The executor does this next anyway. Until then a profile node splits each pair of ops.
+  torch::jit::RemoveProfileNodesAndSpecializeTypes(graph);
+  form_groups(graph->block());
+}
+
+}  // namespace
+
+void install_pass() {
+  register_group_operator();
+  torch::jit::registerPrePass(run_pass);
+}
+
+}  // namespace torch_accel::jit

@@ -1,0 +1,59 @@
+#pragma once
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+
+#include <string>
+
+namespace torch_accel::opencl {
+
+// clang-format off
+#define TORCH_ACCEL_OPENCL_FUNCTIONS(X) \
+  X(clBuildProgram) \
+  X(clCreateBuffer) \
+  X(clCreateCommandQueue) \
+  X(clCreateContext) \
+  X(clCreateImage) \
+  X(clCreateKernel) \
+  X(clCreateProgramWithBinary) \
+  X(clCreateProgramWithSource) \
+  X(clEnqueueFillBuffer) \
+  X(clEnqueueMapBuffer) \
+  X(clEnqueueNDRangeKernel) \
+  X(clEnqueueReadBuffer) \
+  X(clEnqueueUnmapMemObject) \
+  X(clEnqueueWriteBuffer) \
+  X(clFinish) \
+  X(clGetDeviceIDs) \
+  X(clGetDeviceInfo) \
+  X(clGetPlatformIDs) \
+  X(clGetPlatformInfo) \
+  X(clGetProgramBuildInfo) \
+  X(clGetProgramInfo) \
+  X(clReleaseCommandQueue) \
+  X(clReleaseContext) \
+  X(clReleaseKernel) \
+  X(clReleaseMemObject) \
+  X(clReleaseProgram) \
+  X(clSetKernelArg)
+// clang-format on
+
+// OpenCL is loaded at run time, so that its absence disables an engine and not the import.
+struct Api {
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define TORCH_ACCEL_DECLARE(name) decltype(&::name) name;
+  TORCH_ACCEL_OPENCL_FUNCTIONS(TORCH_ACCEL_DECLARE)
+#undef TORCH_ACCEL_DECLARE
+};
+
+inline constexpr const char* kInstallAdvice =
+    "Install your GPU vendor's OpenCL driver, or PoCL to run on the CPU (Debian: apt install "
+    "pocl-opencl-icd; conda-forge: pocl).";
+
+// Throws core::Error if the library is missing.
+const Api& api();
+
+// Throws core::Error unless `status` is CL_SUCCESS.
+void check(cl_int status, const std::string& call);
+
+}  // namespace torch_accel::opencl

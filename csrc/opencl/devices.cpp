@@ -1,0 +1,79 @@
+#include "opencl/devices.h"
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <map>
+#include <mutex>
+
+#include "core/error.h"
+#include "core/fork.h"
+#include "core/settings.h"
+#include "opencl/driver.h"
+
+namespace torch_accel::opencl {
+namespace {
+
+struct Inventory {
+  std::vector<FoundDevice> found = find_devices();
+  std::mutex mutex;
+  std::map<size_t, std::unique_ptr<Device>> opened;
+};
+
+// Never destroyed: tensors can outlive static destructors.
+Inventory& inventory() {
+  constexpr int kNotOpened = -1;
+  static std::atomic<int> opened_at_depth{kNotOpened};
+  if (opened_at_depth != kNotOpened && opened_at_depth != core::fork_depth()) {
+    throw core::Error(
+        "OpenCL was opened before this process was forked, and cannot be used in it. Start the "
+        "process with 'spawn'.");
+  }
+  static auto* instance = new Inventory;
+  opened_at_depth = core::fork_depth();
+  return *instance;
+}
+
+}  // namespace
+
+size_t select_device(std::span<const DeviceInfo> devices, const std::string& selector) {
+  size_t position = 0;
+  const char* end = selector.data() + selector.size();
+  if (selector.empty()) {
+    const auto rank = [](const DeviceInfo& d) {
+      return std::tuple(d.is_gpu, d.is_cpu, d.compute_units);
+    };
+    return std::ranges::max_element(devices, {}, rank) - devices.begin();
+  }
+  const auto [stop, error] = std::from_chars(selector.data(), end, position);
+  if (stop == end && error == std::errc() && position < devices.size()) return position;
+  // A short number is an index that is out of range; a longer one is a model, such as "730".
+  const bool is_index = stop == end && selector.size() <= 2;
+
+  std::vector<std::string> choices;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    if (!is_index && core::lower(devices[i].name).find(selector) != std::string::npos) return i;
+    choices.push_back(core::concat(i, " (", devices[i].name, ")"));
+  }
+  throw core::Error("TORCH_ACCEL_DEVICE names '", selector,
+                    "', but the OpenCL devices are: ", core::join(choices), ".");
+}
+
+std::vector<DeviceInfo> installed_devices() {
+  std::vector<DeviceInfo> infos(inventory().found.size());
+  std::ranges::transform(inventory().found, infos.begin(), &FoundDevice::info);
+  return infos;
+}
+
+Device& device(int index) {
+  // With TORCH_ACCEL_DEVICE=none, CPU tensors can still use the best device.
+  const auto& selectors = core::device_selectors();
+  const size_t position =
+      select_device(installed_devices(), selectors.empty() ? "" : selectors.at(index));
+  const std::scoped_lock lock(inventory().mutex);
+  auto& opened = inventory().opened[position];
+  if (!opened) opened = inventory().found[position].open();
+  return *opened;
+}
+
+}  // namespace torch_accel::opencl

@@ -1,0 +1,211 @@
+#include "opencl/driver_device.h"
+
+#include <array>
+#include <map>
+#include <mutex>
+
+#include "core/arithmetic.h"
+#include "core/error.h"
+#include "core/fork.h"
+
+namespace torch_accel::opencl {
+namespace {
+
+// A forked child leaks its parent's objects: the driver's threads and locks did not come along.
+template <auto Release>
+struct Releaser {
+  int fork_depth = core::fork_depth();
+
+  template <typename Handle>
+  void operator()(Handle handle) const {
+    if (fork_depth == core::fork_depth()) (api().*Release)(handle);
+  }
+};
+
+template <typename Handle, auto Release>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<Release>>;
+
+// Calls a function whose last argument receives its status.
+template <typename Function, typename... Arguments>
+auto create(const char* name, Function function, Arguments... arguments) {
+  cl_int status = CL_SUCCESS;
+  auto* handle = function(arguments..., &status);
+  check(status, name);
+  return handle;
+}
+
+struct DriverMem final : Mem {
+  explicit DriverMem(cl_mem created) : handle(created) {}
+  Owned<cl_mem, &Api::clReleaseMemObject> handle;
+};
+
+struct DriverProgram final : Program {
+  explicit DriverProgram(cl_program created) : handle(created) {}
+  Owned<cl_program, &Api::clReleaseProgram> handle;
+  // A kernel's arguments are shared state from the first clSetKernelArg to the enqueue.
+  std::mutex mutex;
+  std::map<std::string, Owned<cl_kernel, &Api::clReleaseKernel>> kernels;
+};
+
+cl_mem handle_of(const Mem& mem) { return static_cast<const DriverMem&>(mem).handle.get(); }
+
+void set_argument(cl_kernel kernel, cl_uint index, const Argument& argument) {
+  cl_mem handle = nullptr;
+  std::span<const std::byte> bytes = std::as_bytes(std::span(&handle, 1));
+  if (const auto* mem = std::get_if<const Mem*>(&argument)) {
+    if (*mem != nullptr) handle = handle_of(**mem);
+  } else {
+    bytes = std::get<std::span<const std::byte>>(argument);
+  }
+  check(api().clSetKernelArg(kernel, index, bytes.size(), bytes.data()), "clSetKernelArg");
+}
+
+class DriverDevice final : public Device {
+ public:
+  DriverDevice(cl_platform_id platform, cl_device_id device, DeviceInfo info)
+      : info_(std::move(info)), device_(device) {
+    const std::array<cl_context_properties, 3> properties{
+        CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(platform), 0};
+    context_.reset(create("clCreateContext", api().clCreateContext, properties.data(), 1U, &device_,
+                          nullptr, nullptr));
+    queue_.reset(
+        create("clCreateCommandQueue", api().clCreateCommandQueue, context_.get(), device_, 0U));
+  }
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+
+  std::unique_ptr<Mem> buffer(size_t bytes, void* host) override {
+    const cl_mem_flags flags = CL_MEM_READ_WRITE | (host != nullptr ? CL_MEM_USE_HOST_PTR : 0);
+    return std::make_unique<DriverMem>(
+        create("clCreateBuffer", api().clCreateBuffer, context_.get(), flags, bytes, host));
+  }
+
+  std::unique_ptr<Mem> image(int64_t width, int64_t height) override {
+    const cl_image_format format{CL_RGBA, CL_FLOAT};
+    cl_image_desc shape{};
+    shape.image_type = CL_MEM_OBJECT_IMAGE2D;
+    shape.image_width = width;
+    shape.image_height = height;
+    return std::make_unique<DriverMem>(create("clCreateImage", api().clCreateImage, context_.get(),
+                                              CL_MEM_READ_WRITE, &format, &shape, nullptr));
+  }
+
+  void write(Mem& buffer, std::span<const std::byte> from) override {
+    check(api().clEnqueueWriteBuffer(queue(), handle_of(buffer), CL_TRUE, 0, from.size(),
+                                     from.data(), 0, nullptr, nullptr),
+          "clEnqueueWriteBuffer");
+  }
+
+  void read(const Mem& buffer, std::span<std::byte> to) override {
+    check(api().clEnqueueReadBuffer(queue(), handle_of(buffer), CL_TRUE, 0, to.size(), to.data(), 0,
+                                    nullptr, nullptr),
+          "clEnqueueReadBuffer");
+  }
+
+  void fill(Mem& buffer, size_t bytes, std::byte value) override {
+    check(api().clEnqueueFillBuffer(queue(), handle_of(buffer), &value, 1, 0, bytes, 0, nullptr,
+                                    nullptr),
+          "clEnqueueFillBuffer");
+  }
+
+  void map(Mem& buffer, size_t bytes) override {
+    create("clEnqueueMapBuffer", api().clEnqueueMapBuffer, queue(), handle_of(buffer), CL_TRUE,
+           CL_MAP_READ | CL_MAP_WRITE, 0U, bytes, 0U, nullptr, nullptr);
+  }
+
+  void unmap(Mem& buffer, void* host) override {
+    check(api().clEnqueueUnmapMemObject(queue(), handle_of(buffer), host, 0, nullptr, nullptr),
+          "clEnqueueUnmapMemObject");
+  }
+
+  std::unique_ptr<Program> build_source(const std::string& source,
+                                        const std::string& options) override {
+    const char* text = source.c_str();
+    return build(create("clCreateProgramWithSource", api().clCreateProgramWithSource,
+                        context_.get(), 1U, &text, nullptr),
+                 options);
+  }
+
+  std::unique_ptr<Program> build_binary(const std::string& binary,
+                                        const std::string& options) override {
+    const size_t bytes = binary.size();
+    const auto* data = reinterpret_cast<const unsigned char*>(binary.data());
+    return build(create("clCreateProgramWithBinary", api().clCreateProgramWithBinary,
+                        context_.get(), 1U, &device_, &bytes, &data, nullptr),
+                 options);
+  }
+
+  std::string binary_of(const Program& program) override {
+    const auto query = [&](cl_program_info name, size_t bytes, void* into) {
+      check(api().clGetProgramInfo(static_cast<const DriverProgram&>(program).handle.get(), name,
+                                   bytes, into, nullptr),
+            "clGetProgramInfo");
+    };
+    size_t bytes = 0;
+    query(CL_PROGRAM_BINARY_SIZES, sizeof(bytes), &bytes);
+    std::string binary(bytes, '\0');
+    char* data = binary.data();
+    query(CL_PROGRAM_BINARIES, sizeof(data), static_cast<void*>(&data));
+    return binary;
+  }
+
+  void launch(Program& program, const std::string& name, int64_t items,
+              std::span<const Argument> arguments) override {
+    // A CPU runtime compiles a kernel again for each work-group size, and gains nothing from one.
+    constexpr size_t kOneItem = 1;
+    constexpr int64_t kGpuMultiple = 64;
+    const size_t global = info_.is_cpu ? items : core::round_up(items, kGpuMultiple);
+    cl_command_queue live_queue = queue();
+
+    auto& owner = static_cast<DriverProgram&>(program);
+    const std::scoped_lock lock(owner.mutex);
+    auto& kernel = owner.kernels[name];
+    if (!kernel) {
+      kernel.reset(
+          create("clCreateKernel", api().clCreateKernel, owner.handle.get(), name.c_str()));
+    }
+    for (cl_uint i = 0; i < arguments.size(); ++i) set_argument(kernel.get(), i, arguments[i]);
+    check(api().clEnqueueNDRangeKernel(live_queue, kernel.get(), 1, nullptr, &global,
+                                       info_.is_cpu ? &kOneItem : nullptr, 0, nullptr, nullptr),
+          "launching " + name);
+  }
+
+  void finish() override { check(api().clFinish(queue()), "clFinish"); }
+
+ private:
+  [[nodiscard]] cl_command_queue queue() const {
+    if (queue_.get_deleter().fork_depth != core::fork_depth()) {
+      throw core::Error(
+          "this tensor's data is on an OpenCL device, which a forked process cannot reach. Move "
+          "it to the CPU before the fork, or start the process with 'spawn'.");
+    }
+    return queue_.get();
+  }
+
+  std::unique_ptr<Program> build(cl_program created, const std::string& options) {
+    auto program = std::make_unique<DriverProgram>(created);
+    const cl_int status =
+        api().clBuildProgram(created, 1, &device_, options.c_str(), nullptr, nullptr);
+    if (status == CL_SUCCESS) return program;
+    size_t bytes = 0;
+    api().clGetProgramBuildInfo(created, device_, CL_PROGRAM_BUILD_LOG, 0, nullptr, &bytes);
+    std::string log(bytes + 1, '\0');
+    api().clGetProgramBuildInfo(created, device_, CL_PROGRAM_BUILD_LOG, bytes, log.data(), nullptr);
+    throw core::Error("the kernels do not build on ", info_.name, " (OpenCL error ", status, "):\n",
+                      log.c_str());
+  }
+
+  DeviceInfo info_;
+  cl_device_id device_;
+  Owned<cl_context, &Api::clReleaseContext> context_;
+  Owned<cl_command_queue, &Api::clReleaseCommandQueue> queue_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_driver_device(cl_platform_id platform, cl_device_id device,
+                                           DeviceInfo info) {
+  return std::make_unique<DriverDevice>(platform, device, std::move(info));
+}
+
+}  // namespace torch_accel::opencl

@@ -1,0 +1,27 @@
+#include "opencl/program_cache.h"
+
+#include "core/counters.h"
+#include "core/error.h"
+#include "core/log.h"
+
+namespace torch_accel::opencl {
+
+std::unique_ptr<Program> load_program(Device& device, const core::DiskCache& cache,
+                                      const std::string& source, const std::string& options) {
+  const DeviceInfo& info = device.info();
+  const std::string key = core::concat(info.name, "\n", info.driver, "\n", options, "\n", source);
+  if (const auto binary = cache.load(key)) {
+    try {
+      return device.build_binary(*binary, options);
+    } catch (const core::Error& error) {
+      core::log(core::LogLevel::kDebug, core::concat("cached kernels rejected: ", error.what()));
+    }
+  }
+  core::log(core::LogLevel::kInfo, "compiling kernels for " + info.name);
+  auto program = device.build_source(source, options);
+  core::count(core::Counter::kKernelBuilds);
+  cache.store(key, device.binary_of(*program));
+  return program;
+}
+
+}  // namespace torch_accel::opencl

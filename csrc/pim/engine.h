@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+
+#include "graph/engine.h"
+#include "pim/target.h"
+
+namespace torch_accel::pim {
+
+// Takes LSTM layers and cells. It lowers them to programs, keeps their weights resident, and
+// leaves the arithmetic to its target.
+class Engine final : public graph::Engine {
+ public:
+  // On the host's widest instruction set.
+  Engine();
+  explicit Engine(std::unique_ptr<Target> target) : target_(std::move(target)) {}
+
+  [[nodiscard]] core::EngineKind kind() const override { return core::EngineKind::kPim; }
+  [[nodiscard]] bool implements(graph::Op op) const override;
+  [[nodiscard]] graph::Objection unable(const graph::Graph& graph, const graph::Node& node,
+                                        const graph::Context& context) const override;
+  [[nodiscard]] graph::Objection not_faster(const graph::Graph& graph, const graph::Node& node,
+                                            const graph::Context& context) const override;
+  [[nodiscard]] std::unique_ptr<graph::Executable> compile(
+      const graph::Graph& graph, const graph::Partition& partition,
+      const graph::Context& context) const override;
+
+ private:
+  std::unique_ptr<Target> target_;
+};
+
+}  // namespace torch_accel::pim

@@ -1,0 +1,17 @@
+#include "pim/host_kernels.h"
+
+#include "pim/host_kernels_impl.h"
+
+namespace torch_accel::pim {
+
+constinit const HostKernels kPortableKernels = Kernels<4, 8>::table();
+
+const HostKernels& host_kernels([[maybe_unused]] core::Isa isa) {
+#ifdef __x86_64__
+  if (isa == core::Isa::kAvx512) return kAvx512Kernels;
+  if (isa == core::Isa::kAvx2) return kAvx2Kernels;
+#endif
+  return kPortableKernels;
+}
+
+}  // namespace torch_accel::pim

@@ -1,0 +1,78 @@
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <mutex>
+
+#include "aten/backend.h"
+#include "core/counters.h"
+#include "core/cpu_features.h"
+#include "core/disk_cache.h"
+#include "core/settings.h"
+#include "jit/pass.h"
+#include "opencl/devices.h"
+
+namespace torch_accel {
+namespace {
+
+namespace py = pybind11;
+
+void start() {
+  // Both throw on a bad value, before anything is registered.
+  const core::Settings settings = core::settings_from_environment();
+  core::device_selectors();
+  static std::once_flag once;
+  std::call_once(once, [&] {
+    core::set_settings(settings);
+    aten::install_eager_ops();
+    jit::install_pass();
+  });
+}
+
+void bind_settings(py::module_& module) {
+  py::class_<core::Settings>(module, "Settings")
+      .def("with_option", [](core::Settings self, const std::string& name, const std::string& text) {
+        return core::with_option(self, name, text, "the option " + name);
+      });
+  module.def("settings", core::settings);
+  module.def("set_settings", core::set_settings);
+  module.def("option_names", core::option_names);
+  module.def("stats", core::read_counters);
+  module.def("reset_stats", core::reset_counters);
+}
+
+void bind_device(py::module_& module) {
+  const auto without_gil = py::call_guard<py::gil_scoped_release>();
+  module.def("register_device", aten::register_device);
+  module.def("device_count", aten::device_count);
+  module.def("current_device", aten::current_device);
+  module.def("set_current_device", aten::set_current_device);
+  module.def("seed_generator", aten::seed_generator);
+  module.def("generator_seed", aten::generator_seed);
+  module.def("generator_state", [](int index) { return py::bytes(aten::generator_state(index)); });
+  module.def("set_generator_state", aten::set_generator_state);
+  module.def("drain_autograd_threads", aten::drain_autograd_threads, without_gil);
+}
+
+void bind_machine(py::module_& module) {
+  py::class_<opencl::DeviceInfo>(module, "OpenclDevice")
+      .def_readonly("name", &opencl::DeviceInfo::name)
+      .def_readonly("driver", &opencl::DeviceInfo::driver)
+      .def_readonly("is_gpu", &opencl::DeviceInfo::is_gpu)
+      .def_readonly("compute_units", &opencl::DeviceInfo::compute_units)
+      .def_readonly("max_image_width", &opencl::DeviceInfo::max_image_width)
+      .def_readonly("max_image_height", &opencl::DeviceInfo::max_image_height);
+  module.def("opencl_devices", opencl::installed_devices);
+  module.def("opencl_device", [](int index) { return opencl::device(index).info(); });
+  module.def("pim_isa", [] { return core::isa_name(core::supported_isas().back()); });
+  module.def("cache_folder", [] { return py::bytes(core::cache_folder().string()); });
+}
+
+}  // namespace
+}  // namespace torch_accel
+
+PYBIND11_MODULE(_C, module) {
+  module.def("start", torch_accel::start);
+  torch_accel::bind_settings(module);
+  torch_accel::bind_device(module);
+  torch_accel::bind_machine(module);
+}

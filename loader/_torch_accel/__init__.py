@@ -1,0 +1,48 @@
+"""Loads the native library. PyTorch imports this on every `import torch`, so it stays tiny.
+
+It is a package of its own because importing `torch_accel` registers the device, which a script
+that only sets TORCH_ACCEL_ENABLE must not get.
+"""
+
+import os
+import sys
+
+_OFF = ("0", "false", "off", "no")
+
+
+def load() -> None:
+    """Check the torch version, read the settings, and hook the engines into PyTorch."""
+    import torch
+
+    try:
+        with open(os.path.join(os.path.dirname(__file__), "torch_version.txt")) as file:
+            built_for = file.read().strip()
+    except FileNotFoundError:
+        raise ImportError("torch_accel has not been built. Run `make build`.") from None
+    # The part after "+" names the build, not the C++ interface.
+    if built_for.partition("+")[0] != torch.__version__.partition("+")[0]:
+        raise ImportError(
+            f"torch_accel was built for torch {built_for}, but torch {torch.__version__} is "
+            "installed. Build it again with `pip install --no-build-isolation .` in its source."
+        )
+
+    from . import _C
+
+    _C.start()
+
+
+def autoload() -> None:
+    """The `torch.backends` entry point. An exception here would break `import torch`."""
+    switch = os.environ.get("TORCH_ACCEL_ENABLE", "").strip() or os.environ.get("ENABLE_PIM", "")
+    if switch.strip().lower() in ("", *_OFF):
+        return
+    try:
+        load()
+    except Exception as error:
+        import warnings
+
+        message = f"{str(error).rstrip('.')}. PyTorch runs without torch_accel."
+        try:
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        except RuntimeWarning:  # Warnings are set to raise.
+            print(message, file=sys.stderr)

@@ -1,0 +1,60 @@
+"""Builds the extension with CMake, against the torch that is installed."""
+
+import importlib.metadata
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+ROOT = Path(__file__).resolve().parent
+# A compiler working on torch's headers takes about 1 GB.
+MOST_JOBS = 8
+
+
+def torch_requirement() -> str:
+    try:
+        version = importlib.metadata.version("torch")
+    except importlib.metadata.PackageNotFoundError:
+        sys.exit(
+            "torch_accel is built against the torch that you have installed. Run:\n"
+            "    pip install torch==2.13.0 && pip install --no-build-isolation ."
+        )
+    return f"torch=={version.partition('+')[0]}"
+
+
+def find_tool(name: str) -> str | None:
+    """Look beside this Python too, in case its environment is not activated."""
+    folders = [str(Path(sys.executable).parent), os.environ.get("PATH", "")]
+    return shutil.which(name, path=os.pathsep.join(folders))
+
+
+class CMakeBuild(build_ext):
+    def run(self) -> None:
+        cmake = find_tool("cmake")
+        if cmake is None:
+            sys.exit("torch_accel needs CMake to build. Run: pip install cmake ninja")
+        # An editable install shares its build folder with `make build`.
+        in_place = self.editable_mode or self.inplace
+        folder = ROOT / "build" / "dev" if in_place else Path(self.build_temp).resolve()
+        package = (ROOT / "loader" if in_place else Path(self.build_lib).resolve()) / "_torch_accel"
+        package.mkdir(parents=True, exist_ok=True)
+
+        configure = [cmake, "-S", str(ROOT), "-B", str(folder)]
+        configure += [f"-DPython_EXECUTABLE={sys.executable}", f"-DTORCH_ACCEL_OUTPUT_DIR={package}"]
+        if (ninja := find_tool("ninja")) and not (folder / "CMakeCache.txt").exists():
+            configure += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={ninja}"]
+        subprocess.run(configure, check=True)
+        cores = min(len(os.sched_getaffinity(0)), MOST_JOBS)
+        jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(cores)
+        subprocess.run([cmake, "--build", str(folder), "--target", "_C", "-j", jobs], check=True)
+
+
+setup(
+    ext_modules=[Extension("_torch_accel._C", sources=[])],
+    cmdclass={"build_ext": CMakeBuild},
+    install_requires=[torch_requirement()],
+)

@@ -1,0 +1,13 @@
+"""A PyTorch back end that runs LSTMs on a bank-wise GEMV engine and convs on OpenCL textures.
+
+Importing it registers the device `accel` and the module `torch.accel`.
+"""
+
+from ._options import options
+from ._registration import register_device as _register_device
+from ._stats import reset_stats, stats
+
+__version__ = "0.1.0"
+__all__ = ["options", "reset_stats", "stats"]
+
+_register_device()

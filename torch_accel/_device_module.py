@@ -1,0 +1,117 @@
+"""`torch.accel`: the counterpart of `torch.cuda`."""
+
+import secrets
+
+import torch
+
+from ._native import native
+
+NAME = "accel"
+
+Device = torch.device | str | int | None
+
+
+def _index(device: Device) -> int:
+    if isinstance(device, str):
+        device = torch.device(device)
+    if isinstance(device, torch.device):
+        if device.type != NAME:
+            raise ValueError(f"torch_accel: expected an accel device, but got {device}")
+        device = device.index
+    if device is None or device < 0:
+        return current_device()
+    if device >= device_count():
+        raise ValueError(
+            f"torch_accel: there is no accel:{device}; the device count is {device_count()}. "
+            "List more OpenCL devices in TORCH_ACCEL_DEVICE to get more."
+        )
+    return device
+
+
+def is_available() -> bool:
+    """True also without OpenCL, since accel tensors then run on the other engines."""
+    return True
+
+
+def is_initialized() -> bool:
+    return True
+
+
+def device_count() -> int:
+    return native.device_count()
+
+
+def current_device() -> int:
+    return native.current_device()
+
+
+def set_device(device: Device) -> None:
+    native.set_current_device(_index(device))
+
+
+class device:  # noqa: N801 (PyTorch looks for this name.)
+    """Select a device for the length of a `with` block."""
+
+    def __init__(self, device: Device) -> None:
+        self._index = _index(device)
+        self._outer = self._index
+
+    def __enter__(self) -> None:
+        self._outer = current_device()
+        set_device(self._index)
+
+    def __exit__(self, *exception: object) -> None:
+        set_device(self._outer)
+
+
+def get_device_name(device: Device = None) -> str:
+    """Open OpenCL and name the device; raises RuntimeError if there is none."""
+    return native.opencl_device(_index(device)).name
+
+
+def synchronize(device: Device = None) -> None:
+    """Every op has finished when it returns, so this only checks its argument."""
+    _index(device)
+
+
+def _seed(index: int, seed: int) -> None:
+    native.seed_generator(index, int(seed) % 2**64)
+
+
+def manual_seed(seed: int) -> None:
+    _seed(current_device(), seed)
+
+
+def manual_seed_all(seed: int) -> None:
+    for index in range(device_count()):
+        _seed(index, seed)
+
+
+def seed() -> None:
+    manual_seed(secrets.randbits(64))
+
+
+def seed_all() -> None:
+    manual_seed_all(secrets.randbits(64))
+
+
+def initial_seed() -> int:
+    return native.generator_seed(current_device())
+
+
+def get_rng_state(device: Device = None) -> torch.Tensor:
+    return torch.frombuffer(bytearray(native.generator_state(_index(device))), dtype=torch.uint8)
+
+
+def set_rng_state(new_state: torch.Tensor, device: Device = None) -> None:
+    native.set_generator_state(_index(device), bytes(new_state.tolist()))
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    """Autocast accepts these, but leaves accel ops in float32."""
+    return [torch.float16, torch.bfloat16]
+
+
+def _is_in_bad_fork() -> bool:
+    """Seeding needs no device, so it is safe in any process."""
+    return False

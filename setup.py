@@ -44,7 +44,10 @@ class CMakeBuild(build_ext):
         package.mkdir(parents=True, exist_ok=True)
 
         configure = [cmake, "-S", str(ROOT), "-B", str(folder)]
-        configure += [f"-DPython_EXECUTABLE={sys.executable}", f"-DTORCH_ACCEL_OUTPUT_DIR={package}"]
+        configure += [
+            f"-DPython_EXECUTABLE={sys.executable}",
+            f"-DTORCH_ACCEL_OUTPUT_DIR={package}",
+        ]
         if (ninja := find_tool("ninja")) and not (folder / "CMakeCache.txt").exists():
             configure += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={ninja}"]
         subprocess.run(configure, check=True)

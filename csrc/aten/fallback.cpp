@@ -87,7 +87,8 @@ class Call {
       return is_tensor ? value.toTensor().device() : c10::Device(c10::kCPU);
     };
     for (const IValue& argument : arguments_) {
-      for (const IValue& value : argument.isList() ? argument.toListRef() : c10::ArrayRef(argument)) {
+      for (const IValue& value :
+           argument.isList() ? argument.toListRef() : c10::ArrayRef(argument)) {
         const c10::Device device = device_of(value);
         if (device.type() == kAccel) return c10::DeviceGuard(device).current_device();
       }
@@ -111,11 +112,10 @@ class Call {
   // CUDA's rule: only scalars, indices and a few lengths may stay on the CPU.
   void check_device(const c10::Argument& declared, const at::Tensor& tensor) const {
     if (tensor.device() == device_) return;
-    const bool may_stay =
-        tensor.is_cpu() && !is_declared_written(declared) &&
-        (tensor.dim() == 0 || !schema_.name().starts_with("aten::") ||
-         is_one_of(declared.name(),
-                   {"input_lengths", "target_lengths", "lr", "cpu_nested_shape_example"}));
+    const bool may_stay = tensor.is_cpu() && !is_declared_written(declared) &&
+                          (tensor.dim() == 0 || !schema_.name().starts_with("aten::") ||
+                           is_one_of(declared.name(), {"input_lengths", "target_lengths", "lr",
+                                                       "cpu_nested_shape_example"}));
     TORCH_CHECK(may_stay, "Expected all tensors to be on the same device, but ",
                 schema_.operator_name(), " got '", declared.name(), "' on ", tensor.device(),
                 " and other arguments on ", device_, ". Move it with .to(\"", device_, "\").");

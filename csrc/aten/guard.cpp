@@ -59,7 +59,8 @@ bool Guard::add(const c10::IValue& argument) {
   if (argument.isTensor() && argument.toTensor().defined()) {
     const at::Tensor& tensor = argument.toTensor();
     // A storage can be resized to nothing under its tensor.
-    if (!is_plain(tensor) || (tensor.storage().data() == nullptr && tensor.numel() > 0)) return false;
+    if (!is_plain(tensor) || (tensor.storage().data() == nullptr && tensor.numel() > 0))
+      return false;
     append(Tag::kTensor, tensor.dim());
     key.push_back(traits(tensor));
     for (const int64_t size : tensor.sizes()) key.push_back(size);

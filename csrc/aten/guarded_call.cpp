@@ -37,7 +37,8 @@ struct GuardedCall::Specialization {
 GuardedCall::GuardedCall(Source source)
     : source_(std::move(source)), specializations_(source_.most_plans) {
   std::ranges::copy_if(engines(), std::back_inserter(candidates_), [&](const auto* engine) {
-    return std::ranges::any_of(source_.anchors, [&](graph::Op op) { return engine->implements(op); });
+    return std::ranges::any_of(source_.anchors,
+                               [&](graph::Op op) { return engine->implements(op); });
   });
 }
 
@@ -80,7 +81,8 @@ std::optional<Values> GuardedCall::run(c10::ArrayRef<c10::IValue> arguments) con
   };
   Values results;
   results.reserve(found->results.size());
-  for (const c10::IValue& result : found->results) results.push_back(replace_tensors(result, resolve));
+  for (const c10::IValue& result : found->results)
+    results.push_back(replace_tensors(result, resolve));
   return results;
 }
 
@@ -101,7 +103,8 @@ std::shared_ptr<const GuardedCall::Specialization> GuardedCall::specialize(
   try {
     Tracer tracer(device);
     Values placeholders;
-    for (const c10::IValue& argument : arguments) placeholders.push_back(tracer.add_input(argument));
+    for (const c10::IValue& argument : arguments)
+      placeholders.push_back(tracer.add_input(argument));
     Values results = source_.trace(tracer, std::move(placeholders));
     trace = std::move(tracer).finish(std::move(results));
   } catch (const std::exception& error) {

@@ -27,8 +27,8 @@ void hand_over(const c10::Storage& host, const c10::Storage& device) {
 
 // A tensor like `model` over `storage`, which may be on the other side.
 at::Tensor rebuild(const at::Tensor& model, const c10::Storage& storage) {
-  const auto key = storage.device_type() == kAccel ? c10::DispatchKey::PrivateUse1
-                                                   : c10::DispatchKey::CPU;
+  const auto key =
+      storage.device_type() == kAccel ? c10::DispatchKey::PrivateUse1 : c10::DispatchKey::CPU;
   at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
       c10::Storage(storage), c10::DispatchKeySet(key), model.dtype());
   c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
@@ -36,9 +36,9 @@ at::Tensor rebuild(const at::Tensor& model, const c10::Storage& storage) {
   if (model.is_nested()) {
     const auto* nested = at::native::get_nested_tensor_impl(model);
     impl->set_sizes_contiguous({static_cast<int64_t>(storage.nbytes() / model.itemsize())});
-    return at::detail::make_tensor<at::native::NestedTensorImpl>(
-        tensor, nested->get_nested_sizes(), nested->get_nested_strides(),
-        nested->get_storage_offsets());
+    return at::detail::make_tensor<at::native::NestedTensorImpl>(tensor, nested->get_nested_sizes(),
+                                                                 nested->get_nested_strides(),
+                                                                 nested->get_storage_offsets());
   }
   impl->set_sizes_and_strides(model.sizes(), model.strides(), model.storage_offset());
   impl->_set_conj(model.is_conj());
@@ -103,13 +103,13 @@ const c10::Storage& HostView::device_storage(const at::Tensor& result, c10::Devi
   // A result that is a view of a temporary shares its storage with that base alone.
   const size_t own_holders = result.is_view() && result._base().use_count() == 1 ? 2 : 1;
   const bool is_private = result.use_count() == 1 && host.use_count() == own_holders &&
-                          host.resizable() && host.data_ptr().get() == host.data_ptr().get_context();
+                          host.resizable() &&
+                          host.data_ptr().get() == host.data_ptr().get_context();
   if (is_private) {
     hand_over(host, storage);
   } else {
-    storage.set_data_ptr_noswap(
-        adopt(c10::GetDefaultCPUAllocator()->clone(host.data(), host.nbytes()), host.nbytes(),
-              device));
+    storage.set_data_ptr_noswap(adopt(
+        c10::GetDefaultCPUAllocator()->clone(host.data(), host.nbytes()), host.nbytes(), device));
     storage.set_nbytes(host.nbytes());
   }
   storages_.push_back({storage, host, false});

@@ -8,9 +8,9 @@ namespace torch_accel::aten {
 struct OpRow {
   using Translate = Values (*)(Tracer&, c10::ArrayRef<c10::IValue>);
 
-  std::string_view name;           // With its overload, as in "aten::add.Tensor".
-  std::optional<graph::Op> op;     // Nothing if it adds no step.
-  Translate translate;             // Throws graph::Unplannable for a form that has no step.
+  std::string_view name;        // With its overload, as in "aten::add.Tensor".
+  std::optional<graph::Op> op;  // Nothing if it adds no step.
+  Translate translate;          // Throws graph::Unplannable for a form that has no step.
   bool in_place = false;
 
   // Applies the op to arguments that hold placeholders.

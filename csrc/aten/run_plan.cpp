@@ -30,9 +30,8 @@ class TensorFrame final : public graph::Frame {
 
   const float* read(ValueId id) override {
     if (id == graph::kAbsent) return nullptr;
-    const at::Tensor& tensor = values_[id].is_contiguous()
-                                   ? values_[id]
-                                   : copies_.emplace_back(values_[id].contiguous());
+    const at::Tensor& tensor =
+        values_[id].is_contiguous() ? values_[id] : copies_.emplace_back(values_[id].contiguous());
     if (core::Memory* memory = memory_behind(tensor)) memory->on_host(core::Access::kRead);
     return address_of(tensor);
   }

@@ -60,7 +60,8 @@ Tensors run_step(const graph::Graph& graph, const graph::Step& step, const Tenso
     case Op::kAvgPool2d:
       return {pool2d(in[0], step.op, std::get<graph::PoolParams>(step.params))};
     case Op::kAdaptiveAvgPool2d:
-      return {at::adaptive_avg_pool2d(in[0], at::IntArrayRef(graph[step.outputs[0]].shape).slice(2))};
+      return {
+          at::adaptive_avg_pool2d(in[0], at::IntArrayRef(graph[step.outputs[0]].shape).slice(2))};
     case Op::kLstm:
       return lstm(in, std::get<graph::LstmParams>(step.params));
     case Op::kLstmCell: {

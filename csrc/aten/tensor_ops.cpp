@@ -83,9 +83,8 @@ at::Tensor& set_empty(at::Tensor& self) {
 // Copy-on-write would hide the Memory behind a storage.
 at::Tensor lazy_clone(const at::Tensor& self) {
   const at::Tensor bytes = self.new_empty({0}, at::kByte).set_(self.storage());
-  at::Tensor copy =
-      self.new_empty({0}).set_(bytes.clone().storage(), self.storage_offset(), self.sizes(),
-                               self.strides());
+  at::Tensor copy = self.new_empty({0}).set_(bytes.clone().storage(), self.storage_offset(),
+                                             self.sizes(), self.strides());
   copy._set_conj(self.is_conj());
   copy._set_neg(self.is_neg());
   return copy;

@@ -14,7 +14,8 @@ using c10::IValue;
 bool collect_lists(const IValue& value, std::unordered_set<const void*>& seen) {
   if (value.isList() && !seen.insert(value.internalToPointer()).second) return false;
   if (!value.isList() && !value.isTuple()) return true;
-  const auto items = value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef();
+  const auto items =
+      value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef();
   return std::ranges::all_of(items, [&](const IValue& item) { return collect_lists(item, seen); });
 }
 

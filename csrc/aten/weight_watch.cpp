@@ -49,7 +49,8 @@ bool has_our_hook(const c10::StorageImpl& storage) {
 
 // The tensors on this storage, leaving out its own Python object.
 size_t count_holders(const c10::Storage& storage) {
-  const bool has_python_object = storage.unsafeGetStorageImpl()->pyobj_slot()->load_pyobj() != nullptr;
+  const bool has_python_object =
+      storage.unsafeGetStorageImpl()->pyobj_slot()->load_pyobj() != nullptr;
   return storage.use_count() - static_cast<size_t>(has_python_object);
 }
 

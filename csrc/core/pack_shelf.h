@@ -19,8 +19,8 @@ inline int64_t next_version() {
 struct PackSlot {
   std::mutex mutex;
   std::shared_ptr<const void> pack;
-  uint64_t digest = 0;  // Of the bytes that `pack` was made from.
-  Key stamp;            // The sources' versions at the latest call.
+  uint64_t digest = 0;    // Of the bytes that `pack` was made from.
+  Key stamp;              // The sources' versions at the latest call.
   bool verified = false;  // Whether `pack` is known to match `stamp`.
   int calls_at_stamp = 0;
   int short_lived_stamps = 0;  // In a row.

@@ -141,9 +141,8 @@ std::vector<Value> infer_lstm(const Operands& in, const LstmParams& params) {
     check_sweep_weights(in, sweep, inputs, hidden);
   }
   shape[2] = hidden * params.directions;
-  return {{shape, params.batch_first ? Order::kSecondAxisFirst : Order::kRowMajor},
-          {state},
-          {state}};
+  return {
+      {shape, params.batch_first ? Order::kSecondAxisFirst : Order::kRowMajor}, {state}, {state}};
 }
 
 std::vector<Value> infer_lstm_cell(const Operands& in) {

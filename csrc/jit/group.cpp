@@ -1,7 +1,6 @@
 #include "jit/group.h"
 
 #include <torch/csrc/jit/runtime/custom_operator.h>
-#include <torch/csrc/jit/runtime/interpreter.h>
 
 #include "aten/guarded_call.h"
 #include "jit/evaluate.h"
@@ -22,7 +21,7 @@ class Group {
  public:
   explicit Group(const std::shared_ptr<torch::jit::Graph>& graph)
       : input_count_(graph->inputs().size()),
-        stock_(graph, "<torch_accel group>"),
+        output_count_(graph->outputs().size()),
         call_({.name = "a TorchScript group",
                .anchors = anchors_in(graph->block()),
                .trace = Evaluator(graph),
@@ -31,19 +30,22 @@ class Group {
 
   void run(torch::jit::Stack& stack) const {
     const auto inputs = torch::jit::last(stack, input_count_);
+    std::optional<aten::Values> results;
     if (call_.may_use_engines(std::ranges::any_of(inputs, holds_device_tensor))) {
-      if (auto results = call_.run(inputs)) {
-        torch::jit::drop(stack, input_count_);
-        std::ranges::move(*results, std::back_inserter(stack));
-        return;
-      }
+      results = call_.run(inputs);
     }
-    torch::jit::InterpreterState(stock_).run(stack);
+    torch::jit::drop(stack, input_count_);
+    stack.emplace_back(results.has_value());
+    if (results) {
+      std::ranges::move(*results, std::back_inserter(stack));
+    } else {
+      stack.resize(stack.size() + output_count_);
+    }
   }
 
  private:
   size_t input_count_;
-  torch::jit::Code stock_;
+  size_t output_count_;
   aten::GuardedCall call_;
 };
 
@@ -57,7 +59,7 @@ torch::jit::Operation make_operation(const Node* node) {
 c10::Symbol group_symbol() { return c10::Symbol::fromQualString("accel::FusionGroup"); }
 
 void register_group_operator() {
-  // Conservative, because an interpreted region may write its inputs, return them, or raise.
+  // Conservative, because a result may be one of the inputs.
   torch::jit::registerOperator(
       torch::jit::Operator(group_symbol(), make_operation, c10::AliasAnalysisKind::CONSERVATIVE));
 }

@@ -4,7 +4,8 @@
 
 namespace torch_accel::jit {
 
-// The node that stands for a region; its Subgraph attribute holds the region's nodes.
+// The node that tries to run a region, a copy of which is its Subgraph, on the engines. It returns
+// whether it did, and then the region's results or as many Nones.
 c10::Symbol group_symbol();
 
 void register_group_operator();

@@ -56,19 +56,32 @@ bool is_query(const Node* node) {
     return std::ranges::any_of(node->inputs(), &Value::mustBeNone);
   }
   return is_tensor_free(node->inputs()) && is_tensor_free(node->outputs()) &&
-         is_one_of(kind, {ops::add,      ops::sub,
-                          ops::mul,      ops::div,
-                          ops::floordiv, ops::remainder,
-                          ops::neg,      ops::eq,
-                          ops::ne,       ops::lt,
-                          ops::le,       ops::gt,
-                          ops::ge,       ops::__and__,
-                          ops::__or__,   ops::__not__,
-                          ops::Bool,     ops::Int,
-                          ops::Float,    ops::__contains__,
-                          ops::slice,    prim::min,
-                          prim::max,     ops::__range_length,
-                          ops::__derive_index, ops::__round_to_zero_floordiv});
+         is_one_of(kind, {ops::add,
+                          ops::sub,
+                          ops::mul,
+                          ops::div,
+                          ops::floordiv,
+                          ops::remainder,
+                          ops::neg,
+                          ops::eq,
+                          ops::ne,
+                          ops::lt,
+                          ops::le,
+                          ops::gt,
+                          ops::ge,
+                          ops::__and__,
+                          ops::__or__,
+                          ops::__not__,
+                          ops::Bool,
+                          ops::Int,
+                          ops::Float,
+                          ops::__contains__,
+                          ops::slice,
+                          prim::min,
+                          prim::max,
+                          ops::__range_length,
+                          ops::__derive_index,
+                          ops::__round_to_zero_floordiv});
 }
 
 bool is_plain_type(const c10::Type& type) {

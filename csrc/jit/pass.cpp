@@ -3,8 +3,6 @@
 #include <torch/csrc/jit/passes/pass_manager.h>
 #include <torch/csrc/jit/passes/tensorexpr_fuser.h>
 
-#include <ranges>
-
 #include "jit/group.h"
 #include "jit/region.h"
 
@@ -33,30 +31,47 @@ std::unordered_map<Value*, Value*> copy_into(Node* group, const std::vector<Node
   return copies;
 }
 
-// Replaces the region by a group node, which it returns.
+bool is_within(const Node* node, const Block* block) {
+  while (node != nullptr && node->owningBlock() != block) node = node->owningBlock()->owningNode();
+  return node != nullptr;
+}
+
+// Rewrites the region as `if group(...) ran: its results, else: the original nodes`, and returns
+// the `if`. Leaving the originals in line makes a call that no engine takes cost almost nothing.
 Node* make_group(const Region& region) {
   Node* first = region.body.front();
-  Node* group = first->owningGraph()->create(group_symbol(), 0)->insertBefore(first);
+  Graph& graph = *first->owningGraph();
+  Node* group = graph.create(group_symbol(), 1)->insertBefore(first);
   group->setSourceRange(first->sourceRange());
   group->g_(c10::attr::Subgraph, std::make_shared<Graph>());
   for (Node* node : region.before) node->moveBefore(group);
   const auto copies = copy_into(group, region.body);
 
-  // From the back, so that whatever still uses a value is outside the region. That includes the
-  // attribute writes, which stay where they are: after the group.
-  for (Node* node : region.body | std::views::reverse) {
+  Value* ran = group->output(0)->setType(c10::BoolType::get());
+  Node* choice = graph.create(c10::prim::If, {ran}, 0)->insertAfter(group);
+  Block* fused = choice->addBlock();
+  Block* stock = choice->addBlock();
+  for (Node* node : region.body) node->moveBefore(stock->return_node());
+
+  for (Node* node : region.body) {
     for (Value* value : node->outputs()) {
-      if (!value->hasUses()) continue;
+      torch::jit::use_list outside = value->uses();
+      std::erase_if(outside, [&](const auto& use) { return is_within(use.user, stock); });
+      if (outside.empty()) continue;
+      const c10::TypePtr type = c10::unshapedType(value->type());
       group->g(c10::attr::Subgraph)->registerOutput(copies.at(value));
-      value->replaceAllUsesWith(group->addOutput()->copyMetadata(value));
+      fused->registerOutput(group->addOutput()->setType(type));
+      stock->registerOutput(value);
+      Value* result = choice->addOutput()->copyMetadata(value);
+      for (const auto& use : outside) use.user->replaceInput(use.offset, result);
     }
-    node->destroy();
   }
-  return group;
+  return choice;
 }
 
 void form_groups(Block* block) {
-  for (Node* node = block->param_node()->next(); node != block->return_node(); node = node->next()) {
+  for (Node* node = block->param_node()->next(); node != block->return_node();
+       node = node->next()) {
     if (const auto region = find_region(node)) {
       node = make_group(*region);
     } else {

@@ -57,7 +57,8 @@ class Grower {
 
  private:
   [[nodiscard]] bool reads_outside(const Node* node) const {
-    return std::ranges::none_of(node->inputs(), [&](const Value* v) { return inside_.contains(v); });
+    return std::ranges::none_of(node->inputs(),
+                                [&](const Value* v) { return inside_.contains(v); });
   }
 
   // Whether the node cannot fail and gives the same result before the region.

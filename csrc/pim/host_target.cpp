@@ -71,10 +71,16 @@ class SweepRun {
       for (int64_t gate = 0; gate < kGates; ++gate) {
         const float* from = bindings_.buffers[slot] + gate * sweep_.hidden + group * kBankRows;
         float* to = &bias[gate * kBankRows];
-        std::transform(from, from + units(group), to, to, std::plus<>());
+        // A constant count lets the compiler vectorise the usual case.
+        if (units(group) == kBankRows) {
+          std::transform(from, from + kBankRows, to, to, std::plus<>());
+        } else {
+          std::transform(from, from + units(group), to, to, std::plus<>());
+        }
       }
     }
-    for (int64_t row = 0; row < rows; ++row) std::ranges::copy(bias, sums(group) + row * kGroupRows);
+    for (int64_t row = 0; row < rows; ++row)
+      std::ranges::copy(bias, sums(group) + row * kGroupRows);
     multiply(sweep_.input_weights, sweep_.inputs, group, x, rows, sums(group));
   }
 

@@ -30,9 +30,10 @@ void start() {
 
 void bind_settings(py::module_& module) {
   py::class_<core::Settings>(module, "Settings")
-      .def("with_option", [](core::Settings self, const std::string& name, const std::string& text) {
-        return core::with_option(self, name, text, "the option " + name);
-      });
+      .def("with_option",
+           [](core::Settings self, const std::string& name, const std::string& text) {
+             return core::with_option(self, name, text, "the option " + name);
+           });
   module.def("settings", core::settings);
   module.def("set_settings", core::set_settings);
   module.def("option_names", core::option_names);

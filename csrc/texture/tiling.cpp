@@ -38,9 +38,9 @@ std::vector<int64_t> even_sizes(int64_t extent, int64_t most) {
 double estimate(const Blocking& blocking, int64_t compute_units, const ConvProblem& problem,
                 const arguments::ConvTile& tile) {
   const graph::Window& window = problem.window;
-  const auto texels = static_cast<double>(staged(window, 0, tile.rows) *
-                                          staged(window, 1, tile.columns) *
-                                          ceil_div(problem.input_channels, kTexelLanes));
+  const auto texels =
+      static_cast<double>(staged(window, 0, tile.rows) * staged(window, 1, tile.columns) *
+                          ceil_div(problem.input_channels, kTexelLanes));
   const auto weight_vectors = static_cast<double>(window.size[0] * window.size[1] *
                                                   problem.input_channels * 2 * tile.blocks);
   const auto pixels =

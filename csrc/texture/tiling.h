@@ -10,12 +10,12 @@ namespace torch_accel::texture {
 
 // The sizes that the kernels are compiled with.
 struct Blocking {
-  int64_t lanes;         // Floats in a vector; a block of output channels is two vectors.
-  int64_t strip;         // Pixels whose sums are in registers together.
-  int64_t tile_pixels;   // The most pixels for one work item; a multiple of `strip`.
-  int64_t tile_sums;     // The most pixels x blocks for one work item.
-  int64_t patch_floats;  // Room for the staged input.
-  int64_t run_length;    // The most texels for one work item of the other kernels.
+  int64_t lanes;           // Floats in a vector; a block of output channels is two vectors.
+  int64_t strip;           // Pixels whose sums are in registers together.
+  int64_t tile_pixels;     // The most pixels for one work item; a multiple of `strip`.
+  int64_t tile_sums;       // The most pixels x blocks for one work item.
+  int64_t patch_floats;    // Room for the staged input.
+  int64_t run_length;      // The most texels for one work item of the other kernels.
   int64_t items_per_unit;  // Work items that a compute unit runs at once.
 
   [[nodiscard]] int64_t block_channels() const { return 2 * lanes; }

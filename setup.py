@@ -32,7 +32,7 @@ def find_tool(name: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join(folders))
 
 
-class CMakeBuild(build_ext):
+class CMakeBuild(build_ext):  # type: ignore[misc]  # setuptools has no types.
     def run(self) -> None:
         cmake = find_tool("cmake")
         if cmake is None:

@@ -1,4 +1,4 @@
-"""Under `auto` the switch may cost at most 5%, at the edges of its rule and where it cannot help."""
+"""Under `auto` the switch may cost at most 5%, at its rule's edges and where it cannot help."""
 
 import pytest
 from race import race

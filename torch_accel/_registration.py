@@ -2,6 +2,7 @@ import atexit
 import warnings
 
 import torch
+from torch.utils import backend_registration
 
 from . import _device_module
 from ._native import native
@@ -23,8 +24,8 @@ def register_device() -> None:
             stacklevel=2,
         )
         return
-    torch.utils.rename_privateuse1_backend(_device_module.NAME)
+    backend_registration.rename_privateuse1_backend(_device_module.NAME)
     native.register_device()
     torch._register_device_module(_device_module.NAME, _device_module)
-    torch.utils.generate_methods_for_privateuse1_backend()
+    backend_registration.generate_methods_for_privateuse1_backend()
     atexit.register(native.drain_autograd_threads)

@@ -138,6 +138,7 @@ at::Tensor lazy_clone(const at::Tensor& self) {
 }
 
 class SilentWarnings final : public c10::WarningHandler {
+ public:
   void process(const c10::Warning& /*warning*/) override {}
 };
 

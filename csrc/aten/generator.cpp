@@ -28,6 +28,11 @@ class GeneratorImpl final : public c10::GeneratorImpl {
     return locked()->get_state();
   }
 
+ protected:
+  [[nodiscard]] c10::GeneratorImpl* clone_impl() const override {
+    return new GeneratorImpl(device_, at::Generator(locked()->clone()));
+  }
+
  private:
   // Callers lock this generator, but kernels lock the one inside.
   struct Locked {
@@ -38,10 +43,6 @@ class GeneratorImpl final : public c10::GeneratorImpl {
   [[nodiscard]] Locked locked() const {
     c10::GeneratorImpl* impl = host_.unsafeGetGeneratorImpl();
     return {impl, std::unique_lock(impl->mutex_)};
-  }
-
-  [[nodiscard]] c10::GeneratorImpl* clone_impl() const override {
-    return new GeneratorImpl(device_, at::Generator(locked()->clone()));
   }
 
   at::Generator host_;

@@ -68,7 +68,7 @@ void DiskCache::store(const std::string& key, const std::string& blob) const {
 }
 
 fs::path cache_folder() {
-  if (const std::string chosen = trim(environment("TORCH_ACCEL_CACHE_DIR")); !chosen.empty()) {
+  if (std::string chosen = trim(environment("TORCH_ACCEL_CACHE_DIR")); !chosen.empty()) {
     return chosen;
   }
   if (const fs::path xdg = environment("XDG_CACHE_HOME"); xdg.is_absolute()) {

@@ -33,7 +33,7 @@ Registry& registry() {
 
 Memory::Memory(size_t bytes, int device) : Memory(allocate_block(bytes), bytes, device) {}
 
-Memory::Memory(std::shared_ptr<void> block, size_t bytes, int device)
+Memory::Memory(const std::shared_ptr<void>& block, size_t bytes, int device)
     : Memory(block.get(), bytes, device, block) {}
 
 Memory::Memory(void* address, size_t bytes, int device, std::shared_ptr<void> owner)

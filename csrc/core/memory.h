@@ -62,7 +62,7 @@ class Memory {
   std::shared_ptr<PackShelf> shelf();
 
  private:
-  Memory(std::shared_ptr<void> block, size_t bytes, int device);
+  Memory(const std::shared_ptr<void>& block, size_t bytes, int device);
   [[nodiscard]] bool poisons() const;
 
   std::byte* address_;

@@ -15,9 +15,9 @@ std::atomic<Settings> current_settings{Settings{}};
 
 constexpr std::array<std::string_view, 4> kEngineNames{"pim", "texture", "opencl", "aten"};
 
-// Thrown by a parser; holds the valid values.
-struct BadValue {
-  std::string valid;
+// Thrown by a parser; its message lists the valid values.
+struct BadValue : std::runtime_error {
+  using std::runtime_error::runtime_error;
 };
 
 std::string normalize(std::string_view text) {
@@ -99,7 +99,7 @@ Settings with_option(Settings base, std::string_view name, std::string_view text
   try {
     option->parse(base, normalize(text));
   } catch (const BadValue& bad) {
-    reject(label, text, bad.valid);
+    reject(label, text, bad.what());
   }
   return base;
 }

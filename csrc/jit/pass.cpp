@@ -80,10 +80,19 @@ void form_groups(Block* block) {
   }
 }
 
+// PyTorch leaves the profile nodes of branches that have not run.
+void remove_idle_profiles(Block* block) {
+  for (auto node = block->nodes().begin(); node != block->nodes().end(); ++node) {
+    for (Block* inner : node->blocks()) remove_idle_profiles(inner);
+    if (node->kind() == c10::prim::profile && !node->hasUses()) node.destroyCurrent();
+  }
+}
+
 void run_pass(std::shared_ptr<Graph>& graph) {
   if (anchors_in(graph->block()).empty()) return;
   // The executor does this next anyway. Until then a profile node splits each pair of ops.
   torch::jit::RemoveProfileNodesAndSpecializeTypes(graph);
+  remove_idle_profiles(graph->block());
   form_groups(graph->block());
 }
 

@@ -27,6 +27,16 @@ bool computes(const Node* node) {
   });
 }
 
+// Raising an error, or an op of a module's training branch, such as BatchNorm's count of batches.
+bool is_unusual_path(const Node* node) {
+  if (node->kind() == prim::RaiseException || node->kind() == c10::aten::format) return true;
+  const Node* branch = node->owningBlock()->owningNode();
+  if (!node->kind().is_aten() || branch->kind() != prim::If) return false;
+  const Node* condition = branch->input()->node();
+  return node->owningBlock() == branch->blocks()[0] && condition->kind() == prim::GetAttr &&
+         condition->s(c10::attr::name) == "training";
+}
+
 class Grower {
  public:
   // Adds the node to the region, or returns false if the region ends here.
@@ -85,8 +95,8 @@ class Grower {
     for (Node* node : block->nodes()) {
       if (is_independent(node)) {
         region_.before.push_back(node);
-      } else if (node->kind() == prim::RaiseException || node->kind() == c10::aten::format) {
-        // A call that gets here has no plan, and the interpreter raises the stock error.
+      } else if (is_unusual_path(node)) {
+        // A call that gets here has no plan, and runs the stock nodes.
         inside_.insert(node->outputs().begin(), node->outputs().end());
       } else if (!absorb(node)) {
         return false;

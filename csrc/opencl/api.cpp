@@ -16,10 +16,17 @@ void resolve(void* library, const char* name, Function& function) {
   }
 }
 
+void* open_library() {
+  // Oclgrind and tracing tools are preloaded, and must not be bypassed.
+  if (dlsym(RTLD_DEFAULT, "clGetPlatformIDs") != nullptr) return RTLD_DEFAULT;
+  for (const char* name : {"libOpenCL.so.1", "libOpenCL.so"}) {
+    if (void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL)) return library;
+  }
+  throw core::Error("libOpenCL.so.1 was not found. ", kInstallAdvice);
+}
+
 Api load() {
-  void* library = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) library = dlopen("libOpenCL.so", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) throw core::Error("libOpenCL.so.1 was not found. ", kInstallAdvice);
+  void* library = open_library();
   Api result{};
 #define TORCH_ACCEL_RESOLVE(name) resolve(library, #name, result.name);
   TORCH_ACCEL_OPENCL_FUNCTIONS(TORCH_ACCEL_RESOLVE)

@@ -15,7 +15,7 @@ class Kernels {
 
  private:
   using V = Simd<Lanes>;
-  using Floats = typename V::Floats;
+  using Floats = V::Floats;
 
   static constexpr int kVectorsPerBank = kBankRows / Lanes;
   static constexpr int kBankTileRows =

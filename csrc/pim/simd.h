@@ -30,8 +30,8 @@ struct VectorTypes<16> {
 
 template <int Lanes>
 struct Simd {
-  using Floats = typename VectorTypes<Lanes>::Floats;
-  using Bits = typename VectorTypes<Lanes>::Bits;
+  using Floats = VectorTypes<Lanes>::Floats;
+  using Bits = VectorTypes<Lanes>::Bits;
 
   static Floats load(const float* from) {
     Floats value;

@@ -77,4 +77,5 @@ def photo() -> torch.Tensor:
         square = ImageOps.fit(image.convert("RGB"), (224, 224), Image.Resampling.BICUBIC)
     pixels = torch.frombuffer(bytearray(square.tobytes()), dtype=torch.uint8).view(1, 224, 224, 3)
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
-    return ((pixels / 255 - mean) / deviation).permute(0, 3, 1, 2).contiguous()
+    scaled: torch.Tensor = (pixels / 255 - mean) / deviation
+    return scaled.permute(0, 3, 1, 2).contiguous()

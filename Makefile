@@ -1,0 +1,79 @@
+# Every target does the set-up that it needs; docs/development.md describes them.
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+# A compiler working on torch's headers takes about 1 GB.
+JOBS ?= $(shell nproc | awk '{ print ($$1 < 8 ? $$1 : 8) }')
+WERROR ?= OFF
+
+BIN := .venv/bin
+PIP := $(BIN)/pip install --disable-pip-version-check
+APT := sh scripts/install_system_packages.sh
+BUILD_PACKAGES := ccache cmake g++ ninja-build opencl-headers python3-dev python3-venv
+DEMO_PACKAGES := ocl-icd-libopencl1 pocl-opencl-icd pocketsphinx-testdata
+TEST_PACKAGES := libgtest-dev oclgrind
+SOURCES = $(shell find csrc tests/cpp -name '*.cpp' -o -name '*.h' -o -name '*.cl')
+
+.PHONY: demo test bench lint format build build-tests all-packages clean
+.NOTPARALLEL:
+
+# The demo says which of its inputs are missing and runs the rest, so only the build's are required.
+demo:
+	@$(APT) $(BUILD_PACKAGES) $(DEMO_PACKAGES) || $(APT) $(BUILD_PACKAGES) 2>/dev/null
+	@$(MAKE) --no-print-directory build
+	@$(MAKE) --no-print-directory .venv/demo.done || echo "Going on without the demo's packages."
+	$(BIN)/python -m torch_accel demo
+
+test: all-packages build-tests .venv/demo.done .venv/dev.done
+	build/dev/engine_tests --gtest_brief=1
+	$(BIN)/pytest -q
+
+bench: all-packages build .venv/demo.done .venv/dev.done
+	$(BIN)/pytest -q benchmarks
+
+lint: all-packages build-tests .venv/demo.done .venv/lint.done
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(SOURCES)
+	$(BIN)/python scripts/tidy.py --jobs $(JOBS) build/dev
+
+format: .venv/lint.done
+	$(BIN)/ruff check --fix --quiet --exit-zero .
+	$(BIN)/ruff format .
+	@$(BIN)/clang-format -i $(SOURCES)
+
+build: .venv/install.done
+	cmake --build build/dev -j $(JOBS) --target _C
+
+build-tests: build
+	cmake -B build/dev -DTORCH_ACCEL_TESTS=ON >/dev/null
+	cmake --build build/dev -j $(JOBS) --target engine_tests
+
+all-packages:
+	@$(APT) $(BUILD_PACKAGES) $(DEMO_PACKAGES) $(TEST_PACKAGES)
+
+clean:
+	rm -rf build .venv/install.done loader/_torch_accel/*.so
+
+.venv/torch.done:
+	@$(APT) $(BUILD_PACKAGES)
+	$(PYTHON) -m venv .venv
+	$(PIP) '$(TORCH)' numpy 'setuptools>=77'
+	@touch $@
+
+# Built before pip is called, since pip would hide the progress.
+.venv/install.done: .venv/torch.done pyproject.toml setup.py
+	cmake -B build/dev -G Ninja -DPython_EXECUTABLE='$(CURDIR)/$(BIN)/python' -DTORCH_ACCEL_WERROR=$(WERROR)
+	cmake --build build/dev -j $(JOBS) --target _C
+	$(PIP) --quiet --no-build-isolation --no-deps --editable .
+	@touch $@
+
+# silero-vad is wanted for its model file alone, and would bring torchaudio.
+.venv/demo.done: .venv/install.done
+	$(PIP) --quiet --retries 1 --no-build-isolation --editable '.[demo]'
+	$(PIP) --quiet --retries 1 --no-deps silero-vad
+	@touch $@
+
+.venv/%.done: requirements-%.txt .venv/torch.done
+	$(PIP) --quiet --requirement $<
+	@touch $@

@@ -1,0 +1,97 @@
+#include "core/memory.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "support/sandbox.h"
+
+namespace torch_accel::core {
+namespace {
+
+struct SeparateMirror final : Mirror {
+  explicit SeparateMirror(Memory& memory) : host(memory.address()) {}
+
+  void to_device(bool refresh) override {
+    if (refresh) device = *host;
+    copies += static_cast<int>(refresh);
+  }
+  void to_host(bool refresh) override {
+    if (refresh) *host = device;
+    copies += static_cast<int>(refresh);
+  }
+  void fill_device(std::byte value) override { device = value; }
+  [[nodiscard]] bool shares_host_pages() const override { return false; }
+
+  std::byte* host;
+  std::byte device{};
+  int copies = 0;
+};
+
+class OneByte : public ::testing::Test {
+ protected:
+  OneByte() { host() = std::byte{1}; }
+
+  std::byte& host() { return *memory.address(); }
+  SeparateMirror& on_device(Access access) {
+    return dynamic_cast<SeparateMirror&>(
+        memory.on_device(access, [](Memory& m) { return std::make_unique<SeparateMirror>(m); }));
+  }
+
+  Memory memory{1, 0};
+};
+
+TEST_F(OneByte, ReadsCopyOnlyOnce) {
+  EXPECT_EQ(on_device(Access::kRead).device, std::byte{1});
+  memory.on_host(Access::kRead);
+  EXPECT_EQ(on_device(Access::kRead).copies, 1);
+}
+
+TEST_F(OneByte, EachSideSeesTheOthersWrite) {
+  on_device(Access::kWrite).device = std::byte{2};
+  memory.on_host(Access::kWrite);
+  EXPECT_EQ(host(), std::byte{2});
+  host() = std::byte{3};
+  EXPECT_EQ(on_device(Access::kRead).device, std::byte{3});
+}
+
+TEST_F(OneByte, OverwritingNeedsNoCopy) {
+  const SeparateMirror& mirror = on_device(Access::kOverwrite);
+  memory.on_host(Access::kOverwrite);
+  EXPECT_EQ(mirror.copies, 0);
+}
+
+TEST_F(OneByte, SeparateCopiesPoisonTheStaleSide) {
+  const testing::ScopedOption separate("copies", "separate");
+  const SeparateMirror& mirror = on_device(Access::kWrite);
+  EXPECT_EQ(host(), Memory::kPoison);
+  memory.on_host(Access::kWrite);
+  EXPECT_EQ(host(), std::byte{1});
+  EXPECT_EQ(mirror.device, Memory::kPoison);
+}
+
+TEST_F(OneByte, OnlyWritesChangeTheVersion) {
+  const int64_t first = memory.version();
+  memory.on_host(Access::kRead);
+  on_device(Access::kRead);
+  EXPECT_EQ(memory.version(), first);
+  on_device(Access::kWrite);
+  const int64_t second = memory.version();
+  memory.on_host(Access::kWrite);
+  EXPECT_TRUE(first != second && second != memory.version());
+}
+
+TEST(Memory, IsFoundByAnyAddressWithinItWhileItLives) {
+  std::array<std::byte, 32> block{};
+  {
+    const Memory memory(&block[8], 16, 0, nullptr);
+    EXPECT_EQ(Memory::containing(&block[7]), nullptr);
+    EXPECT_EQ(Memory::containing(&block[8]), &memory);
+    EXPECT_EQ(Memory::containing(&block[23]), &memory);
+    EXPECT_EQ(Memory::containing(&block[24]), nullptr);
+  }
+  EXPECT_EQ(Memory::containing(&block[8]), nullptr);
+}
+
+}  // namespace
+}  // namespace torch_accel::core

@@ -1,0 +1,66 @@
+#include "graph/packs.h"
+
+#include "graph/builder.h"
+#include "support/vector_frame.h"
+
+namespace torch_accel::graph {
+namespace {
+
+Graph two_inputs() {
+  Builder builder;
+  builder.input({{8}});
+  builder.input({{8}});
+  return std::move(builder).finish({});
+}
+
+class Packs : public ::testing::Test {
+ protected:
+  Graph graph = two_inputs();
+  testing::VectorFrame frame{graph};
+  std::array<ValueId, 2> sources{0, 1};
+  int builds = 0;
+  PackRequest request{
+      sources, PackKind::kChannelAffine, {}, [this] { return std::make_shared<int>(++builds); }};
+};
+
+TEST_F(Packs, AreBuiltOnce) {
+  EXPECT_EQ(current_pack(frame, graph, request), current_pack(frame, graph, request));
+  EXPECT_EQ(builds, 1);
+}
+
+TEST_F(Packs, FollowAChangeInAnySource) {
+  current_pack(frame, graph, request);
+  for (const ValueId id : sources) {
+    frame.edit(id).back() += 1;
+    current_pack(frame, graph, request);
+  }
+  EXPECT_EQ(builds, 3);
+}
+
+TEST_F(Packs, SurviveAFalseAlarm) {
+  current_pack(frame, graph, request);
+  frame.edit(0);
+  current_pack(frame, graph, request);
+  EXPECT_EQ(builds, 1);
+}
+
+TEST_F(Packs, AreKeptApartByFormat) {
+  const auto first = current_pack(frame, graph, request);
+  request.format = {1};
+  EXPECT_NE(current_pack(frame, graph, request), first);
+}
+
+TEST_F(Packs, AnOptionalOneWaitsForRestlessWeightsToSettle) {
+  OptionalPack pack;
+  for (int call = 0; call < 100; ++call) {
+    frame.edit(0).front() += 1;
+    pack.get(frame, graph, request);
+  }
+  EXPECT_LE(builds, 4);
+  EXPECT_EQ(pack.get(frame, graph, request), nullptr);
+  for (int call = 0; call < 100; ++call) pack.get(frame, graph, request);
+  EXPECT_NE(pack.get(frame, graph, request), nullptr);
+}
+
+}  // namespace
+}  // namespace torch_accel::graph

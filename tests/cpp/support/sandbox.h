@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+
+#include "core/counters.h"
+#include "core/settings.h"
+
+namespace torch_accel::testing {
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() {
+    std::string name = std::filesystem::temp_directory_path() / "torch_accel.XXXXXX";
+    if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("no temporary folder");
+    path_ = name;
+  }
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+class ScopedOption {
+ public:
+  ScopedOption(std::string_view name, std::string_view value) {
+    core::set_settings(core::with_option(outer_, name, value, name));
+  }
+  ~ScopedOption() { core::set_settings(outer_); }
+  ScopedOption(const ScopedOption&) = delete;
+  ScopedOption& operator=(const ScopedOption&) = delete;
+
+ private:
+  core::Settings outer_ = core::settings();
+};
+
+inline int64_t counter(const std::string& name) { return core::read_counters().at(name); }
+
+}  // namespace torch_accel::testing

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <limits>
+#include <random>
+
+#include "core/arithmetic.h"
+#include "graph/frame.h"
+
+namespace torch_accel::testing {
+
+using Floats = std::vector<float>;
+
+// A frame over plain vectors, whose inputs start out random.
+class VectorFrame final : public graph::Frame {
+ public:
+  explicit VectorFrame(const graph::Graph& graph, float spread = 0.5F, unsigned seed = 1)
+      : graph_(graph), values_(graph.values.size()), states_(graph.values.size()) {
+    std::mt19937 random(seed);
+    std::uniform_real_distribution<float> uniform(-spread, spread);
+    for (size_t id = 0; id < graph.input_count; ++id) {
+      values_[id].resize(core::product(graph.values[id].shape));
+      for (float& element : values_[id]) element = uniform(random);
+      states_[id] = {std::make_shared<core::PackShelf>(values_[id].size() * sizeof(float)),
+                     core::next_version(),
+                     {}};
+    }
+  }
+
+  [[nodiscard]] const Floats& operator[](graph::ValueId id) const { return values_.at(id); }
+  [[nodiscard]] const std::vector<Floats>& values() const { return values_; }
+  // The value, which from now on counts as possibly written.
+  Floats& edit(graph::ValueId id) {
+    states_.at(id).version = core::next_version();
+    return values_.at(id);
+  }
+
+  const float* read(graph::ValueId id) override {
+    return id == graph::kAbsent ? nullptr : values_.at(id).data();
+  }
+  graph::Location locate(graph::ValueId id) override {
+    return {values_.at(id).data(), graph::dense_strides(graph_[id]), nullptr};
+  }
+  graph::Location allocate(graph::ValueId id) override {
+    values_.at(id).assign(core::product(graph_[id].shape), std::numeric_limits<float>::quiet_NaN());
+    return locate(id);
+  }
+  graph::WeightState weight_state(graph::ValueId id) override { return states_.at(id); }
+  void parallel_for(int64_t count, int64_t /*grain*/, const RangeTask& task) override {
+    task(count / 2, count);
+    task(0, count / 2);
+  }
+
+ private:
+  const graph::Graph& graph_;
+  std::vector<Floats> values_;
+  std::vector<graph::WeightState> states_;
+};
+
+// NaN equals NaN here, and an infinity itself.
+inline ::testing::AssertionResult are_close(const Floats& got, const Floats& want,
+                                            float tolerance = 2e-5F) {
+  if (got.size() != want.size()) return ::testing::AssertionFailure() << "the sizes differ";
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (got[i] == want[i] || (std::isnan(got[i]) && std::isnan(want[i]))) continue;
+    if (std::isfinite(want[i]) &&
+        std::abs(got[i] - want[i]) <= tolerance * (1 + std::abs(want[i]))) {
+      continue;
+    }
+    return ::testing::AssertionFailure()
+           << "element " << i << " is " << got[i] << " instead of " << want[i];
+  }
+  return ::testing::AssertionSuccess();
+}
+
+}  // namespace torch_accel::testing

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "support/vector_frame.h"
+
+namespace torch_accel::testing {
+
+// Fills in every computed value of a conv chain by the definitions of its ops, row-major.
+std::vector<Floats> evaluate_images(const graph::Graph& graph, std::vector<Floats> values);
+
+}  // namespace torch_accel::testing

@@ -1,0 +1,46 @@
+import os
+import tempfile
+
+# Before torch is imported: the tests choose their own settings, and leave the user's cache alone.
+for _name in [*os.environ]:
+    if _name.startswith("TORCH_ACCEL_") or _name == "ENABLE_PIM":
+        del os.environ[_name]
+_cache = tempfile.TemporaryDirectory(prefix="torch_accel.")
+os.environ["TORCH_ACCEL_CACHE_DIR"] = _cache.name
+
+import pytest  # noqa: E402
+import torch  # noqa: E402
+
+import torch_accel  # noqa: E402
+
+pytest.register_assert_rewrite("helpers")
+
+
+def pytest_unconfigure():
+    _cache.cleanup()
+
+
+@pytest.fixture(autouse=True)
+def _fresh_start():
+    torch.manual_seed(0)
+    torch_accel.reset_stats()
+
+
+@pytest.fixture
+def no_grad():
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture(params=["accel", "cpu"])
+def device(request):
+    """Both ways to reach the engines: accel tensors, and CPU tensors under the switch."""
+    with torch_accel.options(enable="1" if request.param == "cpu" else None):
+        yield request.param
+
+
+@pytest.fixture(params=["image", "buffer"])
+def storage(request):
+    """Convs go to the texture engine, with the stale side of every tensor poisoned."""
+    with torch_accel.options(placement="always", storage=request.param, copies="separate"):
+        yield request.param

@@ -1,0 +1,110 @@
+import copy
+import io
+import os
+import subprocess
+import sys
+import textwrap
+
+import hypothesis
+import torch
+from torch.utils._pytree import tree_map_only
+
+import torch_accel
+
+# TorchScript profiles a module's first call and optimises it on the second.
+WARM_UP_CALLS = 2
+
+
+def seeded(examples):
+    """Settings for a property test that does the same on every run."""
+    return hypothesis.settings(
+        max_examples=examples,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+
+
+def to(device, values):
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), values)
+
+
+def clone_to(device, module):
+    return copy.deepcopy(module).to(device)
+
+
+def stock(function, *arguments):
+    with torch_accel.options(enable="0"):
+        return function(*arguments)
+
+
+def counted(function, *arguments):
+    """The function's result, and the counters of that call."""
+    torch_accel.reset_stats()
+    return function(*arguments), torch_accel.stats()
+
+
+def assert_same(got, want, *, rtol=1e-3, atol=1e-4):
+    torch.testing.assert_close(
+        to("cpu", got), to("cpu", want), rtol=rtol, atol=atol, equal_nan=True
+    )
+
+
+def check(reference, model, device, *inputs, warm_up=0):
+    """Compare `model` on `device` with stock's `reference`, and return the call's counters."""
+    moved = to(device, inputs)
+    for _ in range(warm_up):
+        model(*moved)
+    got, counts = counted(model, *moved)
+    assert_same(got, stock(reference, *inputs))
+    return counts
+
+
+def compiled(form, model, *example):
+    """The model in one of the forms that TorchScript users have."""
+    if form == "eager":
+        return model
+    if form == "traced":
+        return torch.jit.trace(model, example)
+    scripted = torch.jit.script(model)
+    if form == "frozen":
+        return torch.jit.freeze(scripted)
+    if form == "loaded":
+        return copy_through_file(scripted)
+    assert form == "scripted"
+    return scripted
+
+
+def copy_through_file(scripted):
+    file = io.BytesIO()
+    torch.jit.save(scripted, file)
+    file.seek(0)
+    return torch.jit.load(file)
+
+
+def through_dlpack(tensor):
+    return torch.from_dlpack(torch.utils.dlpack.to_dlpack(tensor.detach()))
+
+
+def with_statistics(model):
+    """Give each BatchNorm terms that a test would miss if they were dropped."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+            for tensor in [*module.parameters(), module.running_mean, module.running_var]:
+                tensor.data.uniform_(0.5, 1.5)
+            module.running_mean.sub_(1)
+    return model.eval()
+
+
+def run_python(code, *, expect=0, **variables):
+    """Run a script in a new process, and check its exit status."""
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == expect, done.stderr
+    return done

@@ -1,0 +1,94 @@
+import pytest
+import torch
+from helpers import counted, run_python
+from torch import nn
+
+import torch_accel
+
+# Prints how many ops ran on pim, or that the library is not loaded.
+UNCHANGED_SCRIPT = """
+    import sys, torch
+    with torch.no_grad():
+        torch.nn.LSTM(4, 4)(torch.ones(2, 1, 4))
+    assert not hasattr(torch, "accel") and not torch.accelerator.is_available()
+    assert "libOpenCL" not in open("/proc/self/maps").read()
+    native = sys.modules.get("_torch_accel._C")
+    print(native.stats()["pim_ops"] if native else "stock")
+"""
+
+
+@pytest.mark.parametrize(
+    ("variables", "printed"),
+    [
+        ({}, "stock"),
+        ({"TORCH_ACCEL_ENABLE": " True "}, "1"),
+        ({"TORCH_ACCEL_ENABLE": "texture"}, "0"),
+        ({"ENABLE_PIM": "1", "TORCH_ACCEL_ENABLE": ""}, "1"),
+        ({"ENABLE_PIM": "1", "TORCH_ACCEL_ENABLE": "off"}, "stock"),
+    ],
+)
+def test_the_switch_alone_decides_and_registers_no_device(variables, printed):
+    done = run_python(UNCHANGED_SCRIPT, **variables)
+    assert (done.stdout.strip(), done.stderr) == (printed, "")
+
+
+def test_a_bad_value_leaves_an_unchanged_script_stock_with_one_warning():
+    done = run_python(UNCHANGED_SCRIPT, TORCH_ACCEL_ENABLE="1", TORCH_ACCEL_STORAGE="disk")
+    assert done.stdout.strip() == "0"
+    assert done.stderr.count("TORCH_ACCEL_STORAGE is 'disk'") == 1
+
+
+def test_a_bad_value_fails_the_import():
+    done = run_python("import torch_accel", expect=1, TORCH_ACCEL_PLACEMENT="never")
+    assert done.stderr.splitlines()[-1] == (
+        "ValueError: torch_accel: TORCH_ACCEL_PLACEMENT is 'never', "
+        "but the valid values are: auto, always"
+    )
+
+
+def test_device_none_imports_without_a_device():
+    script = "import torch_accel, torch; print(hasattr(torch, 'accel'))"
+    done = run_python(script, TORCH_ACCEL_DEVICE="none", TORCH_ACCEL_ENABLE="1")
+    assert done.stdout.strip() == "False"
+
+
+@pytest.mark.usefixtures("no_grad")
+def test_options_nest_and_are_restored_after_an_error():
+    lstm, x = nn.LSTM(4, 4), torch.ones(2, 1, 4)
+
+    def pim_ops():
+        return counted(lstm, x)[1]["pim_ops"]
+
+    with torch_accel.options(enable=True):
+        with pytest.raises(KeyError), torch_accel.options(enable="texture"):
+            raise KeyError(pim_ops())
+        assert pim_ops() == 1
+        with torch_accel.options(enable="0"):
+            assert pim_ops() == 0
+    assert pim_ops() == 0
+
+
+def test_mistakes_in_options_are_named():
+    with pytest.raises(ValueError, match=r"storage is 'disk'.*auto, image, buffer"):
+        torch_accel.options(storage="disk")
+    with pytest.raises(TypeError, match=r"no option 'speed'.*placement"):
+        torch_accel.options(speed="high")
+
+
+def test_stats_has_every_counter_and_resets():
+    torch.ones(2).to("accel").exp()
+    torch_accel.reset_stats()
+    names = """pim_ops pim_weight_loads texture_ops image_launches opencl_ops aten_ops
+        fusion_groups bytes_to_device bytes_to_host kernel_builds"""
+    assert torch_accel.stats() == dict.fromkeys(names.split(), 0)
+
+
+@pytest.mark.usefixtures("no_grad")
+def test_the_log_prints_each_plan_once_with_its_reason(capfd):
+    lstm = nn.LSTM(3, 3).to("accel")
+    with torch_accel.options(log="info"):
+        for batch in (1, 1, 999, 999):
+            lstm(torch.ones(2, batch, 3, device="accel"))
+    log = capfd.readouterr().err
+    assert log.count("pim: lstm on [2, 1, 3]") == 1
+    assert log.count("aten: lstm on [2, 999, 3] (not on pim because batch 999") == 1

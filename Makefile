@@ -13,7 +13,7 @@ DEMO_PACKAGES := ocl-icd-libopencl1 pocl-opencl-icd pocketsphinx-testdata
 TEST_PACKAGES := libgtest-dev oclgrind
 SOURCES = $(shell find csrc tests/cpp -name '*.cpp' -o -name '*.h' -o -name '*.cl')
 
-.PHONY: demo test bench lint format build build-tests all-packages clean
+.PHONY: demo test test-arm bench lint format build build-tests all-packages clean
 .NOTPARALLEL:
 
 # The demo says which of its inputs are missing and runs the rest, so only the build's are required.
@@ -27,7 +27,16 @@ test: all-packages build-tests .venv/demo.done .venv/dev.done
 	build/dev/engine_tests --gtest_brief=1
 	$(BIN)/pytest -q
 
-bench: all-packages build .venv/demo.done .venv/dev.done
+# The NEON kernels, under emulation.
+test-arm:
+	@$(APT) $(BUILD_PACKAGES) googletest g++-aarch64-linux-gnu qemu-user
+	cmake -B build/arm -G Ninja -Wno-dev -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+	  -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+	  -DTORCH_ACCEL_EXTENSION=OFF -DTORCH_ACCEL_TESTS=ON
+	cmake --build build/arm -j $(JOBS) --target engine_tests
+	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/engine_tests --gtest_brief=1
+
+bench: all-packages build .venv/demo.done .venv/dev.done .venv/bench.done
 	$(BIN)/pytest -q benchmarks
 
 lint: all-packages build-tests .venv/demo.done .venv/lint.done

@@ -2,40 +2,60 @@ from contextlib import closing
 
 import pytest
 from race import Contender
+from workloads import assets
 
-ROWS = pytest.StashKey[list]()
-
-
-@pytest.fixture(scope="session")
-def stock():
-    with closing(Contender(TORCH_DEVICE_BACKEND_AUTOLOAD="0")) as contender:
-        yield contender
+TABLES = pytest.StashKey[dict]()
 
 
-@pytest.fixture(scope="session")
-def switched():
-    """An unchanged script with the one variable set."""
-    with closing(Contender(TORCH_ACCEL_ENABLE="1")) as contender:
-        yield contender
+def contender(**variables):
+    @pytest.fixture(scope="session")
+    def fixture():
+        with closing(Contender(**variables)) as process:
+            yield process
+
+    return fixture
+
+
+STOCK = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
+stock, onnxruntime, openvino, probe = (contender(**STOCK) for _ in range(4))
+# An unchanged script with the one variable set.
+switched, switched_too = (contender(TORCH_ACCEL_ENABLE="1") for _ in range(2))
+switched_fp16 = contender(TORCH_ACCEL_ENABLE="1", TORCH_ACCEL_PRECISION="fp16")
 
 
 @pytest.fixture
 def report(request):
-    """Add a row to the table: a race's result, or a bare ratio."""
+    """Add a row to the table that is titled by the first line of the test module's docstring."""
+    title = request.module.__doc__.splitlines()[0]
+    return request.config.stash.setdefault(TABLES, {}).setdefault(title, []).append
 
-    def add(label, result):
-        times = ""
-        if not isinstance(result, float):
-            times = f"{result.stock_seconds * 1e6:.1f}".rjust(12) + f"{result.seconds * 1e6:12.1f}"
-            result = result.speedup
-        request.config.stash.setdefault(ROWS, []).append(f"{label:64}{times:24}{result:9.2f}x")
+
+@pytest.fixture
+def report_duel(report):
+    """Add the row of two entries, and return the second one's speed."""
+
+    def add(label, theirs, ours):
+        speed = ours.speed_against(theirs)
+        times = "".join(f"{entry.percentile(50) * 1e6:12.1f}" for entry in (theirs, ours))
+        report(f"{label:64}{times}{speed:8.2f}x")
+        return speed
 
     return add
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if rows := config.stash.get(ROWS, []):
-        terminalreporter.section("speed against stock PyTorch (above 1 is faster)")
-        terminalreporter.line(f"{'':64}{'stock, us':>12}{'ours, us':>12}{'speed':>10}")
+    for title, rows in config.stash.get(TABLES, {}).items():
+        terminalreporter.section(title)
         for row in rows:
             terminalreporter.line(row)
+
+
+@pytest.fixture
+def silero():
+    """The workload's name, if its files are installed."""
+    try:
+        assets.silero_vad_file()
+        assets.recording()
+    except assets.UnavailableError as error:
+        pytest.skip(str(error))
+    return "silero_vad"

@@ -2,16 +2,15 @@
 
 import multiprocessing
 import os
-import statistics
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-SECONDS_PER_TURN = 0.03
+SECONDS_PER_TURN = 0.015
 # Lets the last contender's OpenMP threads stop spinning.
 SECONDS_BETWEEN_TURNS = 0.02
 
@@ -21,7 +20,13 @@ class Contender:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if name not in ("TORCH_ACCEL_ENABLE", "TORCH_ACCEL_PLACEMENT", "ENABLE_PIM")
+            if name
+            not in (
+                "TORCH_ACCEL_ENABLE",
+                "TORCH_ACCEL_PLACEMENT",
+                "TORCH_ACCEL_PRECISION",
+                "ENABLE_PIM",
+            )
         }
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
@@ -44,31 +49,45 @@ class Contender:
 
 
 @dataclass
-class Result:
-    stock_seconds: float
-    seconds: float
-    speedup: float  # The median of the rounds' ratios.
-    counts: dict[str, int]  # Of one call.
-    late_weight_loads: int
+class Entry:
+    """A contender with its job, and after a race with what was measured."""
+
+    contender: Contender
+    workload: str
+    arguments: dict
+    threads: int = 1
+    atol: float | None = 1e-4  # From the first entry's output; None if it computes something else.
+    counts: dict[str, int] = field(default_factory=dict)  # Of one call.
+    turns: list[np.ndarray] = field(default_factory=list)  # The seconds of each call, by round.
+
+    def percentile(self, share):
+        return float(np.percentile(np.concatenate(self.turns), share))
+
+    def speed_against(self, other, statistic=np.median):
+        """The median of the rounds' ratios, so that a slow spell of the machine cancels out."""
+        pairs = zip(other.turns, self.turns, strict=True)
+        return float(np.median([statistic(theirs) / statistic(ours) for theirs, ours in pairs]))
 
 
-def race(stock, ours, workload, arguments, *, threads, our_arguments=None, rounds=15):
-    want, stock_counts = stock.ask("load", workload, arguments, threads)
-    got, counts = ours.ask("load", workload, our_arguments or arguments, threads)
-    assert not stock_counts, "the stock process has loaded torch_accel"
-    np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4)
-
-    calls = {each: max(1, round(SECONDS_PER_TURN / each.ask("time", 1))) for each in (stock, ours)}
-    times = {stock: [], ours: []}
+def race(entries, rounds=15, seconds_per_turn=SECONDS_PER_TURN):
+    want = None
+    for entry in entries:
+        got, entry.counts, _ = entry.contender.ask(
+            "load", entry.workload, entry.arguments, entry.threads
+        )
+        want = got if want is None else want
+        if entry.atol is not None:
+            np.testing.assert_allclose(got, want, rtol=1e-3, atol=entry.atol)
     for index in range(rounds):
-        for each in (stock, ours) if index % 2 else (ours, stock):
-            if threads > 1:
+        for entry in entries if index % 2 else reversed(entries):
+            entry.turns.append(entry.contender.ask("time", seconds_per_turn))
+            if entry.threads > 1:
                 time.sleep(SECONDS_BETWEEN_TURNS)
-            times[each].append(each.ask("time", calls[each]))
-    return Result(
-        statistics.median(times[stock]),
-        statistics.median(times[ours]),
-        statistics.median(a / b for a, b in zip(times[stock], times[ours], strict=True)),
-        counts,
-        ours.ask("late_weight_loads"),
-    )
+    return entries
+
+
+def duel(stock, ours, workload, arguments, threads=1, rounds=15):
+    """Race one job on stock and with torch_accel."""
+    entries = race([Entry(each, workload, arguments, threads) for each in (stock, ours)], rounds)
+    assert not entries[0].counts, "the stock process has loaded torch_accel"
+    return entries

@@ -1,27 +1,69 @@
-"""Under `auto` the switch may cost at most 5%, at its rule's edges and where it cannot help."""
+"""Under `auto`, at its rule's edges and where it cannot help: stock us, our us, speed"""
 
 import pytest
-from race import race
-
-CASES = {
-    "nn.LSTM, hidden 8, sequence of 100": ("lstm", {"hidden": 8, "steps": 100}, 1),
-    "nn.LSTM, hidden 1024, sequence of 20": ("lstm", {"hidden": 1024, "steps": 20}, 2),
-    "nn.LSTM, hidden 128, batch 8": ("lstm", {"hidden": 128, "steps": 100, "batch": 8}, 2),
-    "nn.LSTM, hidden 512, batch 8": ("lstm", {"hidden": 512, "steps": 50, "batch": 8}, 1),
-    "nn.LSTM, hidden 64, batch 64 (aten)": ("lstm", {"hidden": 64, "steps": 10, "batch": 64}, 1),
-    "nn.LSTM with gradients (aten)": ("lstm", {"hidden": 32, "steps": 4, "grad": True}, 1),
-    "nn.LSTMCell, hidden 1024": ("lstm_cell", {"hidden": 1024}, 2),
-    "nn.LSTMCell, hidden 256, batch 8": ("lstm_cell", {"hidden": 256, "batch": 8}, 2),
-    "nn.LSTMCell with weight norm": ("lstm_cell", {"hidden": 256, "weight_norm": True}, 1),
-    "tiny conv net, eager (aten)": ("tiny_convnet", {"form": "eager"}, 1),
-    "tiny conv net, scripted (aten)": ("tiny_convnet", {"form": "scripted"}, 1),
-    "tiny conv net, frozen (aten)": ("tiny_convnet", {"form": "frozen"}, 1),
-}
+from race import duel
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_switch_costs_at_most_five_percent(stock, switched, report, name):
-    workload, arguments, threads = CASES[name]
-    result = race(stock, switched, workload, arguments, threads=threads, rounds=31)
-    report(f"{name}, {threads} thread{'s' * (threads > 1)}", result)
-    assert result.speedup >= 1 / 1.05
+def recurrent(kind, hidden, steps, batch, threads=1, **more):
+    return (
+        "recurrent",
+        {"kind": kind, "hidden": hidden, "steps": steps, "batch": batch, **more},
+        threads,
+    )
+
+
+def linear(inputs, outputs, rows, threads=1, **more):
+    return "linear", {"inputs": inputs, "outputs": outputs, "rows": rows, **more}, threads
+
+
+SIZES = ((8, 100), (64, 100), (256, 20), (2048, 3))
+CASES = [
+    *(
+        recurrent(kind, hidden, steps, batch, threads)
+        for kind in ("LSTM", "GRU")
+        for hidden, steps in SIZES
+        for batch, threads in ((1, 2), (8, 2), (16, 1), (16, 2))
+    ),
+    *(
+        recurrent(kind, hidden, 1, 256)
+        for kind in ("LSTM", "LSTMCell", "RNNCell")
+        for hidden in (8, 512)
+    ),
+    *(
+        recurrent(kind, hidden, 1, 16, 2)
+        for kind in ("LSTMCell", "RNNCell")
+        for hidden in (8, 1024)
+    ),
+    recurrent("LSTMCell", 256, 1, 1, weight_norm=True),
+    *(
+        recurrent(kind, 128, 4, 1, grad=grad)
+        for kind in ("LSTM", "GRUCell")
+        for grad in ("forgotten", "used")
+    ),
+    *(
+        linear(size, size, rows, threads)
+        for size in (16, 256, 2048)
+        for rows, threads in ((1, 1), (8, 2))
+    ),
+    linear(16, 16, 256),
+    linear(16, 16, 256, form="scripted"),
+    linear(512, 512, 8, form="scripted"),
+    *(("conv1d", {"channels": channels, "positions": 32}, 2) for channels in (4, 256)),
+    *(("tiny_convnet", {"form": form}, 1) for form in ("eager", "scripted", "frozen")),
+]
+
+
+def label(case):
+    workload, arguments, threads = case
+    named = (
+        f"{name} {value}" if type(value) is not str else value for name, value in arguments.items()
+    )
+    return f"{workload}: {', '.join(named)}, threads {threads}".removeprefix("recurrent: ")
+
+
+@pytest.mark.parametrize("case", CASES, ids=label)
+def test_switch_costs_at_most_five_percent(stock, switched, report_duel, case):
+    entries = duel(stock, switched, *case, rounds=7)
+    if entries[1].speed_against(entries[0]) < 1.2:  # Too close to call from a few rounds.
+        entries = duel(stock, switched, *case, rounds=41)
+    assert report_duel(label(case), *entries) >= 1 / 1.05

@@ -4,11 +4,13 @@ import sys
 import time
 import warnings
 from multiprocessing.connection import Connection
+from pathlib import Path
 
+import numpy as np
 import torch
 import workloads
 
-WARM_UP_CALLS = 3
+WARM_UP_CALLS = 4
 
 
 def counters():
@@ -18,24 +20,42 @@ def counters():
 
 class Session:
     def load(self, workload, arguments, threads):
-        """Return the output and the counters of one warm call."""
+        """Return the output and the counters of one warm call, and the time of all first calls."""
         torch.manual_seed(0)
         torch.set_num_threads(threads)
         self.job = getattr(workloads, workload)(**arguments)
+        start = time.perf_counter()
         self.job()
         self.after_first_call = counters()
-        for _ in range(WARM_UP_CALLS):
+        for _ in range(WARM_UP_CALLS - 1):
             before = counters()
             output = self.job()
-        return output.detach().numpy(), {k: v - before[k] for k, v in counters().items()}
+        seconds = time.perf_counter() - start
+        output = np.ravel(output.detach() if torch.is_tensor(output) else output).copy()
+        return output, {name: n - before[name] for name, n in counters().items()}, seconds
 
-    def time(self, calls):
-        """Seconds per call, after one that brings the model back into the caches."""
+    def time(self, seconds):
+        """The time of each call for that long, after one that brings the model back into cache."""
         self.job()
-        start = time.perf_counter()
+        stamps = [time.perf_counter()]
+        while stamps[-1] < stamps[0] + seconds:
+            self.job()
+            stamps.append(time.perf_counter())
+        return np.diff(stamps)
+
+    def resident_bytes_after(self, calls):
         for _ in range(calls):
             self.job()
-        return (time.perf_counter() - start) / calls
+        return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) * 1024
+
+    def idle_cpu_share(self):
+        time.sleep(0.2)
+        start = time.process_time()
+        time.sleep(0.5)
+        return (time.process_time() - start) / 0.5
+
+    def has_opened_opencl(self):
+        return "libOpenCL" in Path("/proc/self/maps").read_text()
 
     def late_weight_loads(self):
         name = "pim_weight_loads"

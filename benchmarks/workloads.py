@@ -1,9 +1,15 @@
-"""What the contenders run. Each function returns a job: one call of a model, giving a tensor."""
+"""What the contenders run. Each function returns a job: one call of a model, giving its output."""
 
+import ctypes
 import importlib.util
+import subprocess
 import sys
+import tempfile
+from functools import cache
 from pathlib import Path
 
+import numpy as np
+import peers
 import torch
 from torch import nn
 
@@ -13,30 +19,73 @@ import assets
 from resnet import ResNet18
 
 
-def lstm(hidden, steps, batch=1, grad=False):
-    model, x = nn.LSTM(hidden, hidden).eval(), torch.randn(steps, batch, hidden)
-    state = (torch.randn(1, batch, hidden), torch.randn(1, batch, hidden))
-    return torch.enable_grad()(lambda: model(x, state)[0]) if grad else lambda: model(x, state)[0]
-
-
-def lstm_cell(hidden, batch=1, weight_norm=False):
-    cell, x = nn.LSTMCell(hidden, hidden).eval(), torch.randn(batch, hidden)
+def recurrent(kind, hidden, steps=1, batch=1, *, grad=False, weight_norm=False, peer=None):
+    """`grad` is "forgotten" for a missing no_grad, or "used" for training."""
+    model, is_cell = getattr(nn, kind)(hidden, hidden).train(grad == "used"), "Cell" in kind
     if weight_norm:
-        nn.utils.parametrizations.weight_norm(cell, "weight_hh")
-    state = (torch.randn(batch, hidden), torch.randn(batch, hidden))
-    return lambda: cell(x, state)[0]
+        nn.utils.parametrizations.weight_norm(model, "weight_hh")
+    x = torch.randn((batch, hidden) if is_cell else (steps, batch, hidden))
+    h, c = torch.randn((2, batch, hidden) if is_cell else (2, 1, batch, hidden))
+    state = (h, c) if "LSTM" in kind else h
+    if peer:
+        inputs = {"x": x.numpy(), "h": h.numpy()} | ({"c": c.numpy()} if kind == "LSTM" else {})
+        graph = peers.recurrent_model(model, inputs)
+        run = getattr(peers, peer)(graph, inputs, torch.get_num_threads())
+        return lambda: run(inputs)[0]
+
+    def job():
+        return model(x, state)[0]
+
+    def train():
+        y = job()
+        y.sum().backward()
+        return y
+
+    return torch.enable_grad()(train if grad == "used" else job) if grad else job
 
 
-def silero_vad():
-    """The whole recording, a chunk at a time."""
-    model = torch.jit.load(assets.silero_vad_file())
-    chunks = assets.recording().unfold(0, 512, 512).unsqueeze(1)
+def silero_vad(peer=None):
+    """A job is the next chunk of the recording, which starts over at its end."""
+    chunks = [*assets.recording().unfold(0, 512, 512).unsqueeze(1)]
+    position = -1
+    if not peer:
+        model = torch.jit.load(assets.silero_vad_file())
 
-    def detect():
-        model.reset_states()
-        return torch.cat([model(chunk, assets.SAMPLE_RATE) for chunk in chunks])
+        def detect():
+            nonlocal position
+            position = (position + 1) % len(chunks)
+            return model(chunks[position], assets.SAMPLE_RATE)
 
-    return detect
+        return detect
+
+    # The makers' own export. Its caller has to keep the state and the last 64 samples.
+    chunks = [chunk.numpy() for chunk in chunks]
+    inputs = {
+        "input": np.zeros((1, 576), np.float32),
+        "state": np.zeros((2, 1, 128), np.float32),
+        "sr": np.array(assets.SAMPLE_RATE),
+    }
+    graph = assets.silero_vad_file().with_name("silero_vad_16k_op15.onnx").read_bytes()
+    run = getattr(peers, peer)(graph, inputs, torch.get_num_threads())
+
+    def detect_on_peer():
+        nonlocal position
+        position = (position + 1) % len(chunks)
+        inputs["input"] = np.concatenate([inputs["input"][:, -64:], chunks[position]], 1)
+        probability, inputs["state"] = run(inputs)
+        return probability
+
+    return detect_on_peer
+
+
+def linear(inputs, outputs, rows, form="eager"):
+    model, x = _prepare(nn.Linear(inputs, outputs).eval(), form), torch.randn(rows, inputs)
+    return lambda: model(x)
+
+
+def conv1d(channels, positions):
+    model, x = nn.Conv1d(channels, channels, 3), torch.randn(1, channels, positions + 2)
+    return lambda: model(x)
 
 
 def _prepare(model, form):
@@ -63,3 +112,21 @@ def tiny_convnet(form):
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3))
     model, x = _prepare(model.eval(), form), torch.randn(1, 3, 16, 16)
     return lambda: model(x)
+
+
+@cache
+def _bandwidth_probe():
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_name("read_bandwidth.cpp"), Path(folder, "probe.so")
+        subprocess.run(
+            ["c++", "-O2", "-march=native", "-shared", "-fPIC", source, "-o", library], check=True
+        )
+        probe = ctypes.CDLL(library).read_passes
+    probe.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
+    return probe
+
+
+def read_memory(size, passes):
+    """Reads `size` bytes `passes` times on one thread."""
+    probe, data = _bandwidth_probe(), torch.ones(size // 4)
+    return lambda: probe(data.data_ptr(), data.numel(), passes)

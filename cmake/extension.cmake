@@ -17,11 +17,12 @@ list(GET torch_facts 1 torch_version)
 # Configure again, and so rebuild, when torch is replaced.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${torch_dir}/version.py")
 
-file(GLOB extension_sources CONFIGURE_DEPENDS csrc/aten/*.cpp csrc/jit/*.cpp csrc/python/*.cpp)
+file(GLOB extension_sources CONFIGURE_DEPENDS 
+     csrc/trace/*.cpp csrc/aten/*.cpp csrc/jit/*.cpp csrc/python/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${extension_sources})
 target_include_directories(_C SYSTEM PRIVATE "${torch_dir}/include")
 target_link_directories(_C PRIVATE "${torch_dir}/lib")
-target_link_libraries(_C PRIVATE engines torch_cpu c10 OpenMP::OpenMP_CXX)
+target_link_libraries(_C PRIVATE engines torch_python torch_cpu c10 OpenMP::OpenMP_CXX)
 # No run-time path: torch is always imported first, which loads its libraries.
 set_target_properties(_C PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "${TORCH_ACCEL_OUTPUT_DIR}"

@@ -146,7 +146,7 @@ void register_device() {
   default_generator(0);
   register_tensor_ops();
   register_composite_ops();
-  register_accel_conv();
+  register_engine_ops();
   register_fallback();
 }
 

@@ -2,10 +2,13 @@
 
 namespace torch_accel::aten {
 
+// For every device.
+void install_recurrent_ops();
+
 // The kernels of the accel device, by the file that defines them.
 void register_tensor_ops();
 void register_composite_ops();
-void register_accel_conv();
+void register_engine_ops();
 // Last, because it takes whatever the others have left.
 void register_fallback();
 

@@ -1,31 +1,44 @@
 #include "aten/guard.h"
 
+#include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <bit>
 
 #include "aten/backend.h"
+#include "core/settings.h"
 
 namespace torch_accel::aten {
 namespace {
 
 using c10::DispatchKey;
 
-enum class Tag : uint8_t { kNone, kTensor, kBool, kInt, kDouble, kString, kList, kTuple };
+enum class Tag : uint8_t { kNone, kTensor, kBool, kInt, kDouble, kString, kDevice, kList, kTuple };
 
 bool is_subset(c10::DispatchKeySet keys, c10::DispatchKeySet of) {
   return (keys.raw_repr() & ~of.raw_repr()) == 0;
 }
 
-// What `describe` and Tracer::add_input read from a tensor, apart from its sizes.
+// What Tracer::add_input reads from a tensor, apart from its sizes and strides.
 int64_t traits(const at::Tensor& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   int64_t bits = static_cast<uint8_t>(impl.device().index());
   bits = bits << 8U | static_cast<uint8_t>(tensor.scalar_type());
-  const auto format = tensor.dim() == 4 ? tensor.suggest_memory_format() : at::MemoryFormat{};
-  bits = bits << 8U | static_cast<uint8_t>(format);
-  bits = bits << 1U | static_cast<int>(impl.is_contiguous(format));
+  bits = bits << 1U | static_cast<int>(impl.is_wrapped_number());
   return bits << 1U | static_cast<int>(impl.is_cpu());
+}
+
+// A storage can be shrunk under its tensor.
+bool has_its_elements(const at::Tensor& tensor) {
+  if (tensor.numel() == 0) return true;
+  int64_t last = tensor.storage_offset() + tensor.numel() - 1;
+  if (!tensor.is_contiguous()) {
+    last = tensor.storage_offset();
+    for (int64_t axis = 0; axis < tensor.dim(); ++axis)
+      last += (tensor.size(axis) - 1) * tensor.stride(axis);
+  }
+  return (last + 1) * tensor.itemsize() <= tensor.storage().nbytes() &&
+         tensor.storage().data() != nullptr;
 }
 
 }  // namespace
@@ -46,6 +59,16 @@ bool dispatch_is_plain() {
          local.excluded_.has(DispatchKey::AutocastCPU);
 }
 
+uint64_t summarize(const at::Tensor& input) {
+  uint64_t summary = std::bit_cast<uint64_t>(core::settings());
+  const auto mix = [&](uint64_t term) { summary = (summary ^ term) * 0x9e3779b97f4a7c15U + 1; };
+  mix(input.key_set().raw_repr());
+  mix(static_cast<uint64_t>(input.scalar_type()));
+  mix(static_cast<uint64_t>(c10::GradMode::is_enabled()));
+  if (!input.is_nested()) std::ranges::for_each(input.sizes(), mix);
+  return summary;
+}
+
 bool Guard::add(const c10::IValue& argument) {
   const auto append = [this](Tag tag, int64_t number) {
     key.push_back(static_cast<int64_t>(tag));
@@ -58,12 +81,11 @@ bool Guard::add(const c10::IValue& argument) {
 
   if (argument.isTensor() && argument.toTensor().defined()) {
     const at::Tensor& tensor = argument.toTensor();
-    // A storage can be resized to nothing under its tensor.
-    if (!is_plain(tensor) || (tensor.storage().data() == nullptr && tensor.numel() > 0))
-      return false;
+    if (!is_plain(tensor) || !has_its_elements(tensor)) return false;
     append(Tag::kTensor, tensor.dim());
     key.push_back(traits(tensor));
     for (const int64_t size : tensor.sizes()) key.push_back(size);
+    for (const int64_t stride : tensor.strides()) key.push_back(stride);
     if (device.is_cpu()) device = tensor.device();
     requires_grad = requires_grad || tensor.requires_grad();
     tensors.push_back(tensor);
@@ -78,6 +100,8 @@ bool Guard::add(const c10::IValue& argument) {
   } else if (argument.isString()) {
     append(Tag::kString, std::ssize(argument.toStringRef()));
     key.insert(key.end(), argument.toStringRef().begin(), argument.toStringRef().end());
+  } else if (argument.isDevice()) {
+    append(Tag::kDevice, static_cast<int64_t>(std::hash<c10::Device>{}(argument.toDevice())));
   } else if (argument.isList()) {
     return add_all(Tag::kList, argument.toListRef());
   } else {

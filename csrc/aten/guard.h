@@ -13,6 +13,9 @@ bool is_plain(const at::Tensor& tensor);
 // Whether ops on this thread go straight to their kernels: no autocast, tracing or dispatch mode.
 bool dispatch_is_plain();
 
+// A hash of a call's main input, the settings and the gradient mode.
+uint64_t summarize(const at::Tensor& input);
+
 // What one call's arguments decide about its plan.
 struct Guard {
   core::Key key;                    // Equal for calls that can share a plan.

@@ -6,6 +6,7 @@
 
 #include "aten/guard.h"
 #include "aten/run_plan.h"
+#include "aten/stock_scope.h"
 #include "core/counters.h"
 #include "core/fork.h"
 #include "core/log.h"
@@ -14,6 +15,12 @@
 
 namespace torch_accel::aten {
 namespace {
+
+constexpr size_t kMostPlansPerGroup = 64;
+// All layers of a process share an eager op's plans.
+constexpr size_t kMostEagerPlans = 512;
+// Making a plan costs about as much as this many calls gain.
+constexpr int64_t kCallsPerPlan = 256;
 
 // In the order of preference. Never destroyed: plans and packs refer to them.
 const std::array<const graph::Engine*, 2>& engines() {
@@ -29,13 +36,14 @@ std::string first_line(const std::exception& error) {
 }  // namespace
 
 struct GuardedCall::Specialization {
-  std::unique_ptr<graph::Plan> plan;  // Null if no engine takes any part.
-  Values results;
-  Tracer::Meanings meanings;
+  std::unique_ptr<graph::Plan> plan;  // Null if the stock ops should run.
+  trace::Trace trace;                 // Its graph has moved into the plan.
 };
 
 GuardedCall::GuardedCall(Source source)
-    : source_(std::move(source)), specializations_(source_.most_plans) {
+    : source_(std::move(source)),
+      most_plans_(source_.kind == Kind::kFusionGroup ? kMostPlansPerGroup : kMostEagerPlans),
+      specializations_(most_plans_) {
   std::ranges::copy_if(engines(), std::back_inserter(candidates_), [&](const auto* engine) {
     return std::ranges::any_of(source_.anchors,
                                [&](graph::Op op) { return engine->implements(op); });
@@ -50,74 +58,85 @@ bool GuardedCall::may_use_engines(bool on_accel) const {
                              [&](const auto* engine) { return engine->is_candidate(context); });
 }
 
-std::optional<Values> GuardedCall::run(c10::ArrayRef<c10::IValue> arguments) const {
+// Shapes that never repeat, as those of a growing cache, must not cost a plan each. A recurrent
+// op gains more than that in one call.
+bool GuardedCall::can_afford_a_plan(const core::Settings& settings) const {
+  if (settings.placement == core::Placement::kAlways || source_.kind == Kind::kRecurrentOp)
+    return true;
+  if (calls_owed_ >= kCallsPerPlan * static_cast<int64_t>(most_plans_)) return false;
+  calls_owed_ += kCallsPerPlan;
+  return true;
+}
+
+std::optional<Values> GuardedCall::run(Arguments arguments) const {
   if (!dispatch_is_plain()) return std::nullopt;
   Guard guard;
-  guard.key.reserve(16 * arguments.size());
+  guard.key.reserve(8 * arguments.size() + 8);
   guard.tensors.reserve(2 * arguments.size());
   for (const c10::IValue& argument : arguments) {
     if (!guard.add(argument)) return std::nullopt;
   }
+  const bool below_autograd = source_.kind == Kind::kConvOp || source_.kind == Kind::kProductOp;
   const bool needs_gradients =
-      guard.requires_grad && !source_.below_autograd && c10::GradMode::is_enabled();
+      guard.requires_grad && !below_autograd && c10::GradMode::is_enabled();
   const graph::Context context{
-      core::settings(), guard.device.is_cpu() ? graph::Context::kCpuTensors : guard.device.index()};
-  guard.key.insert(guard.key.end(), {std::bit_cast<int64_t>(context.settings),
-                                     static_cast<int64_t>(needs_gradients), core::fork_depth()});
+      core::settings(), guard.device.is_cpu() ? graph::Context::kCpuTensors : guard.device.index(),
+      source_.kind != Kind::kProductOp};
+  guard.key.insert(
+      guard.key.end(),
+      {std::bit_cast<int64_t>(context.settings), static_cast<int64_t>(needs_gradients),
+       static_cast<int64_t>(c10::get_default_dtype_as_scalartype()), core::fork_depth()});
 
+  if (calls_owed_.load(std::memory_order_relaxed) > 0) --calls_owed_;
   auto found = specializations_.find(guard.key);
   if (!found) {
+    if (!can_afford_a_plan(context.settings)) return std::nullopt;
     found = specializations_.insert(guard.key,
                                     specialize(arguments, guard.device, context, needs_gradients));
   }
   if (!found->plan) return std::nullopt;
 
-  const auto values = run_plan(*found->plan, std::move(guard.tensors), guard.device);
-  if (source_.is_fusion_group) {
+  Values results = run_plan(*found->plan, found->trace, std::move(guard.tensors), guard.device);
+  if (source_.kind == Kind::kFusionGroup) {
     core::count(core::Counter::kFusionGroups, found->plan->engine_partitions());
   }
-  const auto resolve = [&](const at::Tensor& placeholder) {
-    return values[found->meanings.at(placeholder.unsafeGetTensorImpl())];
-  };
-  Values results;
-  results.reserve(found->results.size());
-  for (const c10::IValue& result : found->results)
-    results.push_back(replace_tensors(result, resolve));
   return results;
 }
 
 std::shared_ptr<const GuardedCall::Specialization> GuardedCall::specialize(
-    c10::ArrayRef<c10::IValue> arguments, c10::Device device, const graph::Context& context,
+    Arguments arguments, c10::Device device, const graph::Context& context,
     bool needs_gradients) const {
   const auto report = [&](const std::string& text) {
     if (!core::logs(core::LogLevel::kInfo)) return;
     core::log(core::LogLevel::kInfo, core::concat("plan for ", source_.name, " on ", device, text));
   };
-  auto result = std::make_shared<Specialization>();
-  if (needs_gradients) {
-    report("\n  aten: all (gradients are needed; call under torch.no_grad())");
-    return result;
-  }
+  const auto op_by_op = [&](const std::string& reason) {
+    report("\n  none, so its ops are placed one by one (" + reason + ")");
+    return std::make_shared<Specialization>();
+  };
+  if (needs_gradients) return op_by_op("gradients are needed; call under torch.no_grad()");
 
-  Tracer::Trace trace;
+  trace::Trace trace;
   try {
-    Tracer tracer(device);
+    const StockScope stock;  // For the ops that run on dummies.
+    trace::Tracer tracer(device);
     Values placeholders;
     for (const c10::IValue& argument : arguments)
       placeholders.push_back(tracer.add_input(argument));
     Values results = source_.trace(tracer, std::move(placeholders));
     trace = std::move(tracer).finish(std::move(results));
   } catch (const std::exception& error) {
-    report("\n  aten: all (" + first_line(error) + ")");
-    return result;
+    return op_by_op(first_line(error));
   }
 
   auto plan = std::make_unique<graph::Plan>(std::move(trace.graph), engines(), context);
-  if (core::logs(core::LogLevel::kInfo)) report(plan->describe(core::logs(core::LogLevel::kDebug)));
-  if (plan->engine_partitions() > 0) {
-    *result = {std::move(plan), std::move(trace.results), std::move(trace.meanings)};
+  const bool uses_engines = plan->engine_partitions() > 0;
+  if (uses_engines && context.settings.placement == core::Placement::kAuto && !plan->pays_off()) {
+    return op_by_op("most of the work would be left to aten");
   }
-  return result;
+  if (core::logs(core::LogLevel::kInfo)) report(plan->describe(core::logs(core::LogLevel::kDebug)));
+  if (!uses_engines) return std::make_shared<Specialization>();
+  return std::make_shared<Specialization>(std::move(plan), std::move(trace));
 }
 
 }  // namespace torch_accel::aten

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include "graph/plan.h"
+#include "trace/tracer.h"
 
 namespace torch_accel::aten {
 
-// Runs the plan on `inputs`. The result is indexed by value, and holds the graph's outputs.
-std::vector<at::Tensor> run_plan(const graph::Plan& plan, std::vector<at::Tensor> inputs,
-                                 c10::Device device);
+// Runs the plan that was made from the trace's graph on `inputs`, and returns the trace's results.
+trace::Values run_plan(const graph::Plan& plan, const trace::Trace& trace, trace::Tensors inputs,
+                       c10::Device device);
 
 }  // namespace torch_accel::aten

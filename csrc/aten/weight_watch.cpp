@@ -42,6 +42,16 @@ Watches& watches() {
   return *instance;
 }
 
+// Stands in for the CPU allocator's deleter, so that packs die with their weights.
+void free_watched(void* data) {
+  {
+    const std::scoped_lock lock(watches().mutex);
+    std::erase_if(watches().by_storage,
+                  [&](const auto& entry) { return entry.second.data == data; });
+  }
+  c10::GetDefaultCPUAllocator()->raw_deallocate(data);
+}
+
 // Copy-on-write uses the same slot.
 bool has_our_hook(const c10::StorageImpl& storage) {
   return storage.has_materializer() && !c10::impl::cow::is_cow_data_ptr(storage.data_ptr());
@@ -57,7 +67,7 @@ size_t count_holders(const c10::Storage& storage) {
 // Whether someone may hold a pointer that lets them write without asking again.
 bool may_be_written_unseen(const c10::Storage& storage, const Watch& watch) {
   // NumPy's memory, a mapped file, or memory shared with other processes.
-  if (storage.data_ptr().get_deleter() != c10::GetDefaultCPUAllocator()->raw_deleter()) return true;
+  if (storage.data_ptr().get_deleter() != free_watched) return true;
   // A NumPy or DLPack view holds a tensor of its own. NumPy's also forbids resizing.
   return count_holders(storage) > (storage.resizable() ? watch.fewest_holders : 1);
 }
@@ -88,11 +98,14 @@ graph::WeightState watch_cpu_weight(const at::TensorBase& weight) {
     watch.data = impl.data();
     watch.tensor_version = tensor_version;
     watch.fewest_holders = std::min(watch.fewest_holders, count_holders(storage));
+    // Any other deleter stays, and its packs wait for a sweep.
+    std::ignore = impl._mutable_data_ptr_no_checks().compare_exchange_deleter(
+        c10::GetDefaultCPUAllocator()->raw_deleter(), free_watched);
     if (!impl.has_materializer() && !may_be_written_unseen(storage, watch)) {
       impl.set_materializer([](c10::StorageImpl* /*storage*/) {});
     }
   }
-  return {watch.shelf, watch.version, {}};
+  return {watch.shelf, watch.version};
 }
 
 void stop_watching(const c10::Storage& storage) {

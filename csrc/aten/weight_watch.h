@@ -6,7 +6,7 @@
 
 namespace torch_accel::aten {
 
-// The shelf and version of a CPU tensor's storage; `view` is left empty. The version changes
+// The shelf and version of a CPU tensor's storage. The version changes
 // whenever the storage may have been written, and on every call if that cannot be known.
 graph::WeightState watch_cpu_weight(const at::TensorBase& weight);
 

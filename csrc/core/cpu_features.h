@@ -6,7 +6,7 @@
 
 namespace torch_accel::core {
 
-enum class Isa : uint8_t { kPortable, kAvx2, kAvx512 };
+enum class Isa : uint8_t { kPortable, kAvx2, kAvx512, kNeon };
 
 // The instruction sets that this CPU and kernel can run, the widest last.
 std::vector<Isa> supported_isas();

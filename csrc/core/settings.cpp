@@ -67,7 +67,7 @@ constexpr std::array<Option, 7> kOptions{{
     {"storage", "TORCH_ACCEL_STORAGE",
      [](Settings& s, const std::string& v) { choose(s.storage, v, {"auto", "image", "buffer"}); }},
     {"precision", "TORCH_ACCEL_PRECISION",
-     [](Settings& s, const std::string& v) { choose(s.precision, v, {"fp32"}); }},
+     [](Settings& s, const std::string& v) { choose(s.precision, v, {"fp32", "fp16"}); }},
     {"pim", "TORCH_ACCEL_PIM",
      [](Settings& s, const std::string& v) { choose(s.pim, v, {"host"}); }},
     {"copies", "TORCH_ACCEL_COPIES",

@@ -10,7 +10,7 @@ namespace torch_accel::core {
 enum class EngineKind : uint8_t { kPim, kTexture, kOpencl, kAten };
 enum class Placement : uint8_t { kAuto, kAlways };
 enum class Storage : uint8_t { kAuto, kImage, kBuffer };
-enum class Precision : uint8_t { kFp32 };
+enum class Precision : uint8_t { kFp32, kFp16 };
 enum class PimTarget : uint8_t { kHost };
 enum class Copies : uint8_t { kAuto, kSeparate };
 enum class LogLevel : uint8_t { kWarning, kInfo, kDebug };

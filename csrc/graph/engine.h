@@ -16,6 +16,8 @@ struct Context {
 
   core::Settings settings;
   int device = kCpuTensors;  // Else the index of the accel device.
+  // False for a lone matrix product, whose operands may be anything.
+  bool weights_recur = true;
 
   [[nodiscard]] bool on_accel() const { return device != kCpuTensors; }
   [[nodiscard]] bool allows(core::EngineKind engine) const {
@@ -50,6 +52,9 @@ class Engine {
 
   [[nodiscard]] virtual core::EngineKind kind() const = 0;
   [[nodiscard]] virtual bool implements(Op op) const = 0;
+  // Whether its values lie in host memory as tensors do. It can then read views of its own
+  // results, and take a light op whose input is elsewhere.
+  [[nodiscard]] virtual bool works_on_host() const = 0;
   // Whether anything could be placed here. It is asked on every call, so it must be nearly free.
   [[nodiscard]] virtual bool is_candidate(const Context& context) const {
     return context.allows(kind());

@@ -4,12 +4,12 @@
 
 namespace torch_accel::graph {
 
-std::vector<std::vector<ValueId>> last_uses(std::span<const Node> nodes,
+std::vector<std::vector<ValueId>> last_uses(const Graph& graph, std::span<const Node> nodes,
                                             std::span<const ValueId> kept) {
   std::vector<std::vector<ValueId>> result(nodes.size());
   std::unordered_set<ValueId> used_later(kept.begin(), kept.end());
   for (size_t i = nodes.size(); i-- > 0;) {
-    for (const auto& ids : {nodes[i].reads(), nodes[i].writes()}) {
+    for (const auto& ids : {graph.reads(nodes[i]), nodes[i].writes()}) {
       for (const ValueId id : ids) {
         if (used_later.insert(id).second) result[i].push_back(id);
       }

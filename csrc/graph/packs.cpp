@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "core/arithmetic.h"
-
 namespace torch_accel::graph {
 namespace {
 
@@ -13,43 +11,52 @@ constexpr int kCallsToPayOff = 64;
 constexpr int kMostShortLivedStamps = 3;
 // Reparametrised layers, such as weight norm, bring a new tensor on every call.
 constexpr int kMostNewWeights = 32;
+// Even looking such tensors up costs time. A prime, so that no cycle of layers is always missed.
+constexpr int kCallsBetweenLooks = 17;
 
-size_t byte_size(const Value& value) { return core::product(value.shape) * sizeof(float); }
+size_t byte_size(const Value& value) { return value.elements() * bytes_of(value.type); }
 
 struct Lookup {
   std::shared_ptr<core::PackSlot> slot;
-  core::Key stamp;
-  bool is_new = false;
+  const core::Key& stamp;
+  bool is_new;
 };
 
-Lookup look_up(Frame& frame, const Graph& graph, const PackRequest& request) {
-  Lookup result;
-  WeightState owner = frame.weight_state(request.sources.front());
-  result.stamp.push_back(owner.version);
-  for (const ValueId id : request.sources.subspan(1)) {
-    const WeightState state = id == kAbsent ? WeightState{} : frame.weight_state(id);
-    result.stamp.push_back(state.version);
-    result.stamp.insert(result.stamp.end(), state.view.begin(), state.view.end());
-  }
-
-  core::Key& key = owner.view;
-  key.insert(key.end(), request.format.begin(), request.format.end());
-  key.push_back(static_cast<int64_t>(request.kind));
-  result.slot = owner.shelf->find(key);
-  result.is_new = !result.slot;
-  if (result.is_new) {
-    result.slot = owner.shelf->insert(key, std::make_shared<core::PackSlot>(),
-                                      byte_size(graph[request.sources.front()]));
-  }
-  return result;
+// Says which elements of its storage a weight is.
+void append_view(core::Key& key, Frame& frame, const Graph& graph, ValueId id) {
+  key.push_back(reinterpret_cast<intptr_t>(frame.locate(id).address));
+  key.push_back(static_cast<int64_t>(graph[id].type));
+  key.insert(key.end(), graph[id].shape.begin(), graph[id].shape.end());
+  key.insert(key.end(), graph[id].strides.begin(), graph[id].strides.end());
 }
 
-void note_call(core::PackSlot& slot, core::Key stamp) {
+// This runs for every weight on every call, so it reuses its memory. The result holds until the
+// thread's next lookup.
+Lookup look_up(Frame& frame, const Graph& graph, const PackRequest& request) {
+  thread_local std::pair<core::Key, core::Key> keys;
+  auto& [key, stamp] = keys;
+  const ValueId owner = request.sources.front();
+  const WeightState state = frame.weight_state(owner);
+  stamp.assign(1, state.version);
+  for (const ValueId id : request.sources.subspan(1)) {
+    stamp.push_back(id == kAbsent ? 0 : frame.weight_state(id).version);
+    if (id != kAbsent) append_view(stamp, frame, graph, id);
+  }
+
+  key.assign(request.format.begin(), request.format.end());
+  key.push_back(static_cast<int64_t>(request.kind));
+  append_view(key, frame, graph, owner);
+  if (auto slot = state.shelf->find(key)) return {std::move(slot), stamp, false};
+  return {state.shelf->insert(key, std::make_shared<core::PackSlot>(), byte_size(graph[owner])),
+          stamp, true};
+}
+
+void note_call(core::PackSlot& slot, const core::Key& stamp) {
   if (slot.stamp != stamp) {
     if (!slot.stamp.empty() && slot.short_lived_stamps <= kMostShortLivedStamps) {
       ++slot.short_lived_stamps;
     }
-    slot.stamp = std::move(stamp);
+    slot.stamp = stamp;
     slot.verified = false;
     slot.calls_at_stamp = 0;
   }
@@ -83,20 +90,21 @@ std::shared_ptr<const void> current_pack(Frame& frame, const Graph& graph,
                                          const PackRequest& request) {
   Lookup found = look_up(frame, graph, request);
   const std::scoped_lock lock(found.slot->mutex);
-  note_call(*found.slot, std::move(found.stamp));
+  note_call(*found.slot, found.stamp);
   return verified_pack(*found.slot, frame, graph, request);
 }
 
 std::shared_ptr<const void> OptionalPack::get(Frame& frame, const Graph& graph,
                                               const PackRequest& request) {
+  int64_t streak = new_weights_in_a_row_.load(std::memory_order_relaxed);
+  if (streak > kMostNewWeights && ++calls_in_place_ % kCallsBetweenLooks != 0) return nullptr;
   Lookup found = look_up(frame, graph, request);
-  const int streak =
-      found.is_new ? std::min(new_weights_in_a_row_.load() + 1, kMostNewWeights + 1) : 0;
+  streak = found.is_new ? streak + 1 : 0;
   new_weights_in_a_row_.store(streak, std::memory_order_relaxed);
 
   core::PackSlot& slot = *found.slot;
   const std::scoped_lock lock(slot.mutex);
-  note_call(slot, std::move(found.stamp));
+  note_call(slot, found.stamp);
   if (streak > kMostNewWeights || slot.short_lived_stamps > kMostShortLivedStamps) return nullptr;
   return verified_pack(slot, frame, graph, request);
 }

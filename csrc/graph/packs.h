@@ -15,7 +15,7 @@ struct PackRequest {
   std::span<const ValueId> sources;
   PackKind kind;
   // Whatever else decides the pack's contents.
-  core::Key format;
+  std::array<int64_t, 3> format;
   std::function<std::shared_ptr<const void>()> build;
 };
 
@@ -31,7 +31,8 @@ class OptionalPack {
   std::shared_ptr<const void> get(Frame& frame, const Graph& graph, const PackRequest& request);
 
  private:
-  std::atomic<int> new_weights_in_a_row_{0};
+  std::atomic<int64_t> new_weights_in_a_row_{0};
+  std::atomic<int64_t> calls_in_place_{0};
 };
 
 }  // namespace torch_accel::graph

@@ -14,9 +14,12 @@ std::vector<Partition> partition(const Graph& graph, const std::vector<Assignmen
 
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     const Node& node = graph.nodes[i];
-    const auto& [engine, reason] = assignments.at(i);
+    const auto& [engine, reason, reads_own_views] = assignments.at(i);
     int earliest = 0;
-    for (const ValueId id : node.reads()) earliest = std::max(earliest, producers[id]);
+    for (const ValueId id : node.operands()) {
+      const bool must_leave_first = !reads_own_views && graph.root(id) != id;
+      earliest = std::max(earliest, producers[graph.root(id)] + static_cast<int>(must_leave_first));
+    }
     int& index = latest.try_emplace({engine, reason}, kCaller).first->second;
     if (index < earliest) {
       index = static_cast<int>(partitions.size());
@@ -30,7 +33,7 @@ std::vector<Partition> partition(const Graph& graph, const std::vector<Assignmen
   for (int index = 0; index < std::ssize(partitions); ++index) {
     std::set<ValueId> inputs;
     for (const Node& node : partitions[index].nodes) {
-      for (const ValueId id : node.reads()) {
+      for (const ValueId id : graph.reads(node)) {
         if (producers[id] != index) inputs.insert(id);
       }
     }

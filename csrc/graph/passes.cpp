@@ -12,12 +12,12 @@ void join_nodes(Graph& graph, Predicate joins) {
   std::vector<int> readers(graph.values.size(), 0);
   for (const ValueId id : graph.outputs) ++readers[id];
   for (const Node& node : graph.nodes) {
-    for (const ValueId id : node.reads()) ++readers[id];
+    for (const ValueId id : graph.reads(node)) ++readers[id];
   }
 
   std::vector<Node*> producers(graph.values.size(), nullptr);
   for (Node& node : graph.nodes) {
-    for (const ValueId id : node.reads()) {
+    for (const ValueId id : node.operands()) {
       Node* producer = producers[id];
       if (producer == nullptr || readers[id] != 1 || !joins(*producer, node.head())) continue;
       node.steps.insert(node.steps.begin(), producer->steps.begin(), producer->steps.end());
@@ -31,8 +31,7 @@ void join_nodes(Graph& graph, Predicate joins) {
 
 bool is_plain_sum(const Graph& graph, const Step& step) {
   if (step.op != Op::kAdd || std::get<AddParams>(step.params).alpha != 1) return false;
-  const Value& first = graph[step.inputs[0]];
-  return first.dense && first.shape == graph[step.inputs[1]].shape;
+  return graph[step.inputs[0]].shape == graph[step.inputs[1]].shape;
 }
 
 }  // namespace
@@ -45,7 +44,7 @@ void remove_dead_nodes(Graph& graph) {
   };
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (is_dead(*node)) continue;
-    for (const ValueId id : node->reads()) needed[id] = true;
+    for (const ValueId id : graph.reads(*node)) needed[id] = true;
   }
   std::erase_if(graph.nodes, is_dead);
 }

@@ -9,6 +9,7 @@ namespace torch_accel::graph {
 struct Assignment {
   core::EngineKind engine = core::EngineKind::kAten;
   std::string reason;
+  bool reads_own_views = true;  // See Engine::works_on_host.
 };
 
 // Gives each node the first of `engines` that has no objection to it, or else ATen.

@@ -12,7 +12,7 @@ class Plan {
   struct Stage {
     Partition partition;
     std::unique_ptr<Executable> executable;  // Null on ATen, which the caller drives.
-    std::vector<ValueId> dead;               // Values that nothing reads after this stage.
+    std::vector<std::vector<ValueId>> dead;  // For each node, what nothing reads after it.
     int64_t op_count = 0;
   };
 
@@ -25,6 +25,8 @@ class Plan {
   [[nodiscard]] const std::vector<Stage>& stages() const { return stages_; }
   // The number of partitions that are not on ATen.
   [[nodiscard]] int64_t engine_partitions() const { return engine_partitions_; }
+  // Whether running it beats running the ops one by one, which also reaches the host's engines.
+  [[nodiscard]] bool pays_off() const;
   // A line per partition, with its engine, ops and reason.
   [[nodiscard]] std::string describe(bool with_details) const;
 

@@ -10,14 +10,14 @@ namespace torch_accel::jit {
 namespace {
 
 namespace prim = c10::prim;
-using aten::Values;
+using trace::Values;
 
 // Loops in a region do arithmetic on shapes; a long one is left to the interpreter.
 constexpr int64_t kMostIterations = 4096;
 
 class Evaluation {
  public:
-  explicit Evaluation(aten::Tracer& tracer) : tracer_(tracer) {}
+  explicit Evaluation(trace::Tracer& tracer) : tracer_(tracer) {}
 
   Values run(const Block* block, Values arguments) {
     bind(block->inputs(), std::move(arguments));
@@ -27,8 +27,16 @@ class Evaluation {
 
  private:
   Values run(const Node* node, Values stack) {
-    if (const aten::OpRow* row = row_of(node)) return row->trace(tracer_, stack);
+    if (node->kind() == prim::ConstantChunk) {
+      const trace::Tensors chunks =
+          stack[0].toTensor().chunk(node->i(c10::attr::chunks), node->i(c10::attr::dim));
+      graph::require(chunks.size() == node->outputs().size(), "there are too few chunks");
+      return {chunks.begin(), chunks.end()};
+    }
+    if (const auto op = table_op(node)) return (*op)(tracer_, stack);
     switch (node->kind()) {
+      case prim::device:
+        return {tracer_.device_of(stack[0].toTensor())};
       case prim::If:
         return run(node->blocks()[stack[0].toBool() ? 0 : 1], {});
       case prim::Loop:
@@ -82,14 +90,14 @@ class Evaluation {
     for (size_t i = 0; i < names.size(); ++i) environment_[names[i]] = std::move(values.at(i));
   }
 
-  aten::Tracer& tracer_;
+  trace::Tracer& tracer_;
   std::unordered_map<const Value*, c10::IValue> environment_;
   int64_t iterations_ = 0;
 };
 
 }  // namespace
 
-Values Evaluator::operator()(aten::Tracer& tracer, Values arguments) const {
+Values Evaluator::operator()(trace::Tracer& tracer, Values arguments) const {
   // Nodes look up and remember their operators without a lock.
   static std::mutex& mutex = core::make_fork_safe_mutex();
   const std::scoped_lock lock(mutex);

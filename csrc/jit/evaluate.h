@@ -10,7 +10,7 @@ class Evaluator {
  public:
   explicit Evaluator(std::shared_ptr<torch::jit::Graph> graph) : graph_(std::move(graph)) {}
 
-  aten::Values operator()(aten::Tracer& tracer, aten::Values arguments) const;
+  trace::Values operator()(trace::Tracer& tracer, trace::Values arguments) const;
 
  private:
   std::shared_ptr<torch::jit::Graph> graph_;

@@ -2,18 +2,24 @@
 
 #include <torch/csrc/jit/runtime/custom_operator.h>
 
+#include "aten/guard.h"
 #include "aten/guarded_call.h"
 #include "jit/evaluate.h"
 
 namespace torch_accel::jit {
 namespace {
 
-constexpr size_t kMostPlansPerGroup = 64;
-
-bool holds_device_tensor(const c10::IValue& value) {
-  if (value.isTensor()) return value.toTensor().is_privateuseone();
-  if (value.isList()) return std::ranges::any_of(value.toListRef(), holds_device_tensor);
-  return value.isTuple() && std::ranges::any_of(value.toTupleRef().elements(), holds_device_tensor);
+// The first tensor with elements to speak of, which tells where a call's data is.
+const at::Tensor* main_input(c10::ArrayRef<c10::IValue> values) {
+  for (const c10::IValue& value : values) {
+    const at::Tensor* found = nullptr;
+    if (value.isTensor() && value.toTensor().defined() && value.toTensor().dim() > 0)
+      found = &value.toTensor();
+    if (value.isList()) found = main_input(value.toListRef());
+    if (value.isTuple()) found = main_input(value.toTupleRef().elements());
+    if (found != nullptr) return found;
+  }
+  return nullptr;
 }
 
 // Instances of a class share their graph, so one group sees many weights, shapes and devices.
@@ -22,17 +28,16 @@ class Group {
   explicit Group(const std::shared_ptr<torch::jit::Graph>& graph)
       : input_count_(graph->inputs().size()),
         output_count_(graph->outputs().size()),
-        call_({.name = "a TorchScript group",
-               .anchors = anchors_in(graph->block()),
-               .trace = Evaluator(graph),
-               .most_plans = kMostPlansPerGroup,
-               .is_fusion_group = true}) {}
+        call_({"a TorchScript group", aten::GuardedCall::Kind::kFusionGroup,
+               anchors_in(graph->block()), Evaluator(graph)}) {}
 
   void run(torch::jit::Stack& stack) const {
     const auto inputs = torch::jit::last(stack, input_count_);
     std::optional<aten::Values> results;
-    if (call_.may_use_engines(std::ranges::any_of(inputs, holds_device_tensor))) {
-      results = call_.run(inputs);
+    if (const at::Tensor* input = main_input(inputs);
+        input != nullptr && call_.may_use_engines(input->is_privateuseone())) {
+      results =
+          refusal_.unless_repeated(aten::summarize(*input), [&] { return call_.run(inputs); });
     }
     torch::jit::drop(stack, input_count_);
     stack.emplace_back(results.has_value());
@@ -47,6 +52,7 @@ class Group {
   size_t input_count_;
   size_t output_count_;
   aten::GuardedCall call_;
+  aten::RecentRefusal refusal_;
 };
 
 torch::jit::Operation make_operation(const Node* node) {

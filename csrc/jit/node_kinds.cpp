@@ -13,42 +13,61 @@ bool is_one_of(c10::Symbol kind, std::initializer_list<c10::Symbol> kinds) {
   return std::ranges::find(kinds, kind) != kinds.end();
 }
 
+bool is_tensor_free(c10::ArrayRef<const Value*> values) {
+  return std::ranges::none_of(values, [](const Value* v) { return holds_tensors(*v->type()); });
+}
+
+// A trace has one op for all convs.
+bool is_any_conv(const Node* node) {
+  return is_one_of(node->kind(), {ops::_convolution, ops::convolution, ops::_convolution_mode});
+}
+
+// Of such a conv. Two, if that is not known yet.
+size_t conv_axes(const Node* node) {
+  const auto stride = torch::jit::toIValue(node->input(3));
+  return stride ? stride->toListRef().size() : 2;
+}
+
+// Leaving out the convs that have no step keeps them from spoiling the plan of a whole region.
+bool is_other_conv(const Node* node) {
+  return is_any_conv(node) &&
+         (conv_axes(node) > 2 || (node->kind() != ops::_convolution_mode &&
+                                  torch::jit::constant_as<bool>(node->input(6)).value_or(false)));
+}
+
+}  // namespace
+
+std::optional<trace::TableOp> table_op(const Node* node) {
+  if (node->kind() == prim::ConstantChunk) return trace::find_op("chunk");
+  if (!node->kind().is_aten() || is_tensor_free(node->outputs())) return std::nullopt;
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  if (schema == nullptr || is_other_conv(node)) return std::nullopt;
+  return trace::find_op(node->kind().toUnqualString(), schema->overload_name());
+}
+
+bool computes_itself(const Node* node) {
+  const auto op = table_op(node);
+  return op && op->row->kind != trace::OpRow::Kind::kView;
+}
+
 bool holds_tensors(const c10::Type& type) {
   return type.kind() == TypeKind::TensorType ||
          std::ranges::any_of(type.containedTypes(),
                              [](const c10::TypePtr& inner) { return holds_tensors(*inner); });
 }
 
-bool is_tensor_free(c10::ArrayRef<const Value*> values) {
-  return std::ranges::none_of(values, [](const Value* v) { return holds_tensors(*v->type()); });
-}
-
-// A trace has one op for all convs. Leaving out those that have no step keeps them from spoiling
-// the plan of a whole region.
-bool is_other_conv(const Node* node) {
-  if (!is_one_of(node->kind(), {ops::_convolution, ops::convolution, ops::_convolution_mode})) {
-    return false;
-  }
-  const auto stride = torch::jit::toIValue(node->input(3));
-  if (stride && stride->toListRef().size() != 2) return true;
-  return node->kind() != ops::_convolution_mode &&
-         torch::jit::constant_as<bool>(node->input(6)).value_or(false);
-}
-
-}  // namespace
-
-const aten::OpRow* row_of(const Node* node) {
-  if (!node->kind().is_aten()) return nullptr;
-  const c10::FunctionSchema* schema = node->maybeSchema();
-  if (schema == nullptr || is_other_conv(node)) return nullptr;
-  return aten::find_op(c10::toString(schema->operator_name()));
+bool holds_numbers(const c10::Type& type) {
+  return type.isSubtypeOf(*c10::NumberType::get()) ||
+         std::ranges::any_of(type.containedTypes(),
+                             [](const c10::TypePtr& inner) { return holds_numbers(*inner); });
 }
 
 bool is_query(const Node* node) {
   const c10::Symbol kind = node->kind();
-  if (is_one_of(kind, {prim::ListConstruct, prim::ListUnpack, prim::TupleConstruct,
-                       prim::TupleUnpack, prim::TupleIndex, prim::unchecked_cast, prim::dtype,
-                       ops::size, ops::dim, ops::len, ops::numel, ops::__getitem__})) {
+  if (is_one_of(kind,
+                {prim::ListConstruct, prim::ListUnpack, prim::TupleConstruct, prim::TupleUnpack,
+                 prim::TupleIndex, prim::unchecked_cast, prim::dtype, prim::device, ops::size,
+                 ops::dim, ops::len, ops::numel, ops::__getitem__})) {
     return true;
   }
   if (is_one_of(kind, {ops::__is__, ops::__isnot__})) {
@@ -77,6 +96,7 @@ bool is_query(const Node* node) {
                           ops::Float,
                           ops::__contains__,
                           ops::slice,
+                          ops::list,
                           prim::min,
                           prim::max,
                           ops::__range_length,
@@ -92,6 +112,7 @@ bool is_plain_type(const c10::Type& type) {
     case TypeKind::BoolType:
     case TypeKind::NumberType:
     case TypeKind::StringType:
+    case TypeKind::DeviceObjType:
     case TypeKind::NoneType:
       return true;
     case TypeKind::TupleType:
@@ -114,8 +135,9 @@ bool is_literal(const Node* node) {
 
 std::vector<graph::Op> anchors_in(const Node* node) {
   std::vector<graph::Op> anchors;
-  if (const aten::OpRow* row = row_of(node); row != nullptr && row->op && is_anchor(*row->op)) {
-    anchors.push_back(*row->op);
+  if (const auto op = table_op(node); op && op->row->anchor) {
+    anchors.push_back(is_any_conv(node) && conv_axes(node) == 1 ? graph::Op::kConv1d
+                                                                : *op->row->anchor);
   }
   for (const Block* block : node->blocks()) {
     std::ranges::copy(anchors_in(block), std::back_inserter(anchors));

@@ -2,7 +2,7 @@
 
 #include <torch/csrc/jit/ir/ir.h>
 
-#include "aten/op_table.h"
+#include "trace/op_table.h"
 
 namespace torch_accel::jit {
 
@@ -10,12 +10,19 @@ using torch::jit::Block;
 using torch::jit::Node;
 using torch::jit::Value;
 
-// The op table's row for a node that computes on tensors, or null.
-const aten::OpRow* row_of(const Node* node);
+// The op table's entry for a node on tensors.
+std::optional<trace::TableOp> table_op(const Node* node);
+
+// Whether the node has an entry, and does more than make a view.
+bool computes_itself(const Node* node);
 
 // Whether the node only reads shapes, does arithmetic on numbers, or packs and unpacks lists and
 // tuples. Its result is then fixed by a plan's key.
 bool is_query(const Node* node);
+
+bool holds_tensors(const c10::Type& type);
+// Whether it holds an int or a float, which as an argument may differ on every call.
+bool holds_numbers(const c10::Type& type);
 
 // Whether a plan's key can describe values of this type.
 bool is_plain_type(const c10::Type& type);

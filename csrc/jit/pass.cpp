@@ -69,13 +69,16 @@ Node* make_group(const Region& region) {
   return choice;
 }
 
-void form_groups(Block* block) {
-  for (Node* node = block->param_node()->next(); node != block->return_node();
-       node = node->next()) {
-    if (const auto region = find_region(node)) {
-      node = make_group(*region);
+void form_groups(Block* block, const Steadiness& steadiness) {
+  for (Node* node = block->param_node()->next(); node != block->return_node();) {
+    const Region region = find_region(node, steadiness);
+    if (!region.body.empty()) {
+      node = make_group(region)->next();
+    } else if (region.end != node) {
+      node = region.end;
     } else {
-      for (Block* inner : node->blocks()) form_groups(inner);
+      for (Block* inner : node->blocks()) form_groups(inner, steadiness);
+      node = node->next();
     }
   }
 }
@@ -93,7 +96,7 @@ void run_pass(std::shared_ptr<Graph>& graph) {
   // The executor does this next anyway. Until then a profile node splits each pair of ops.
   torch::jit::RemoveProfileNodesAndSpecializeTypes(graph);
   remove_idle_profiles(graph->block());
-  form_groups(graph->block());
+  form_groups(graph->block(), Steadiness(*graph));
 }
 
 }  // namespace

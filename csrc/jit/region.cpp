@@ -15,23 +15,30 @@ bool has_plain_types(const Node* node) {
 
 // Arithmetic that cannot fail. Outside the body, a call counter does not make each call a new plan.
 bool is_counting(const Node* node) {
-  const c10::Symbol kind = node->kind();
-  return (kind == c10::aten::add || kind == c10::aten::sub || kind == c10::aten::mul) &&
-         node->output()->type()->isSubtypeOf(*c10::NumberType::get()) && is_query(node);
+  namespace ops = c10::aten;
+  constexpr std::array<c10::Symbol, 9> kKinds{ops::add, ops::sub, ops::mul, ops::eq, ops::ne,
+                                              ops::lt,  ops::le,  ops::gt,  ops::ge};
+  return std::ranges::find(kKinds, node->kind()) != kKinds.end() &&
+         std::ranges::all_of(node->inputs(), [](const Value* v) {
+           return v->type()->kind() == c10::TypeKind::IntType ||
+                  v->type()->kind() == c10::TypeKind::FloatType;
+         });
 }
 
 bool computes(const Node* node) {
-  if (const aten::OpRow* row = row_of(node)) return row->op.has_value();
-  return std::ranges::any_of(node->blocks(), [](const Block* block) {
-    return std::any_of(block->nodes().begin(), block->nodes().end(), computes);
-  });
+  return computes_itself(node) || std::ranges::any_of(node->blocks(), [](const Block* block) {
+           return std::any_of(block->nodes().begin(), block->nodes().end(), computes);
+         });
 }
 
 // Raising an error, or an op of a module's training branch, such as BatchNorm's count of batches.
 bool is_unusual_path(const Node* node) {
-  if (node->kind() == prim::RaiseException || node->kind() == c10::aten::format) return true;
+  if (node->kind() == prim::RaiseException) return true;
   const Node* branch = node->owningBlock()->owningNode();
   if (!node->kind().is_aten() || branch->kind() != prim::If) return false;
+  const auto raises = [](const Node* other) { return other->kind() == prim::RaiseException; };
+  const auto siblings = node->owningBlock()->nodes();
+  if (std::any_of(siblings.begin(), siblings.end(), raises)) return true;
   const Node* condition = branch->input()->node();
   return node->owningBlock() == branch->blocks()[0] && condition->kind() == prim::GetAttr &&
          condition->s(c10::attr::name) == "training";
@@ -39,27 +46,28 @@ bool is_unusual_path(const Node* node) {
 
 class Grower {
  public:
+  explicit Grower(const Steadiness& steadiness) : steadiness_(steadiness) {}
+
   // Adds the node to the region, or returns false if the region ends here.
   bool take(Node* node) {
     if (node->kind() == prim::SetAttr) {
       written_attributes_.insert(node->s(c10::attr::name));
       return true;
     }
-    if (is_independent(node) || (is_counting(node) && reads_outside(node))) {
+    if (is_independent(node)) {
       region_.before.push_back(node);
       return true;
     }
-    // Writing a tensor from outside would leave the whole region without a plan.
-    const aten::OpRow* row = row_of(node);
-    if (row != nullptr && row->in_place && !inside_.contains(node->input(0))) return false;
     if (!absorb(node)) return false;
     region_.body.push_back(node);
     if (computes(node)) kept_ = {region_.body.size(), region_.before.size()};
+    has_anchor_ = has_anchor_ || !anchors_in(node).empty();
     return true;
   }
 
   // Without the nodes that follow the last computing one.
-  Region finish() && {
+  Region finish(Node* end) && {
+    if (!has_anchor_) return {{}, {}, end};
     region_.body.resize(kept_.body);
     region_.before.resize(kept_.before);
     return std::move(region_);
@@ -74,19 +82,54 @@ class Grower {
   // Whether the node cannot fail and gives the same result before the region.
   [[nodiscard]] bool is_independent(const Node* node) const {
     if (node->kind() == prim::Constant || node->kind() == prim::Uninitialized) return true;
-    return node->kind() == prim::GetAttr && reads_outside(node) &&
-           !written_attributes_.contains(node->s(c10::attr::name));
+    if (!reads_outside(node)) return false;
+    return is_counting(node) || (node->kind() == prim::GetAttr &&
+                                 !written_attributes_.contains(node->s(c10::attr::name)));
+  }
+
+  // A number that changes would make each call a new plan.
+  [[nodiscard]] bool are_steady(c10::ArrayRef<const Value*> values) const {
+    return std::ranges::all_of(
+        values, [&](const Value* v) { return inside_.contains(v) || steadiness_.holds(v); });
+  }
+
+  // Whether no tensor in the values can share memory with one from outside.
+  [[nodiscard]] bool are_private(c10::ArrayRef<const Value*> values) const {
+    return std::ranges::all_of(values, [&](const Value* v) {
+      return private_.contains(v) || v->node()->kind() == prim::Uninitialized ||
+             !holds_tensors(*v->type());
+    });
+  }
+
+  void note_outputs(const Node* node) {
+    const auto op = table_op(node);
+    const bool is_new = computes_itself(node) && !op->in_place;
+    for (size_t i = 0; i < node->outputs().size(); ++i) {
+      const auto gives_private = [&](const Block* block) {
+        return are_private(block->outputs()[i]);
+      };
+      const bool is_private =
+          node->kind() == prim::If
+              ? std::ranges::all_of(node->blocks(), gives_private)
+              : is_new || (node->blocks().empty() &&
+                           are_private(op ? node->inputs().slice(0, 1) : node->inputs()));
+      if (is_private) private_.insert(node->output(i));
+      inside_.insert(node->output(i));
+    }
   }
 
   bool absorb(Node* node) {
-    const bool is_traceable = row_of(node) != nullptr || is_query(node) ||
-                              node->kind() == prim::If ||
+    const auto op = table_op(node);
+    const bool is_traceable = op || is_query(node) || node->kind() == prim::If ||
                               (node->kind() == prim::Loop && !computes(node));
-    if (!is_traceable || !has_plain_types(node)) return false;
-    if (!std::ranges::all_of(node->blocks(), [&](Block* block) { return absorb(block); })) {
+    if (!is_traceable || !has_plain_types(node) || !are_steady(std::as_const(*node).inputs()))
       return false;
-    }
-    inside_.insert(node->outputs().begin(), node->outputs().end());
+    // Writing a tensor from outside would leave the whole region without a plan.
+    if (op && op->in_place && computes_itself(node) && !private_.contains(node->input(0)))
+      return false;
+    if (!std::ranges::all_of(node->blocks(), [&](Block* block) { return absorb(block); }))
+      return false;
+    note_outputs(node);
     return true;
   }
 
@@ -95,14 +138,13 @@ class Grower {
     for (Node* node : block->nodes()) {
       if (is_independent(node)) {
         region_.before.push_back(node);
-      } else if (is_unusual_path(node)) {
+      } else if (!absorb(node)) {
+        if (!is_unusual_path(node)) return false;
         // A call that gets here has no plan, and runs the stock nodes.
         inside_.insert(node->outputs().begin(), node->outputs().end());
-      } else if (!absorb(node)) {
-        return false;
       }
     }
-    return true;
+    return are_steady(std::as_const(*block).outputs());
   }
 
   struct Counts {
@@ -110,22 +152,23 @@ class Grower {
     size_t before = 0;
   };
 
+  const Steadiness& steadiness_;
   Region region_;
   Counts kept_;
+  bool has_anchor_ = false;
   std::unordered_set<const Value*> inside_;
+  std::unordered_set<const Value*> private_;
   std::unordered_set<std::string> written_attributes_;
 };
 
 }  // namespace
 
-std::optional<Region> find_region(Node* first) {
-  if (anchors_in(first).empty()) return std::nullopt;
-  Grower grower;
-  const Node* end = first->owningBlock()->return_node();
-  for (Node* node = first; node != end && grower.take(node);) node = node->next();
-  Region region = std::move(grower).finish();
-  if (region.body.empty()) return std::nullopt;
-  return region;
+Region find_region(Node* first, const Steadiness& steadiness) {
+  if (!table_op(first) && !computes(first)) return {{}, {}, first};
+  Grower grower(steadiness);
+  Node* node = first;
+  while (node != first->owningBlock()->return_node() && grower.take(node)) node = node->next();
+  return std::move(grower).finish(node);
 }
 
 }  // namespace torch_accel::jit

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <optional>
-
-#include "jit/node_kinds.h"
+#include "jit/steadiness.h"
 
 namespace torch_accel::jit {
 
-// A run of nodes in one block, from an anchor to the last op that can be traced with it. It is
+// A run of nodes in one block, that can be traced together and holds an anchor. It is
 // found without types or shapes, since the profiled call may not have taken the usual branches.
 // Attribute writes between its nodes are in neither list; they end up after the group.
 struct Region {
@@ -14,9 +12,11 @@ struct Region {
   // Attribute reads and whatever else needs nothing from the body. They move before it, also out
   // of its branches, and their results become its inputs.
   std::vector<Node*> before;
+  Node* end = nullptr;  // Where the search stopped.
 };
 
-// The region that starts at `first`, if one does. It leaves the graph unchanged.
-std::optional<Region> find_region(Node* first);
+// The region that starts at `first`. If its body is empty, none starts before its end. The graph is
+// left unchanged.
+Region find_region(Node* first, const Steadiness& steadiness);
 
 }  // namespace torch_accel::jit

@@ -1,118 +1,101 @@
 #include "pim/engine.h"
 
-#include <deque>
-
-#include "core/counters.h"
 #include "core/text.h"
-#include "graph/packs.h"
+#include "pim/executable.h"
 #include "pim/host_target.h"
 
 namespace torch_accel::pim {
 namespace {
 
-using graph::ValueId;
+using graph::Objection;
+using graph::Op;
+using graph::Step;
 
-// Up to here a step is bound by reading the weights; beyond, ATen's matrix kernels catch up.
-constexpr int64_t kLargestAutoBatch = 8;
+// Light ops run on one thread, out of the cache. Beyond this, ATen is better at them.
+constexpr int64_t kMostLightElements = int64_t{1} << 15;
 
-// A program and the weights that it keeps resident.
-class LoadedProgram {
- public:
-  LoadedProgram(const graph::Graph& graph, const graph::Step& step, const Target& target)
-      : graph_(graph),
-        target_(target),
-        program_(lower(graph, step)),
-        residents_(program_.matrices.size()) {}
+// Up to here, reading the weights or ATen's cost per call dominates; see docs/performance.md.
+constexpr int64_t kLargestAutoBatch = 16;
+// A larger matrix that lies column by column defeats the prefetcher.
+constexpr int64_t kMostElementsByColumn = int64_t{1} << 16;
 
-  void run(graph::Frame& frame) const {
-    Bindings bindings;
-    bindings.parallel_for = [&frame](int64_t count, int64_t grain, const auto& task) {
-      frame.parallel_for(count, grain, task);
-    };
-    bindings.matrices.reserve(program_.matrices.size());
-    for (size_t i = 0; i < program_.matrices.size(); ++i) {
-      bindings.matrices.push_back(bind_matrix(frame, i));
-    }
-    std::vector<core::AlignedArray<float>> scratch;
-    bindings.buffers.reserve(program_.buffers.size());
-    for (const auto& [role, value, elements] : program_.buffers) {
-      if (role == Program::Role::kInput) {
-        bindings.buffers.push_back(const_cast<float*>(frame.read(value)));
-      } else if (role == Program::Role::kOutput) {
-        bindings.buffers.push_back(frame.allocate_on_host(value));
-      } else {
-        scratch.push_back(core::allocate_aligned<float>(elements));
-        bindings.buffers.push_back(scratch.back().get());
-      }
-    }
-    target_.execute(program_, bindings);
-  }
+Objection over(std::string_view what, int64_t found, int64_t limit, std::string_view advice = "") {
+  if (found <= limit) return std::nullopt;
+  return core::concat(what, " ", found, " is over ", limit, advice);
+}
 
- private:
-  BoundMatrix bind_matrix(graph::Frame& frame, size_t index) const {
-    const ValueId& id = program_.matrices[index];
-    const auto load = [&] {
-      core::count(core::Counter::kPimWeightLoads);
-      const graph::Shape& shape = graph_[id].shape;
-      return target_.load({frame.read(id), shape[0] / kGates, shape[1]});
-    };
-    const core::Key format{reinterpret_cast<intptr_t>(&target_)};
-    auto resident = residents_[index].get(
-        frame, graph_, {{&id, 1}, graph::PackKind::kPimBanks, format, std::cref(load)});
-    if (resident) return {std::move(resident), nullptr};
-    return {nullptr, frame.read(id)};
-  }
+Objection slower_over(std::string_view what, int64_t found, int64_t limit) {
+  return over(what, found, limit, ", where aten may be faster; placement='always' overrules this");
+}
 
-  const graph::Graph& graph_;
-  const Target& target_;
-  Program program_;
-  mutable std::vector<graph::OptionalPack> residents_;  // By matrix.
-};
+// Of a matmul or a conv1d: how many input vectors meet each weight.
+int64_t rows_of(const graph::Graph& graph, const Step& step) {
+  return graph[step.outputs[0]].elements() / graph[step.inputs[1]].shape[0];
+}
 
-class Executable final : public graph::Executable {
- public:
-  Executable(const graph::Graph& graph, const graph::Partition& partition, const Target& target) {
-    for (const graph::Node& node : partition.nodes) {
-      programs_.emplace_back(graph, node.head(), target);
-    }
-  }
+bool is_grouped(const Step& step) {
+  return step.op == Op::kConv1d && std::get<graph::ConvParams>(step.params).groups > 1;
+}
 
-  void run(graph::Frame& frame) const override {
-    for (const LoadedProgram& program : programs_) program.run(frame);
-    core::count(core::Counter::kPimOps, std::ssize(programs_));
-  }
-
- private:
-  std::deque<LoadedProgram> programs_;
-};
+bool has_computed_matrix(const graph::Graph& graph, const Step& step) {
+  if (step.op != Op::kRecurrent) return !graph.is_input(step.inputs[1]);
+  return std::any_of(
+      step.inputs.begin() + sweep_input(0, graph::kInputWeights), step.inputs.end(),
+      [&](graph::ValueId id) { return id != graph::kAbsent && !graph.is_input(id); });
+}
 
 }  // namespace
 
 Engine::Engine()
     : Engine(std::make_unique<HostTarget>(host_kernels(core::supported_isas().back()))) {}
 
-bool Engine::implements(graph::Op op) const {
-  return op == graph::Op::kLstm || op == graph::Op::kLstmCell;
+bool Engine::implements(Op op) const {
+  return op != Op::kConv2d && op != Op::kMaxPool2d && op != Op::kAvgPool2d &&
+         op != Op::kAdaptiveAvgPool2d && op != Op::kOpaque;
 }
 
-graph::Objection Engine::unable(const graph::Graph& /*graph*/, const graph::Node& /*node*/,
-                                const graph::Context& /*context*/) const {
-  return std::nullopt;  // It runs every LSTM that the graph can express.
+Objection Engine::unable(const graph::Graph& graph, const graph::Node& node,
+                         const graph::Context& /*context*/) const {
+  const Step& step = node.head();
+  if (is_grouped(step)) {
+    return over("the count of products", rows_of(graph, step) * graph[step.inputs[1]].elements(),
+                kMostLightElements);
+  }
+  if (!is_anchor(step.op)) {
+    int64_t largest = graph[step.outputs[0]].elements();
+    for (const graph::ValueId id : node.operands())
+      largest = std::max(largest, graph[id].elements());
+    return over("the element count", largest, kMostLightElements);
+  }
+  if (has_computed_matrix(graph, step)) return "the weights are computed in the same graph";
+  if (step.op == Op::kRecurrent) return std::nullopt;
+  return over("the count of rows", rows_of(graph, step), kMostMatMulRows);
 }
 
-graph::Objection Engine::not_faster(const graph::Graph& graph, const graph::Node& node,
-                                    const graph::Context& /*context*/) const {
-  const graph::Shape& state = graph[node.head().inputs[1]].shape;
-  const int64_t batch = state[state.size() - 2];
-  if (batch <= kLargestAutoBatch) return std::nullopt;
-  return core::concat("batch ", batch, " is over ", kLargestAutoBatch,
-                      ", where aten may be faster; placement='always' overrules this");
+Objection Engine::not_faster(const graph::Graph& graph, const graph::Node& node,
+                             const graph::Context& context) const {
+  const Step& step = node.head();
+  if (step.op == Op::kRecurrent) {
+    const graph::Shape& state = graph[step.inputs[1]].shape;
+    return slower_over("batch", state[state.size() - 2], kLargestAutoBatch);
+  }
+  if (step.op == Op::kConv1d) {
+    return slower_over("the count of positions", rows_of(graph, step), most_auto_rows(step.op));
+  }
+  const graph::Value& weights = graph[step.inputs[1]];
+  if (!wants_copy(weights, context)) {
+    const auto form = in_place_form(weights, {1, weights.shape[0], weights.shape[1]});
+    if (!form || (form->input_stride != 1 && weights.elements() > kMostElementsByColumn)) {
+      return "the weights do not lie row by row";
+    }
+  }
+  return slower_over("the count of rows", rows_of(graph, step), most_auto_rows(step.op));
 }
 
 std::unique_ptr<graph::Executable> Engine::compile(const graph::Graph& graph,
                                                    const graph::Partition& partition,
-                                                   const graph::Context& /*context*/) const {
-  return std::make_unique<Executable>(graph, partition, *target_);
+                                                   const graph::Context& context) const {
+  return make_executable(*target_, graph, partition, context);
 }
 
 }  // namespace torch_accel::pim

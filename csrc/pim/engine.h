@@ -7,8 +7,11 @@
 
 namespace torch_accel::pim {
 
-// Takes LSTM layers and cells. It lowers them to programs, keeps their weights resident, and
-// leaves the arithmetic to its target.
+// For a matmul or a conv1d: the most input vectors for which `auto` may choose this engine.
+constexpr int64_t most_auto_rows(graph::Op op) { return op == graph::Op::kConv1d ? 32 : 8; }
+
+// Takes recurrent layers, products with few rows, and the small ops around them. It lowers a
+// partition to one program, keeps its weights resident, and leaves the arithmetic to its target.
 class Engine final : public graph::Engine {
  public:
   // On the host's widest instruction set.
@@ -17,6 +20,7 @@ class Engine final : public graph::Engine {
 
   [[nodiscard]] core::EngineKind kind() const override { return core::EngineKind::kPim; }
   [[nodiscard]] bool implements(graph::Op op) const override;
+  [[nodiscard]] bool works_on_host() const override { return true; }
   [[nodiscard]] graph::Objection unable(const graph::Graph& graph, const graph::Node& node,
                                         const graph::Context& context) const override;
   [[nodiscard]] graph::Objection not_faster(const graph::Graph& graph, const graph::Node& node,

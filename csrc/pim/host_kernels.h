@@ -3,40 +3,52 @@
 #include <cstdint>
 
 #include "core/cpu_features.h"
+#include "graph/function.h"
+#include "graph/ops.h"
 
 namespace torch_accel::pim {
 
-// Every kernel works on one bank group. Its sums are [count][kGates][kBankRows], 64-byte aligned.
-
 // `count` rows that lie `stride` floats apart.
-template <typename Float>
-struct Rows {
-  Float* first;
+struct InputRows {
+  const float* first;
   int64_t stride;
+  int64_t count;
 };
 
-// The rows of a row-major gate matrix that belong to one group.
-struct GroupRows {
-  const float* first;   // The group's first row of the first gate.
-  int64_t gate_stride;  // In floats.
-  int64_t units;        // At most kBankRows.
+// `count` banks, or `count` rows of a row-major matrix. The strides are in elements.
+struct WeightBlock {
+  const void* first;
+  int64_t stride;
+  int64_t count;
+  int64_t input_stride;  // Of banks only.
+  int64_t inputs;
+};
+
+// sums += x * weights, where the sums of each row of x are kGroupRows floats.
+using Multiply = void (*)(const WeightBlock& weights, InputRows x, float* sums);
+
+// One batch entry's step for one group. All arrays are padded to whole groups.
+struct GateOperands {
+  const float* input_sums;
+  const float* hidden_sums;
+  const float* h;
+  float* c;  // Updated in place.
+  float* next_h;
 };
 
 struct HostKernels {
-  // sums += x * group, for x of [count][inputs].
-  void (*multiply_banks)(const float* group, int64_t inputs, Rows<const float> x, int64_t count,
-                         float* sums);
-  void (*multiply_rows)(GroupRows group, int64_t inputs, Rows<const float> x, int64_t count,
-                        float* sums);
-  // Applies the gates in `sums` to the first `units` of `c`, in place, and writes them to `h`.
-  void (*apply_gates)(const float* sums, int64_t count, int64_t units, Rows<float> c,
-                      Rows<float> h);
+  // By the weights' graph::Type: float32, half, bfloat16.
+  Multiply multiply_banks[3];
+  Multiply multiply_rows[3];
+  void (*apply_gates)(graph::Cell cell, const GateOperands& operands);
+  void (*map)(graph::Mapping mapping, const float* x, const float* y, float* to, int64_t count);
 };
 
 // One source, host_kernels_impl.h, compiled once for each instruction set.
 extern const HostKernels kPortableKernels;
 extern const HostKernels kAvx2Kernels;
 extern const HostKernels kAvx512Kernels;
+extern const HostKernels kNeonKernels;
 
 const HostKernels& host_kernels(core::Isa isa);
 

@@ -2,6 +2,6 @@
 
 namespace torch_accel::pim {
 
-constinit const HostKernels kAvx2Kernels = Kernels<8, 12>::table();
+constinit const HostKernels kAvx2Kernels = make_kernels<8, 12>();
 
 }  // namespace torch_accel::pim

@@ -2,6 +2,6 @@
 
 namespace torch_accel::pim {
 
-constinit const HostKernels kAvx512Kernels = Kernels<16, 24>::table();
+constinit const HostKernels kAvx512Kernels = make_kernels<16, 24>();
 
 }  // namespace torch_accel::pim

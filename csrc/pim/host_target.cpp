@@ -1,172 +1,138 @@
 #include "pim/host_target.h"
 
-#include <algorithm>
-#include <array>
+#include <cstring>
+#include <span>
 
-#include "core/arithmetic.h"
+#include "core/half.h"
+#include "core/team.h"
+#include "pim/host_sweep.h"
 
 namespace torch_accel::pim {
 namespace {
 
-// Inputs are projected this many rows at a time: enough to amortise a pass over their weights,
-// and few enough that scratch memory does not grow with the sequence.
-constexpr int64_t kRowsPerChunk = 120;
-// A thread must get about this many multiply-adds to be worth waking.
-constexpr int64_t kWorkPerThread = int64_t{48} * 1024;
+using graph::Type;
 
-// Visiting the groups in the opposite order of the previous pass starts with the weights that
-// the cache still holds. The order has no effect on the results.
-thread_local bool descending = false;
-
-class SweepRun {
- public:
-  SweepRun(const HostKernels& kernels, const LstmSweep& sweep, const Bindings& bindings)
-      : kernels_(kernels),
-        sweep_(sweep),
-        bindings_(bindings),
-        groups_(core::ceil_div(sweep.hidden, kBankRows)),
-        chunk_steps_(std::clamp<int64_t>(kRowsPerChunk / sweep.batch, 1, sweep.steps)),
-        sums_(core::allocate_aligned<float>(groups_ * chunk_steps_ * sweep.batch * kGroupRows)),
-        h_{state(sweep.first_h), sweep.hidden} {}
-
-  void run() {
-    std::copy_n(state(sweep_.first_c), sweep_.batch * sweep_.hidden, state(sweep_.last_c));
-    for (int64_t done = 0; done < sweep_.steps; done += chunk_steps_) {
-      const int64_t steps = std::min(chunk_steps_, sweep_.steps - done);
-      run_chunk(sweep_.backwards ? sweep_.steps - done - steps : done, steps);
-    }
-    if (sweep_.last_h == kNoSlot) return;
-    for (int64_t row = 0; row < sweep_.batch; ++row) {
-      std::copy_n(h_.first + row * h_.stride, sweep_.hidden,
-                  state(sweep_.last_h) + row * sweep_.hidden);
+template <typename Element>
+void copy_axes(const Element* from, Element* to, std::span<const Copy::Axis> axes) {
+  const Copy::Axis outer = axes.front();
+  const auto [size, from_stride, to_stride] = axes.back();
+  for (int64_t i = 0; i < outer.size; ++i, from += outer.from_stride, to += outer.to_stride) {
+    if (axes.size() > 2) {
+      copy_axes(from, to, axes.subspan(1));
+    } else if (from_stride == 1 && to_stride == 1) {
+      std::memcpy(to, from, size * sizeof(Element));
+    } else if (from_stride == 0 && to_stride == 1) {
+      std::fill_n(to, size, *from);
+    } else {
+#pragma GCC unroll 4
+      for (int64_t k = 0; k < size; ++k) to[k * to_stride] = from[k * from_stride];
     }
   }
+}
+
+float sum_of(const float* values, int64_t count, double scale) {
+  // In doubles, so that a large mean does not swallow the deviations.
+  std::array<double, 4> sums{};
+  int64_t i = 0;
+  for (; i + 4 <= count; i += 4) {
+    for (int64_t lane = 0; lane < 4; ++lane) sums[lane] += values[i + lane];
+  }
+  for (; i < count; ++i) sums[0] += values[i];
+  return static_cast<float>((sums[0] + sums[1] + sums[2] + sums[3]) * scale);
+}
+
+float largest_of(const float* values, int64_t count) {
+  float largest = values[0];
+  for (const float value : std::span(values, count)) {
+    if (std::isnan(value)) return value;
+    largest = std::max(largest, value);
+  }
+  return largest;
+}
+
+class Interpreter {
+ public:
+  explicit Interpreter(const HostRun& run) : run_(run), slots_(run.bindings) {}
+
+  void operator()(const Copy& copy) const {
+    if (copy.element_bytes == sizeof(float)) {
+      copy_axes(slots_.at(copy.from), slots_.at(copy.to), copy.axes);
+    } else {
+      copy_axes(slots_.at<uint16_t>(copy.from), slots_.at<uint16_t>(copy.to), copy.axes);
+    }
+  }
+
+  void operator()(const Convert& convert) const {
+    const auto apply = [&]<typename From, typename To>(To (*change)(From)) {
+      const From* from = slots_.at<From>(convert.from);
+      std::transform(from, from + convert.count, slots_.at<To>(convert.to), change);
+    };
+    if (convert.to_type == Type::kHalf) return apply(core::to_half);
+    if (convert.to_type == Type::kBFloat16) return apply(core::to_bfloat16);
+    if (convert.from_type == Type::kHalf) return apply(core::from_half);
+    if (convert.from_type == Type::kBFloat16) return apply(core::from_bfloat16);
+    if (convert.from_type == Type::kInt64)
+      return apply(+[](int64_t x) { return static_cast<float>(x); });
+    apply(+[](double x) { return static_cast<float>(x); });
+  }
+
+  void operator()(const Fill& fill) const {
+    std::fill_n(slots_.at(fill.to), fill.count, fill.value);
+  }
+
+  void operator()(const Map& map) const {
+    run_.kernels.map(map.mapping, slots_.at(map.x), slots_.at(map.y), slots_.at(map.to), map.count);
+  }
+
+  void operator()(const Reduce& reduce) const {
+    const float* x = slots_.at(reduce.x);
+    for (float& result : std::span(slots_.at(reduce.to), reduce.rows)) {
+      result =
+          reduce.takes_max ? largest_of(x, reduce.length) : sum_of(x, reduce.length, reduce.scale);
+      x += reduce.length;
+    }
+  }
+
+  void operator()(const MatMul& product) const {
+    const HostMatrix matrix(run_, product.matrix);
+    const MatrixShape& shape = matrix.shape();
+    const int64_t shares =
+        matrix.shares(slots_.threads, product.rows * shape.units * shape.inputs, 1);
+    const auto task = [&](int64_t /*phase*/, int64_t begin, int64_t end) {
+      matrix.groups_of({begin, end}, shares).for_each(run_.descending, [&](int64_t group) {
+        alignas(core::kCacheLineBytes) float sums[kMostMatMulRows * kGroupRows];
+        matrix.start_sums(group, slots_.at(product.bias), product.rows, sums);
+        matrix.multiply(group, {slots_.at(product.x), shape.inputs, product.rows}, sums);
+        for (int64_t row = 0; row < product.rows; ++row) {
+          std::copy_n(sums + row * kGroupRows, shape.units_in(group),
+                      slots_.at(product.to) + row * shape.units + group * kGroupRows);
+        }
+      });
+    };
+    core::run_phases(slots_.threads, shares, 1, std::cref(task));
+  }
+
+  void operator()(const Sweep& sweep) const { run_sweep(run_, sweep); }
 
  private:
-  void run_chunk(int64_t first_step, int64_t steps) {
-    const Rows<const float> x = input_rows(first_step, steps);
-    const int64_t rows = steps * sweep_.batch;
-    // A single step makes one pass over both matrices.
-    const bool fused = steps == 1;
-    if (!fused) {
-      for_each_group(rows * sweep_.inputs, [&](int64_t group) { project(group, x, rows); });
-    }
-    for (int64_t i = 0; i < steps; ++i) {
-      const int64_t step = sweep_.backwards ? steps - 1 - i : i;
-      const Rows<float> y{at_step(sweep_.y, first_step + step), sweep_.y.batch_stride};
-      const int64_t inputs = sweep_.hidden + (fused ? sweep_.inputs : 0);
-      for_each_group(sweep_.batch * inputs, [&](int64_t group) {
-        if (fused) project(group, x, rows);
-        recur(group, sums(group) + step * sweep_.batch * kGroupRows, y);
-      });
-      h_ = {y.first, y.stride};
-    }
-  }
-
-  // sums = biases + x * input weights
-  void project(int64_t group, Rows<const float> x, int64_t rows) const {
-    std::array<float, kGroupRows> bias{};
-    for (const Slot slot : {sweep_.input_bias, sweep_.hidden_bias}) {
-      if (slot == kNoSlot) continue;
-      for (int64_t gate = 0; gate < kGates; ++gate) {
-        const float* from = bindings_.buffers[slot] + gate * sweep_.hidden + group * kBankRows;
-        float* to = &bias[gate * kBankRows];
-        // A constant count lets the compiler vectorise the usual case.
-        if (units(group) == kBankRows) {
-          std::transform(from, from + kBankRows, to, to, std::plus<>());
-        } else {
-          std::transform(from, from + units(group), to, to, std::plus<>());
-        }
-      }
-    }
-    for (int64_t row = 0; row < rows; ++row)
-      std::ranges::copy(bias, sums(group) + row * kGroupRows);
-    multiply(sweep_.input_weights, sweep_.inputs, group, x, rows, sums(group));
-  }
-
-  void recur(int64_t group, float* step_sums, Rows<float> y) const {
-    multiply(sweep_.hidden_weights, sweep_.hidden, group, h_, sweep_.batch, step_sums);
-    const int64_t unit = group * kBankRows;
-    kernels_.apply_gates(step_sums, sweep_.batch, units(group),
-                         {state(sweep_.last_c) + unit, sweep_.hidden}, {y.first + unit, y.stride});
-  }
-
-  void multiply(size_t matrix, int64_t inputs, int64_t group, Rows<const float> x, int64_t rows,
-                float* into) const {
-    const BoundMatrix& weights = bindings_.matrices[matrix];
-    if (const auto* banks = static_cast<const float*>(weights.resident.get())) {
-      kernels_.multiply_banks(banks + group * kGroupRows * inputs, inputs, x, rows, into);
-    } else {
-      kernels_.multiply_rows(
-          {weights.rows + group * kBankRows * inputs, sweep_.hidden * inputs, units(group)}, inputs,
-          x, rows, into);
-    }
-  }
-
-  // `inputs` is the number of input elements that each weight row meets.
-  template <typename Task>
-  void for_each_group(int64_t inputs, const Task& task) const {
-    descending = !descending;
-    const auto visit = [&task, backwards = descending](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) task(backwards ? end - 1 - (i - begin) : i);
-    };
-    const int64_t grain = core::ceil_div(kWorkPerThread, inputs * kGroupRows);
-    if (groups_ < 2 * grain) return visit(0, groups_);
-    bindings_.parallel_for(groups_, grain, visit);
-  }
-
-  // The inputs of these steps, step by step, at one stride.
-  Rows<const float> input_rows(int64_t first_step, int64_t steps) {
-    const Sequence& x = sweep_.x;
-    if (sweep_.batch == 1) return {at_step(x, first_step), x.step_stride};
-    if (steps == 1 || x.step_stride == sweep_.batch * x.batch_stride) {
-      return {at_step(x, first_step), x.batch_stride};
-    }
-    gathered_.resize(steps * sweep_.batch * sweep_.inputs);
-    float* to = gathered_.data();
-    for (int64_t step = first_step; step < first_step + steps; ++step) {
-      for (int64_t row = 0; row < sweep_.batch; ++row) {
-        to = std::copy_n(at_step(x, step) + row * x.batch_stride, sweep_.inputs, to);
-      }
-    }
-    return {gathered_.data(), sweep_.inputs};
-  }
-
-  [[nodiscard]] float* state(Slot slot) const {
-    return bindings_.buffers[slot] + sweep_.state_offset;
-  }
-  [[nodiscard]] float* at_step(const Sequence& sequence, int64_t step) const {
-    return bindings_.buffers[sequence.slot] + sequence.offset + step * sequence.step_stride;
-  }
-  [[nodiscard]] float* sums(int64_t group) const {
-    return sums_.get() + group * chunk_steps_ * sweep_.batch * kGroupRows;
-  }
-  [[nodiscard]] int64_t units(int64_t group) const {
-    return std::min(kBankRows, sweep_.hidden - group * kBankRows);
-  }
-
-  const HostKernels& kernels_;
-  const LstmSweep& sweep_;
-  const Bindings& bindings_;
-  int64_t groups_;
-  int64_t chunk_steps_;
-  core::AlignedArray<float> sums_;  // [group][step of the chunk][batch][kGroupRows]
-  std::vector<float> gathered_;
-  Rows<const float> h_;  // The latest hidden state.
+  const HostRun& run_;
+  const Bindings& slots_;
 };
 
 }  // namespace
 
-std::shared_ptr<const void> HostTarget::load(const GateMatrix& matrix) const {
-  return lay_out_in_banks(matrix);
+std::shared_ptr<const void> HostTarget::load(const RowMajorMatrix& matrix,
+                                             core::Precision precision) const {
+  return std::make_shared<BankedMatrix>(
+      lay_out_in_banks(matrix, precision == core::Precision::kFp16));
 }
 
 void HostTarget::execute(const Program& program, const Bindings& bindings) const {
-  // Flipping once per call keeps the order alternating for each matrix of a stream, whatever the
-  // number of passes in between.
-  const bool started_descending = descending;
-  for (const LstmSweep& sweep : program.sweeps) SweepRun(kernels_, sweep, bindings).run();
-  descending = !started_descending;
+  thread_local bool descending = false;
+  descending = !descending;
+  const HostRun run{kernels_, program, bindings, descending};
+  for (const Instruction& instruction : program.instructions)
+    std::visit(Interpreter(run), instruction);
 }
 
 }  // namespace torch_accel::pim

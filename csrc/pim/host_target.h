@@ -11,7 +11,8 @@ class HostTarget final : public Target {
  public:
   explicit HostTarget(const HostKernels& kernels) : kernels_(kernels) {}
 
-  [[nodiscard]] std::shared_ptr<const void> load(const GateMatrix& matrix) const override;
+  [[nodiscard]] std::shared_ptr<const void> load(const RowMajorMatrix& matrix,
+                                                 core::Precision precision) const override;
   void execute(const Program& program, const Bindings& bindings) const override;
 
  private:

@@ -1,26 +1,65 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "core/aligned.h"
+#include "core/arithmetic.h"
+#include "graph/value.h"
 
 namespace torch_accel::pim {
 
-// A bank holds 16 rows of a matrix, column by column, so that one input times one 64-byte burst
-// updates 16 outputs and no sum crosses lanes.
+// A bank holds 16 rows of a matrix, column by column, so that one input times one burst updates
+// 16 outputs and no sum crosses lanes.
 constexpr int64_t kBankRows = 16;
-// A bank group holds the same 16 hidden units of each LSTM gate, so it can finish them alone.
-constexpr int64_t kGates = 4;
-constexpr int64_t kGroupRows = kGates * kBankRows;
+constexpr int64_t kMostGroupBanks = 4;
+constexpr int64_t kGroupRows = kMostGroupBanks * kBankRows;
 
-// Row-major weights of shape [kGates * hidden, inputs].
-struct GateMatrix {
-  const float* rows = nullptr;
-  int64_t hidden = 0;
+// How a matrix of [gates * units, inputs] is cut into groups of banks. A group holds the same
+// units of every gate, so it can finish them alone.
+struct MatrixShape {
+  int64_t gates = 1;
+  int64_t units = 0;
   int64_t inputs = 0;
+
+  struct Bank {
+    int64_t first_row;
+    int64_t rows;
+  };
+
+  [[nodiscard]] int64_t group_units() const { return gates == 1 ? kGroupRows : kBankRows; }
+  [[nodiscard]] int64_t groups() const {
+    return gates == 1 ? core::ceil_div(units, kGroupRows) : core::ceil_div(units, kBankRows);
+  }
+  [[nodiscard]] int64_t units_in(int64_t group) const {
+    return std::min(group_units(), units - group * group_units());
+  }
+  [[nodiscard]] int64_t banks_before(int64_t group) const {
+    return group * (gates == 1 ? kMostGroupBanks : gates);
+  }
+  [[nodiscard]] int64_t banks_in(int64_t group) const {
+    return gates == 1 ? core::ceil_div(units_in(group), kBankRows) : gates;
+  }
+  [[nodiscard]] Bank bank(int64_t group, int64_t index) const {
+    if (gates > 1) return {index * units + group * kBankRows, units_in(group)};
+    const int64_t first = group * kGroupRows + index * kBankRows;
+    return {first, std::min(kBankRows, units - first)};
+  }
 };
 
-// The matrix as [group][gate][input][kBankRows], with zero rows to fill the last group.
-core::AlignedArray<float> lay_out_in_banks(const GateMatrix& matrix);
+struct RowMajorMatrix {
+  const void* rows = nullptr;
+  graph::Type type = graph::Type::kFloat32;
+  MatrixShape shape;
+};
+
+// A matrix as [bank][input][kBankRows], with zero rows to fill its banks.
+struct BankedMatrix {
+  core::AlignedArray<std::byte> banks;
+  graph::Type type;
+};
+
+// With `prefer_half`, float32 weights become halves, unless they are too large or too small.
+BankedMatrix lay_out_in_banks(const RowMajorMatrix& matrix, bool prefer_half);
 
 }  // namespace torch_accel::pim

@@ -7,9 +7,11 @@
 #include "core/counters.h"
 #include "core/cpu_features.h"
 #include "core/disk_cache.h"
+#include "core/fork.h"
 #include "core/settings.h"
 #include "jit/pass.h"
 #include "opencl/devices.h"
+#include "python/module_calls.h"
 
 namespace torch_accel {
 namespace {
@@ -23,6 +25,7 @@ void start() {
   static std::once_flag once;
   std::call_once(once, [&] {
     core::set_settings(settings);
+    core::fork_depth();  // Forks are counted from the first call on.
     aten::install_eager_ops();
     jit::install_pass();
   });
@@ -76,4 +79,5 @@ PYBIND11_MODULE(_C, module) {
   torch_accel::bind_settings(module);
   torch_accel::bind_device(module);
   torch_accel::bind_machine(module);
+  torch_accel::bind_module_calls(module);
 }

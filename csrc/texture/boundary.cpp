@@ -18,7 +18,8 @@ arguments::Strided strided(int64_t offset, const graph::Shape& shape, const grap
 }
 
 int64_t offset_in_memory(const graph::Location& location) {
-  return location.address - reinterpret_cast<float*>(location.memory->address());
+  return static_cast<float*>(location.address) -
+         reinterpret_cast<float*>(location.memory->address());
 }
 
 bool is_usable_in_place(const graph::Location& location, const opencl::DeviceInfo& device) {
@@ -42,13 +43,13 @@ Texture import_value(Kernels& kernels, graph::Frame& frame, const graph::Graph& 
   arguments::Strided layout{};
   if (is_usable_in_place(location, device.info())) {
     tensor = &opencl::buffer_of(device, *location.memory, core::Access::kRead);
-    layout = strided(offset_in_memory(location), shape, location.strides);
+    layout = strided(offset_in_memory(location), shape, graph[id].strides);
   } else {
-    const auto bytes = std::as_bytes(std::span(frame.read(id), core::product(shape)));
+    const auto bytes = std::as_bytes(std::span(frame.read_floats(id), core::product(shape)));
     copy = kernels.pool().buffer(std::ssize(bytes));
     opencl::upload(device, *copy, bytes);
     tensor = copy.get();
-    layout = strided(0, shape, graph::dense_strides({shape}));
+    layout = strided(0, shape, graph::row_major(shape));
   }
   Texture texture = kernels.borrow(shape);
   Launch(kernels, "to_texels")
@@ -64,7 +65,7 @@ void export_value(Kernels& kernels, graph::Frame& frame, const graph::Graph& gra
   opencl::Device& device = kernels.device();
   const graph::Shape& shape = graph[id].shape;
   const graph::Location location = frame.allocate(id);
-  const arguments::Strided layout = strided(0, shape, location.strides);
+  const arguments::Strided layout = strided(0, shape, graph[id].strides);
   const auto convert_into = [&](const opencl::Mem& tensor) {
     Launch(kernels, "from_texels")
         .buffer(&tensor)
@@ -76,7 +77,8 @@ void export_value(Kernels& kernels, graph::Frame& frame, const graph::Graph& gra
     convert_into(opencl::buffer_of(device, *location.memory, core::Access::kOverwrite));
     return;
   }
-  const auto bytes = std::as_writable_bytes(std::span(location.address, core::product(shape)));
+  const auto bytes = std::as_writable_bytes(
+      std::span(static_cast<float*>(location.address), core::product(shape)));
   const auto copy = kernels.pool().buffer(std::ssize(bytes));
   convert_into(*copy);
   opencl::download(device, *copy, bytes);

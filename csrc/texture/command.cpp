@@ -81,27 +81,28 @@ std::shared_ptr<const void> Command::packed_filter(graph::Frame& frame) const {
   const ValueId& id = operands_.filter;
   const int64_t block = kernels_.blocking().block_channels();
   const auto build = [&] {
-    return resident(pack_filter(frame.read(id), graph_[id].shape, block, tile_.chunk));
+    return resident(pack_filter(frame.read_floats(id), graph_[id].shape, block, tile_.chunk));
   };
-  const core::Key format{reinterpret_cast<intptr_t>(&kernels_.device()), block, tile_.chunk};
+  const std::array<int64_t, 3> format{reinterpret_cast<intptr_t>(&kernels_.device()), block,
+                                      tile_.chunk};
   return current_pack(frame, graph_, {{&id, 1}, graph::PackKind::kConvFilter, format, build});
 }
 
 std::shared_ptr<const void> Command::packed_affine(graph::Frame& frame) const {
   const std::vector<ValueId>& ids = operands_.channel_terms;
   const auto build = [&] {
-    ChannelTerms terms{.bias = frame.read(ids.back())};
+    ChannelTerms terms{.bias = frame.read_floats(ids.back())};
     if (operands_.epsilon) {
-      terms.variance = frame.read(ids[0]);
-      terms.mean = frame.read(ids[1]);
-      terms.norm_weight = frame.read(ids[2]);
-      terms.norm_bias = frame.read(ids[3]);
+      terms.variance = frame.read_floats(ids[0]);
+      terms.mean = frame.read_floats(ids[1]);
+      terms.norm_weight = frame.read_floats(ids[2]);
+      terms.norm_bias = frame.read_floats(ids[3]);
       terms.epsilon = *operands_.epsilon;
     }
     return resident(fold_affine(terms, graph_[result_].shape[1]));
   };
-  const core::Key format{reinterpret_cast<intptr_t>(&kernels_.device()),
-                         std::bit_cast<int64_t>(operands_.epsilon.value_or(-1.0))};
+  const std::array<int64_t, 3> format{reinterpret_cast<intptr_t>(&kernels_.device()),
+                                      std::bit_cast<int64_t>(operands_.epsilon.value_or(-1.0))};
   return current_pack(frame, graph_, {ids, graph::PackKind::kChannelAffine, format, build});
 }
 
@@ -109,7 +110,9 @@ void Command::enqueue(const Weights& weights, Textures& textures) const {
   const Texture& y = textures[result_] = kernels_.borrow(graph_[result_].shape);
   const Texture& x = textures.at(operands_.source);
   const bool is_conv = head_.op == Op::kConv2d;
-  if (!is_conv && !graph::is_elementwise(head_.op)) return enqueue_pool(x, y);
+  const bool is_pool = head_.op == Op::kMaxPool2d || head_.op == Op::kAvgPool2d ||
+                       head_.op == Op::kAdaptiveAvgPool2d;
+  if (is_pool) return enqueue_pool(x, y);
 
   const bool adds = operands_.residual != kAbsent;
   const Texture no_residual;

@@ -42,7 +42,9 @@ bool uses_images(const opencl::DeviceInfo& device, core::Storage storage) {
 }  // namespace
 
 bool Engine::implements(graph::Op op) const {
-  return op != graph::Op::kLstm && op != graph::Op::kLstmCell;
+  using enum graph::Op;
+  return op == kConv2d || op == kBatchNorm || op == kRelu || op == kAdd || op == kMaxPool2d ||
+         op == kAvgPool2d || op == kAdaptiveAvgPool2d;
 }
 
 bool Engine::is_candidate(const Context& context) const {

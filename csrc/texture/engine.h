@@ -13,6 +13,7 @@ class Engine final : public graph::Engine {
  public:
   [[nodiscard]] core::EngineKind kind() const override { return core::EngineKind::kTexture; }
   [[nodiscard]] bool implements(graph::Op op) const override;
+  [[nodiscard]] bool works_on_host() const override { return false; }
   [[nodiscard]] bool is_candidate(const graph::Context& context) const override;
   [[nodiscard]] graph::Objection unable(const graph::Graph& graph, const graph::Node& node,
                                         const graph::Context& context) const override;

@@ -14,7 +14,7 @@ class Executable final : public graph::Executable {
       : kernels_(kernels),
         graph_(graph),
         partition_(partition),
-        dead_(graph::last_uses(partition.nodes, partition.outputs)) {
+        dead_(graph::last_uses(graph, partition.nodes, partition.outputs)) {
     for (const graph::Node& node : partition.nodes) {
       commands_.emplace_back(kernels, graph, node);
       op_count_ += std::ssize(node.steps);

@@ -34,7 +34,6 @@ graph::Objection lacks_kernel(const graph::Graph& graph, const graph::Node& node
     if (std::get<graph::AddParams>(head.params).alpha != 1) return "the add has an alpha";
     if (x.shape != graph[operands.residual].shape) return "the add broadcasts";
   }
-  if (!graph[node.writes().front()].dense) return "the result would have unusual strides";
 
   // Weights are packed on the host before the partition starts.
   const auto is_computed = [&](ValueId id) { return id != graph::kAbsent && !graph.is_input(id); };

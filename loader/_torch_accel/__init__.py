@@ -26,9 +26,10 @@ def load() -> None:
             "installed. Build it again with `pip install --no-build-isolation .` in its source."
         )
 
-    from . import _C
+    from . import _C, shortcut
 
     _C.start()
+    shortcut.install()
 
 
 def autoload() -> None:

@@ -134,8 +134,8 @@ def test_resnet18_is_one_partition(storage, form, capfd):
     ours = compiled(form, clone_to("accel", model), x.to("accel"))
     with torch_accel.options(log="debug"):
         counts = check(model, ours, "accel", x, warm_up=WARM_UP_CALLS)
-    # Only the classifier is left to ATen.
-    assert (counts["fusion_groups"], counts["aten_ops"]) == (1, 1)
+    # The classifier is the second partition.
+    assert (counts["fusion_groups"], counts["pim_ops"], counts["aten_ops"]) == (2, 1, 0)
     # A launch for each conv and pool, and one conversion at either end.
     assert counts["image_launches"] == (20 + 2 + 2 if storage == "image" else 0)
     (plan,) = [text for text in capfd.readouterr().err.split("plan for") if "TorchScript" in text]

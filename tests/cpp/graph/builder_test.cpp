@@ -21,9 +21,9 @@ TEST(Builder, InfersAConvsShape) {
 }
 
 TEST(Builder, AChannelsLastFilterMakesTheResultChannelsLast) {
-  const Value filter{{5, 3, 1, 1}, Order::kChannelsLast};
+  const Value filter{{5, 3, 1, 1}, {3, 1, 3, 3}};
   const Value result = result_of(Op::kConv2d, {{{1, 3, 4, 2}}, filter}, ConvParams{});
-  EXPECT_EQ(dense_strides(result), (Shape{40, 1, 10, 5}));
+  EXPECT_EQ(result.strides, (Shape{40, 1, 10, 5}));
 }
 
 TEST(Builder, CeilModeAddsNoWindowThatStartsInThePadding) {
@@ -36,6 +36,11 @@ TEST(Builder, CeilModeAddsNoWindowThatStartsInThePadding) {
 TEST(Builder, AddBroadcasts) {
   EXPECT_EQ(result_of(Op::kAdd, {{{3, 1}}, {{2, 1, 4}}}, AddParams{}).shape, (Shape{2, 3, 4}));
   EXPECT_THROW(result_of(Op::kAdd, {{{3}}, {{4}}}, AddParams{}), Unplannable);
+}
+
+TEST(Builder, AnElementwiseResultKeepsItsOperandsOrderOfAxes) {
+  EXPECT_EQ(result_of(Op::kRelu, {{{2, 3, 4}, {8, 16, 2}}}).strides, (Shape{4, 8, 1}));
+  EXPECT_EQ(result_of(Op::kAdd, {{{3}}, {{2, 3}, {1, 2}}}, AddParams{}).strides, (Shape{1, 2}));
 }
 
 TEST(Builder, LeavesInvalidConvsToStock) {

@@ -14,6 +14,7 @@ class StubEngine final : public Engine {
  public:
   [[nodiscard]] core::EngineKind kind() const override { return core::EngineKind::kTexture; }
   [[nodiscard]] bool implements(Op op) const override { return op != Op::kMaxPool2d; }
+  [[nodiscard]] bool works_on_host() const override { return false; }
   [[nodiscard]] Objection unable(const Graph& /*graph*/, const Node& node,
                                  const Context& /*context*/) const override {
     const auto* conv = std::get_if<ConvParams>(&node.head().params);
@@ -97,6 +98,11 @@ TEST_F(Planning, AnIndependentOpOnAtenSplitsNothing) {
   EXPECT_EQ(partition(0).outputs.size(), 1);
 }
 
+TEST_F(Planning, AViewOfATextureIsReadOnceThatHasLeftTheDevice) {
+  const ValueId rows = builder.view(conv(x), {1, 4, 3, 6}, {144, 36, 12, 1});
+  EXPECT_EQ(outline({relu(rows)}), "texture: conv2d | texture: relu");
+}
+
 TEST_F(Planning, ALightOpAloneIsNotWorthMovingDataFor) {
   EXPECT_EQ(outline({relu(x)}), "aten: relu");
 }
@@ -116,8 +122,8 @@ TEST_F(Planning, CpuTensorsNeedTheSwitch) {
 TEST_F(Planning, AValueDiesAfterItsLastReader) {
   const ValueId first = conv(x);
   outline({pool(first)});
-  EXPECT_EQ(std::ranges::count(plan->stages()[0].dead, first), 0);
-  EXPECT_EQ(std::ranges::count(plan->stages()[1].dead, first), 1);
+  EXPECT_EQ(std::ranges::count(plan->stages()[0].dead[0], first), 0);
+  EXPECT_EQ(std::ranges::count(plan->stages()[1].dead[0], first), 1);
 }
 
 }  // namespace

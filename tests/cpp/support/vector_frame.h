@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <random>
+#include <thread>
 
 #include "core/arithmetic.h"
 #include "graph/frame.h"
@@ -24,8 +25,7 @@ class VectorFrame final : public graph::Frame {
       values_[id].resize(core::product(graph.values[id].shape));
       for (float& element : values_[id]) element = uniform(random);
       states_[id] = {std::make_shared<core::PackShelf>(values_[id].size() * sizeof(float)),
-                     core::next_version(),
-                     {}};
+                     core::next_version()};
     }
   }
 
@@ -37,21 +37,30 @@ class VectorFrame final : public graph::Frame {
     return values_.at(id);
   }
 
-  const float* read(graph::ValueId id) override {
-    return id == graph::kAbsent ? nullptr : values_.at(id).data();
+  const void* read(graph::ValueId id) override {
+    return id == graph::kAbsent ? nullptr : locate(id).address;
   }
   graph::Location locate(graph::ValueId id) override {
-    return {values_.at(id).data(), graph::dense_strides(graph_[id]), nullptr};
+    return {values_.at(graph_.root(id)).data() + graph_[id].offset, nullptr};
   }
   graph::Location allocate(graph::ValueId id) override {
     values_.at(id).assign(core::product(graph_[id].shape), std::numeric_limits<float>::quiet_NaN());
     return locate(id);
   }
-  graph::WeightState weight_state(graph::ValueId id) override { return states_.at(id); }
-  void parallel_for(int64_t count, int64_t /*grain*/, const RangeTask& task) override {
-    task(count / 2, count);
-    task(0, count / 2);
+  graph::WeightState weight_state(graph::ValueId id) override {
+    return states_.at(graph_.root(id));
   }
+
+  [[nodiscard]] int64_t thread_count() const override { return threads; }
+  void run_together(int64_t count, const RangeTask& task) override {
+    if (works_alone) return task(0, count);
+    std::vector<std::jthread> workers;
+    for (int64_t share = 1; share < count; ++share) workers.emplace_back(task, share, share + 1);
+    task(0, 1);
+  }
+
+  int64_t threads = 1;
+  bool works_alone = false;
 
  private:
   const graph::Graph& graph_;

@@ -1,0 +1,24 @@
+// The fastest way known here to read a working set again and again: four streams of whole vectors,
+// and blocks in alternating order, so that each pass starts with what the cache still holds.
+
+#include <cstdint>
+
+extern "C" float read_passes(const float* data, int64_t floats, int64_t passes) {
+  using Vector = float __attribute__((vector_size(__BIGGEST_ALIGNMENT__), aligned(4)));
+  constexpr int64_t kStreams = 4;
+  constexpr int64_t kStreamVectors = 16384 / sizeof(Vector);
+  const int64_t blocks = floats * sizeof(float) / (kStreams * kStreamVectors * sizeof(Vector));
+  static bool descending = false;
+  Vector sums[2 * kStreams] = {};
+  for (int64_t visit = 0; visit < passes * blocks; ++visit) {
+    if (visit % blocks == 0) descending = !descending;
+    const int64_t block = descending ? blocks - 1 - visit % blocks : visit % blocks;
+    const Vector* first = reinterpret_cast<const Vector*>(data) + block * kStreams * kStreamVectors;
+    for (int64_t i = 0; i < kStreamVectors; i += 2) {
+#pragma GCC unroll 8
+      for (int k = 0; k < 2 * kStreams; ++k) sums[k] += first[k / 2 * kStreamVectors + i + k % 2];
+    }
+  }
+  for (int k = 1; k < 2 * kStreams; ++k) sums[0] += sums[k];
+  return sums[0][0];
+}

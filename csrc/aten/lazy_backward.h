@@ -1,0 +1,18 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "aten/guarded_call.h"
+
+namespace torch_accel::aten {
+
+// For scripts that forget no_grad: runs a recurrent op on the engines although it needs gradients.
+// Should a backward pass come, it runs the stock op again and differentiates that. Since this
+// costs more than stock, a layer whose gradients are in use is mostly declined.
+//
+// `fast` runs the op on the engines, and `weight` identifies the layer.
+std::optional<Values> run_with_lazy_backward(const c10::OperatorHandle& op, Arguments arguments,
+                                             const at::Tensor& weight,
+                                             c10::function_ref<std::optional<Values>()> fast);
+
+}  // namespace torch_accel::aten

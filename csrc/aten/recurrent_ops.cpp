@@ -1,0 +1,142 @@
+// The eager recurrent ops. Replacing their composite kernels serves both devices, with and without
+// autograd, and unlike a back-end kernel it leaves export and torch.compile as they were.
+
+#include <ATen/ops/gru_cell_native.h>
+#include <ATen/ops/gru_native.h>
+#include <ATen/ops/lstm_cell_native.h>
+#include <ATen/ops/lstm_native.h>
+#include <ATen/ops/rnn_relu_cell_native.h>
+#include <ATen/ops/rnn_relu_native.h>
+#include <ATen/ops/rnn_tanh_cell_native.h>
+#include <ATen/ops/rnn_tanh_native.h>
+
+#include "aten/device_ops.h"
+#include "aten/eager_op.h"
+#include "aten/guard.h"
+#include "aten/lazy_backward.h"
+#include "aten/library.h"
+
+namespace torch_accel::aten {
+namespace {
+
+using at::Tensor;
+using at::TensorList;
+using graph::Cell;
+
+enum class Form : uint8_t { kCell, kLayers, kPacked };
+
+class RecurrentOp {
+ public:
+  RecurrentOp(const std::string& name, const std::string& overload, Form form, Cell cell)
+      : op_(name, overload, GuardedCall::Kind::kRecurrentOp, graph::Op::kRecurrent,
+            form == Form::kPacked ? packed_trace(cell) : nullptr),
+        form_(form),
+        weights_(form == Form::kPacked ? 3 : 2) {}
+
+  [[nodiscard]] bool is_worth_trying(const Tensor& input) const {
+    return op_.is_worth_trying(input) || (!input.is_cpu() && !StockScope::active());
+  }
+
+  // Nothing if the composite kernel should run.
+  [[nodiscard]] std::optional<Values> run(Arguments arguments) const {
+    const trace::Tensors tensors = trace::tensors_in(arguments);
+    if (!dispatch_is_plain() || !std::ranges::all_of(tensors, is_plain)) return std::nullopt;
+    if (c10::GradMode::is_enabled() && std::ranges::any_of(tensors, &Tensor::requires_grad)) {
+      if (is_training(arguments) || !op_.is_worth_trying(tensors.front())) return std::nullopt;
+      return run_with_lazy_backward(op_.handle, arguments, tensors.back(),
+                                    [&] { return on_engines(arguments); });
+    }
+    if (auto results = on_engines(arguments)) return results;
+    // Unrolled, its dropout draws from the accel generator and its batch sizes stay on the CPU.
+    if (form_ != Form::kLayers || tensors.front().is_cpu() || is_training(arguments))
+      return std::nullopt;
+    return op_.on_host(arguments.vec());
+  }
+
+ private:
+  static EagerOp::Trace packed_trace(Cell cell) {
+    return
+        [cell](trace::Tracer& tracer, const Values& in) { return trace_packed(tracer, cell, in); };
+  }
+
+  // After the weights come has_biases, layers, dropout and train.
+  [[nodiscard]] bool is_training(Arguments arguments) const {
+    return form_ != Form::kCell && arguments[weights_ + 4].toBool();
+  }
+
+  [[nodiscard]] std::optional<Values> on_engines(Arguments arguments) const {
+    if (!op_.is_worth_trying(arguments[0].toTensor())) return std::nullopt;
+    if (form_ != Form::kPacked) return op_.call.run(arguments);
+    const Tensor& sizes = arguments[1].toTensor();
+    if (!sizes.is_cpu() || sizes.scalar_type() != at::kLong || sizes.dim() != 1 ||
+        !sizes.is_contiguous()) {
+      return std::nullopt;
+    }
+    Values listed = arguments.vec();
+    listed[1] = c10::IntArrayRef(sizes.const_data_ptr<int64_t>(), sizes.numel());
+    return op_.call.run(listed);
+  }
+
+  EagerOp op_;
+  Form form_;
+  size_t weights_;  // Their position among the arguments.
+};
+
+template <typename Result>
+Result unbox(const Values& results) {
+  if constexpr (std::is_same_v<Result, Tensor>) {
+    return results[0].toTensor();
+  } else if constexpr (std::tuple_size_v<Result> == 2) {
+    return {results[0].toTensor(), results[1].toTensor()};
+  } else {
+    return {results[0].toTensor(), results[1].toTensor(), results[2].toTensor()};
+  }
+}
+
+template <typename Result, typename... Rest>
+void replace(const std::string& name, const std::string& overload, Form form, Cell cell,
+             Result (*stock)(const Tensor&, Rest...)) {
+  auto kernel = [op = std::make_shared<const RecurrentOp>(name, overload, form, cell), stock](
+                    const Tensor& input, Rest... rest) -> Result {
+    if (op->is_worth_trying(input)) {
+      const std::array<c10::IValue, 1 + sizeof...(Rest)> arguments{input, rest...};
+      if (const auto results = op->run(arguments)) return unbox<Result>(*results);
+    }
+    EagerOp::count_as_stock(input);
+    const StockScope scope;
+    return stock(input, rest...);
+  };
+  kernels_for(c10::DispatchKey::CompositeImplicitAutograd)
+      .impl((overload.empty() ? name : name + "." + overload).c_str(), std::move(kernel));
+}
+
+// `State` is how the ops take their state; a layer returns an output beside it.
+template <typename State, typename CellResult, typename Result>
+void replace_family(const std::string& name, Cell cell,
+                    Result (*layers)(const Tensor&, State, TensorList, bool, int64_t, double, bool,
+                                     bool, bool),
+                    Result (*packed)(const Tensor&, const Tensor&, State, TensorList, bool, int64_t,
+                                     double, bool, bool),
+                    CellResult (*step)(const Tensor&, State, const Tensor&, const Tensor&,
+                                       const std::optional<Tensor>&,
+                                       const std::optional<Tensor>&)) {
+  replace(name, "input", Form::kLayers, cell, layers);
+  replace(name, "data", Form::kPacked, cell, packed);
+  replace(name + "_cell", "", Form::kCell, cell, step);
+}
+
+}  // namespace
+
+void install_recurrent_ops() {
+  namespace stock = at::native;
+  using Two = std::tuple<Tensor, Tensor>;
+  const QuietOverrides quiet;
+  replace_family<TensorList, Two, std::tuple<Tensor, Tensor, Tensor>>(
+      "lstm", Cell::kLstm, stock::lstm, stock::lstm, stock::lstm_cell);
+  const auto replace_simple = replace_family<const Tensor&, Tensor, Two>;
+  replace_simple("gru", Cell::kGru, stock::gru, stock::gru, stock::gru_cell);
+  replace_simple("rnn_tanh", Cell::kTanh, stock::rnn_tanh, stock::rnn_tanh, stock::rnn_tanh_cell);
+  replace_simple("rnn_relu", Cell::kRelu, stock::rnn_relu, stock::rnn_relu, stock::rnn_relu_cell);
+}
+
+}  // namespace torch_accel::aten

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "core/threads.h"
+
+namespace torch_accel::core {
+
+// Does shares [begin, end) of one phase. It must not throw.
+using PhaseTask = std::function<void(int64_t phase, int64_t begin, int64_t end)>;
+
+// Runs the phases in order, each share on the same thread from phase to phase.
+//
+// Threads lose to a lone one when cores are busy or workers must be woken for little work. So the
+// time won or lost is tracked, and after a loss the caller does all shares itself for a while.
+// That can start between any two phases. A forked child always works alone, because the pool's
+// threads did not come along.
+void run_phases(Threads& threads, int64_t shares, int64_t phases, const PhaseTask& task);
+
+}  // namespace torch_accel::core

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace torch_accel::core {
+
+// The host program's threads. Using its pool keeps two pools from spinning against each other.
+class Threads {
+ public:
+  using RangeTask = std::function<void(int64_t begin, int64_t end)>;
+
+  virtual ~Threads() = default;
+
+  [[nodiscard]] virtual int64_t thread_count() const = 0;
+  // Splits [0, count) into ranges that all run at the same time, in the same way on every call.
+  // The caller takes the first, which may be everything.
+  virtual void run_together(int64_t count, const RangeTask& task) = 0;
+};
+
+}  // namespace torch_accel::core

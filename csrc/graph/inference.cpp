@@ -1,0 +1,311 @@
+#include "graph/inference.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace torch_accel::graph {
+namespace {
+
+// Keeps window arithmetic and element counts far from overflow.
+constexpr int64_t kLargestWindowTerm = int64_t{1} << 24;
+constexpr double kMostElements = 0x1p48;
+
+// A step's inputs, with checks whose messages name the op.
+class Operands {
+ public:
+  Operands(const Graph& graph, const Step& step) : graph_(graph), step_(step) {}
+
+  void check(bool condition, std::string_view problem) const {
+    require(condition, step_.name, " ", problem);
+  }
+
+  // Lets the operands be half or bfloat16, if the first one is.
+  void allow_narrow_types() {
+    if (bytes_of(any(0).type) == 2) type_ = any(0).type;
+  }
+
+  [[nodiscard]] size_t count() const { return step_.inputs.size(); }
+  [[nodiscard]] bool given(size_t index) const {
+    return index < count() && step_.inputs[index] != kAbsent;
+  }
+
+  [[nodiscard]] const Value& any(size_t index) const {
+    check(given(index), "lacks an operand");
+    return graph_[step_.inputs[index]];
+  }
+
+  [[nodiscard]] const Value& floats(size_t index) const {
+    const Value& value = any(index);
+    check(value.type == type_ && !value.foreign, "has an operand of another type or device");
+    check(value.elements() > 0, "has an empty operand");
+    return value;
+  }
+
+  [[nodiscard]] const Value& ranked(size_t index, size_t rank) const {
+    const Value& value = floats(index);
+    check(value.shape.size() == rank, "has an operand with an unexpected number of axes");
+    return value;
+  }
+
+  void expect(size_t index, const Shape& shape) const {
+    check(floats(index).shape == shape, "has operands whose shapes do not match");
+  }
+
+  void expect_if_given(size_t index, const Shape& shape) const {
+    if (given(index)) expect(index, shape);
+  }
+
+  [[nodiscard]] Shape broadcast(Shape shape, const Shape& other) const {
+    shape.insert(shape.begin(), std::max(shape.size(), other.size()) - shape.size(), 1);
+    auto size = shape.rbegin();
+    for (auto theirs = other.rbegin(); theirs != other.rend(); ++theirs, ++size) {
+      check(*size == *theirs || *size == 1 || *theirs == 1, "has shapes that do not broadcast");
+      *size = std::max(*size, *theirs);
+    }
+    return shape;
+  }
+
+  void expect_broadcast_if_given(size_t index, const Shape& shape) const {
+    check(!given(index) || broadcast(shape, floats(index).shape) == shape,
+          "has a term larger than its result");
+  }
+
+  // Before any strides are computed from it.
+  const Shape& bounded(const Shape& shape) const {
+    double elements = 1;
+    for (const int64_t size : shape) elements *= static_cast<double>(size);
+    check(elements <= kMostElements, "has an impossibly large output");
+    return shape;
+  }
+
+  [[nodiscard]] Value result(const Shape& shape, bool channels_last = false) const {
+    return {shape, image_strides(bounded(shape), channels_last), type_};
+  }
+
+ private:
+  const Graph& graph_;
+  const Step& step_;
+  Type type_ = Type::kFloat32;
+};
+
+// [N, C, H, W] after sliding `window` over H and W.
+Shape slide(const Operands& in, Shape shape, const Window& window, bool ceil_mode) {
+  for (const size_t axis : {0, 1}) {
+    const int64_t stride = window.stride[axis];
+    const int64_t before = window.pad_before[axis];
+    const auto terms = {window.size[axis] - 1, stride - 1, window.dilation[axis] - 1, before,
+                        window.pad_after[axis]};
+    in.check(std::min(terms) >= 0 && std::max(terms) < kLargestWindowTerm,
+             "has a size, stride, dilation or padding out of range");
+    const int64_t extent = shape[2 + axis];
+    const int64_t room = before + extent + window.pad_after[axis] - window.span(axis);
+    const int64_t travel = ceil_mode ? room + stride - 1 : room;
+    in.check(travel >= 0, "has a window larger than its padded input");
+    int64_t outputs = travel / stride + 1;
+    if (ceil_mode && (outputs - 1) * stride >= before + extent) --outputs;
+    shape[2 + axis] = outputs;
+  }
+  return shape;
+}
+
+Value infer_conv(const Operands& in, const ConvParams& params, size_t rank) {
+  const Value& x = in.ranked(0, rank);
+  const Value& weight = in.ranked(1, rank);
+  const int64_t outputs = weight.shape[0];
+  in.check(params.groups > 0 && outputs % params.groups == 0 && x.shape[1] % params.groups == 0,
+           "has groups that do not divide its channels");
+  const auto as_image = [](Shape shape) {
+    if (shape.size() == 3) shape.insert(shape.begin() + 2, 1);
+    return shape;
+  };
+  const auto [height, width] = params.window.size;
+  in.check(as_image(weight.shape) == Shape{outputs, x.shape[1] / params.groups, height, width},
+           "has a filter that does not match its input");
+  in.expect_if_given(2, {outputs});
+  Shape shape = slide(in, as_image(x.shape), params.window, false);
+  shape[1] = outputs;
+  if (rank == 3) shape.erase(shape.begin() + 2);
+  return in.result(shape, is_channels_last(x) || is_channels_last(weight));
+}
+
+Value infer_pool(const Operands& in, const PoolParams& params) {
+  const Value& x = in.ranked(0, 4);
+  for (const size_t axis : {0, 1}) {
+    in.check(params.window.pad_before[axis] <= params.window.size[axis] / 2,
+             "pads by more than half a window");
+  }
+  in.check(params.divisor != 0, "has a zero divisor");
+  return in.result(slide(in, x.shape, params.window, params.ceil_mode), is_channels_last(x));
+}
+
+Value infer_adaptive_pool(const Operands& in, const Shape& size) {
+  const Value& x = in.ranked(0, 4);
+  in.check(size.size() == 2 && size[0] > 0 && size[1] > 0, "has an unusual output size");
+  return in.result({x.shape[0], x.shape[1], size[0], size[1]}, is_channels_last(x));
+}
+
+Value infer_batch_norm(const Operands& in, const NormParams& params) {
+  const Value& x = in.floats(0);
+  in.check(x.shape.size() >= 2, "has no channel axis");
+  in.check(params.epsilon >= 0, "has a negative epsilon");
+  for (const size_t affine : {1, 2}) in.expect_if_given(affine, {x.shape[1]});
+  for (const size_t statistic : {3, 4}) in.expect(statistic, {x.shape[1]});
+  return in.result(x.shape, is_channels_last(x));
+}
+
+Value infer_elementwise(const Operands& in) {
+  Shape shape;
+  std::vector<const Value*> operands;
+  for (size_t i = 0; i < in.count(); ++i) {
+    // A scalar of any real type leaves the type of a larger operand as it is.
+    const bool is_scalar = in.count() == 2 && in.any(i).shape.empty() &&
+                           in.any(i).type != Type::kOther && !in.any(1 - i).shape.empty();
+    operands.push_back(is_scalar ? &in.any(i) : &in.floats(i));
+    shape = in.broadcast(shape, operands.back()->shape);
+  }
+  return {shape, elementwise_strides(in.bounded(shape), operands)};
+}
+
+// The batch size, after checking that x has the axes of its form.
+int64_t batch_of(const Operands& in, const RecurrentParams& params) {
+  using Form = RecurrentParams::Form;
+  if (params.form == Form::kCell) return in.ranked(0, 2).shape[0];
+  if (params.form != Form::kPacked) {
+    return in.ranked(0, 3).shape[params.form == Form::kBatchFirst ? 0 : 1];
+  }
+  const Shape& sizes = params.batch_sizes;
+  const int64_t rows = in.ranked(0, 2).shape[0];
+  in.check(!sizes.empty() && std::ranges::is_sorted(sizes, std::greater<>()) && sizes.back() > 0 &&
+               sizes.front() <= rows && std::reduce(sizes.begin(), sizes.end()) == rows,
+           "has batch sizes that do not fit its input");
+  return sizes.front();
+}
+
+std::vector<Value> infer_recurrent(Operands in, const RecurrentParams& params) {
+  in.allow_narrow_types();
+  const bool is_cell = params.form == RecurrentParams::Form::kCell;
+  const bool is_lstm = params.cell == Cell::kLstm;
+  const int64_t batch = batch_of(in, params);
+  const int64_t sweeps = params.layers * params.directions;
+  const auto state = [&](int64_t size) {
+    return is_cell ? Shape{batch, size} : Shape{sweeps, batch, size};
+  };
+  const int64_t outputs = in.ranked(1, is_cell ? 2 : 3).shape.back();
+  const int64_t hidden = is_lstm ? in.ranked(2, is_cell ? 2 : 3).shape.back() : outputs;
+  in.expect(1, state(outputs));
+  if (is_lstm) in.expect(2, state(hidden));
+
+  const int64_t rows = gates_of(params.cell) * hidden;
+  Shape y = in.any(0).shape;
+  for (int64_t sweep = 0; sweep < sweeps; ++sweep) {
+    const int64_t inputs = sweep < params.directions ? y.back() : outputs * params.directions;
+    in.expect(sweep_input(sweep, kInputWeights), {rows, inputs});
+    in.expect(sweep_input(sweep, kHiddenWeights), {rows, outputs});
+    in.expect_if_given(sweep_input(sweep, kInputBias), {rows});
+    in.expect_if_given(sweep_input(sweep, kHiddenBias), {rows});
+    // ATen, too, tells a projection by the sizes of the states.
+    in.check(in.given(sweep_input(sweep, kProjection)) == (outputs != hidden),
+             "has states that do not match its weights");
+    in.expect_if_given(sweep_input(sweep, kProjection), {outputs, hidden});
+  }
+
+  y.back() = outputs * params.directions;
+  std::vector<Value> results;
+  if (!is_cell) results.push_back(in.result(y));
+  if (params.form == RecurrentParams::Form::kBatchFirst) {
+    results.front().strides = strides_in_order(y, Shape{1, 0, 2});
+  }
+  results.push_back(in.result(state(outputs)));
+  if (is_lstm) results.push_back(in.result(state(hidden)));
+  return results;
+}
+
+Value infer_matmul(Operands in, const MatMulParams& params) {
+  in.allow_narrow_types();
+  Shape shape = in.floats(0).shape;
+  const Shape& weight = in.ranked(1, 2).shape;
+  in.check(!shape.empty() && shape.back() == weight[1], "has shapes that cannot be multiplied");
+  shape.back() = weight[0];
+  if (params.transposes_result) shape = {weight[0], in.ranked(0, 2).shape[0]};
+  in.expect_broadcast_if_given(2, shape);
+  return in.result(shape);
+}
+
+Value infer_assemble(const Operands& in, const AssembleParams& params, Value result) {
+  in.check(result.type == Type::kFloat32 && !result.foreign, "gives another type or device");
+  in.check(std::ranges::all_of(result.shape, [](int64_t size) { return size > 0; }),
+           "has an empty output");
+  if (result.strides.empty()) result.strides = row_major(in.bounded(result.shape));
+  for (size_t i = 0; i < in.count(); ++i) {
+    const Shape& shape = in.floats(i).shape;
+    const auto& [offset, strides] = params.places.at(i);
+    int64_t lowest = offset;
+    int64_t highest = offset;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      (strides.at(axis) < 0 ? lowest : highest) += (shape[axis] - 1) * strides[axis];
+    }
+    in.check(lowest >= 0 && highest < result.elements(), "has a piece outside its result");
+  }
+  return result;
+}
+
+Value infer_reduce(const Operands& in, const ReduceParams& params) {
+  const Shape& x = in.ranked(0, params.axes.size()).shape;
+  Shape shape;
+  for (size_t axis = 0; axis < x.size(); ++axis) {
+    if (!params.axes[axis] || params.keeps_axes) shape.push_back(params.axes[axis] ? 1 : x[axis]);
+  }
+  return in.result(shape);
+}
+
+Value infer_normalize(const Operands& in, const NormParams& params) {
+  const Value& x = in.floats(0);
+  in.check(params.length > 0 && x.elements() % params.length == 0, "does not divide its input");
+  for (const size_t affine : {1, 2}) in.expect_broadcast_if_given(affine, x.shape);
+  return in.result(x.shape);
+}
+
+Value infer_softmax(const Operands& in, const SoftmaxParams& params) {
+  const Shape& shape = in.floats(0).shape;
+  in.check(params.axis >= 0 && params.axis < std::ssize(shape), "has no such axis");
+  return in.result(shape);
+}
+
+}  // namespace
+
+std::vector<Value> infer(const Graph& graph, const Step& step, const std::vector<Value>& declared) {
+  const Operands in(graph, step);
+  switch (step.op) {
+    case Op::kConv2d:
+    case Op::kConv1d:
+      return {infer_conv(in, std::get<ConvParams>(step.params), step.op == Op::kConv2d ? 4 : 3)};
+    case Op::kBatchNorm:
+      return {infer_batch_norm(in, std::get<NormParams>(step.params))};
+    case Op::kRelu:
+    case Op::kAdd:
+    case Op::kMap:
+      return {infer_elementwise(in)};
+    case Op::kMaxPool2d:
+    case Op::kAvgPool2d:
+      return {infer_pool(in, std::get<PoolParams>(step.params))};
+    case Op::kAdaptiveAvgPool2d:
+      return {infer_adaptive_pool(in, declared.at(0).shape)};
+    case Op::kRecurrent:
+      return infer_recurrent(in, std::get<RecurrentParams>(step.params));
+    case Op::kMatMul:
+      return {infer_matmul(in, std::get<MatMulParams>(step.params))};
+    case Op::kAssemble:
+      return {infer_assemble(in, std::get<AssembleParams>(step.params), declared.at(0))};
+    case Op::kReduce:
+      return {infer_reduce(in, std::get<ReduceParams>(step.params))};
+    case Op::kNormalize:
+      return {infer_normalize(in, std::get<NormParams>(step.params))};
+    case Op::kSoftmax:
+      return {infer_softmax(in, std::get<SoftmaxParams>(step.params))};
+    case Op::kOpaque:
+      break;
+  }
+  return declared;
+}
+
+}  // namespace torch_accel::graph

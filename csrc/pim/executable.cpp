@@ -1,0 +1,130 @@
+#include "pim/executable.h"
+
+#include <deque>
+
+#include "core/counters.h"
+#include "core/text.h"
+#include "graph/packs.h"
+#include "pim/lower.h"
+
+namespace torch_accel::pim {
+namespace {
+
+// Beyond the caches, a copy is read no faster than the original and only doubles the memory.
+constexpr int64_t kLargestCopiedBytes = int64_t{64} << 20;
+
+class Weights {
+ public:
+  Weights(const Target& target, const graph::Graph& graph, const Program::Matrix& matrix,
+          const graph::Context& context)
+      : target_(target),
+        graph_(graph),
+        matrix_(matrix),
+        precision_(context.settings.precision),
+        wants_copy_(wants_copy(graph[matrix.value], context)),
+        in_place_(in_place_form(graph[matrix.value], matrix.shape)) {}
+
+  BoundMatrix bind(graph::Frame& frame) const {
+    const graph::ValueId& id = matrix_.value;
+    const graph::Type type = graph_[id].type;
+    if (wants_copy_) {
+      const auto load = [&] {
+        core::count(core::Counter::kPimWeightLoads);
+        return target_.load({frame.read(id), type, matrix_.shape}, precision_);
+      };
+      const std::array format{reinterpret_cast<intptr_t>(&target_), matrix_.shape.gates,
+                              type == graph::Type::kFloat32 ? static_cast<int64_t>(precision_) : 0};
+      const graph::PackRequest request{
+          {&id, 1}, graph::PackKind::kPimBanks, format, std::cref(load)};
+      if (auto resident = resident_.get(frame, graph_, request)) return {std::move(resident)};
+    }
+    if (!in_place_) return {nullptr, frame.read(id), type, matrix_.shape.inputs, 1};
+    BoundMatrix bound = *in_place_;
+    bound.elements = frame.locate(id).on_host(core::Access::kRead);
+    return bound;
+  }
+
+ private:
+  const Target& target_;
+  const graph::Graph& graph_;
+  Program::Matrix matrix_;
+  core::Precision precision_;
+  bool wants_copy_;
+  std::optional<BoundMatrix> in_place_;
+  mutable graph::OptionalPack resident_;
+};
+
+class Executable final : public graph::Executable {
+ public:
+  Executable(const Target& target, const graph::Graph& graph, const graph::Partition& partition,
+             const graph::Context& context)
+      : target_(target), program_(lower(graph, partition)) {
+    for (const auto& matrix : program_.matrices)
+      weights_.emplace_back(target, graph, matrix, context);
+    // Making a tensor of zeros is no computing op.
+    for (const graph::Node& node : partition.nodes) {
+      if (!node.head().inputs.empty()) op_count_ += std::ssize(node.steps);
+    }
+  }
+
+  void run(graph::Frame& frame) const override {
+    Bindings bindings{{}, {}, frame};
+    bindings.matrices.reserve(weights_.size());
+    for (const Weights& weights : weights_) bindings.matrices.push_back(weights.bind(frame));
+
+    const auto scratch = core::allocate_aligned<std::byte>(program_.scratch_bytes);
+    bindings.slots.reserve(program_.buffers.size() + 1);
+    bindings.slots.push_back(scratch.get());
+    for (const auto& [value, is_output] : program_.buffers) {
+      bindings.slots.push_back(static_cast<std::byte*>(
+          is_output ? frame.allocate(value).on_host(core::Access::kOverwrite)
+                    : frame.locate(value).on_host(core::Access::kRead)));
+    }
+    target_.execute(program_, bindings);
+    core::count(core::Counter::kPimOps, op_count_);
+  }
+
+  [[nodiscard]] std::string details() const override {
+    return core::concat("\n    ", program_.instructions.size(), " instructions, ", weights_.size(),
+                        " matrices, ", program_.scratch_bytes, " bytes of scratch");
+  }
+
+ private:
+  const Target& target_;
+  Program program_;
+  std::deque<Weights> weights_;
+  int64_t op_count_ = 0;
+};
+
+}  // namespace
+
+bool wants_copy(const graph::Value& weights, const graph::Context& context) {
+  if (context.settings.precision == core::Precision::kFp16 &&
+      weights.type == graph::Type::kFloat32) {
+    return true;
+  }
+  return context.weights_recur &&
+         (weights.strides.back() != 1 ||
+          weights.elements() * bytes_of(weights.type) <= kLargestCopiedBytes);
+}
+
+std::optional<BoundMatrix> in_place_form(const graph::Value& weights, const MatrixShape& shape) {
+  graph::Shape dense_rows = graph::row_major(weights.shape);
+  dense_rows[0] = weights.strides[0];
+  if (graph::same_layout(weights.shape, weights.strides, dense_rows)) {
+    return BoundMatrix{nullptr, nullptr, weights.type, weights.strides[0], 1};
+  }
+  if (weights.shape.size() == 2 && weights.strides[0] == 1 && shape.gates == 1 &&
+      shape.units % kBankRows == 0) {
+    return BoundMatrix{nullptr, nullptr, weights.type, 1, weights.strides[1]};
+  }
+  return std::nullopt;
+}
+
+std::unique_ptr<graph::Executable> make_executable(const Target& target, const graph::Graph& graph,
+                                                   const graph::Partition& partition,
+                                                   const graph::Context& context) {
+  return std::make_unique<Executable>(target, graph, partition, context);
+}
+
+}  // namespace torch_accel::pim

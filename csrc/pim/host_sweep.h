@@ -1,0 +1,9 @@
+#pragma once
+
+#include "pim/host_matrix.h"
+
+namespace torch_accel::pim {
+
+void run_sweep(const HostRun& run, const Sweep& sweep);
+
+}  // namespace torch_accel::pim

@@ -1,0 +1,308 @@
+// Views, copies, joins, padding and new tensors.
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/InferSize.h>
+#include <ATen/TensorUtils.h>
+#include <ATen/ops/full.h>
+
+#include "trace/op_table.h"
+
+namespace torch_accel::trace {
+namespace {
+
+using c10::IValue;
+using graph::require;
+using graph::Shape;
+
+// A new tensor, and the pieces that it is made of.
+class Assembly {
+ public:
+  Assembly(Shape shape, Shape strides) : result_{std::move(shape), std::move(strides)} {}
+  Assembly(const Shape& shape, bool channels_last)
+      : Assembly(shape, graph::image_strides(shape, channels_last)) {}
+
+  [[nodiscard]] const Shape& strides() const { return result_.strides; }
+
+  Assembly& add(const at::Tensor& piece, int64_t offset, Shape strides) {
+    pieces_.emplace_back(piece);
+    params_.places.push_back({offset, std::move(strides)});
+    return *this;
+  }
+  Assembly& add(const at::Tensor& piece, int64_t offset = 0) {
+    return add(piece, offset, strides());
+  }
+  Assembly& over(float background) {
+    params_.background = background;
+    return *this;
+  }
+
+  Values emit(Tracer& tracer) const {
+    return tracer.emit(graph::Op::kAssemble, tracer.values_of(pieces_), params_, {result_});
+  }
+
+ private:
+  graph::Value result_;
+  Values pieces_;
+  graph::AssembleParams params_;
+};
+
+bool is_channels_last(const at::Tensor& x) {
+  return graph::is_channels_last({x.sizes().vec(), x.strides().vec()});
+}
+
+Shape preserved_strides(const at::Tensor& x) {
+  const graph::Value value{x.sizes().vec(), x.strides().vec()};
+  return x.is_non_overlapping_and_dense()
+             ? value.strides
+             : graph::elementwise_strides(value.shape, std::array{&value});
+}
+
+// x, memory format
+Values clone(Tracer& tracer, Arguments in) {
+  const at::Tensor& x = in[0].toTensor();
+  const auto format = in[1].toOptional<at::MemoryFormat>().value_or(at::MemoryFormat::Preserve);
+  if (format == at::MemoryFormat::Contiguous)
+    return Assembly(x.sizes().vec(), false).add(x).emit(tracer);
+  require(format == at::MemoryFormat::Preserve, "the copy has a special memory format");
+  return Assembly(x.sizes().vec(), preserved_strides(x)).add(x).emit(tracer);
+}
+
+Values contiguous(Tracer& tracer, Arguments in) {
+  return in[0].toTensor().is_contiguous(in[1].toMemoryFormat()) ? Values{in[0]} : clone(tracer, in);
+}
+
+// x, dtype, non_blocking, copy, memory format
+Values to_dtype(Tracer& /*tracer*/, Arguments in) {
+  require(
+      in[0].toTensor().scalar_type() == in[1].toScalarType() && !in[3].toBool() && in[4].isNone(),
+      "the type changes");
+  return {in[0]};
+}
+
+// target, source
+Values copy(Tracer& tracer, Arguments in) {
+  const at::Tensor& target = in[0].toTensor();
+  require(target.scalar_type() == at::kFloat && tracer.device_of(target) == tracer.device(),
+          "the copy converts");
+  const Shape strides = preserved_strides(target);
+  tracer.set_stock("copy", in[1], [shape = target.sizes().vec(), strides](const Tensors& source) {
+    return Tensors{source[0].new_empty_strided(shape, strides).copy_(source[0])};
+  });
+  return Assembly(target.sizes().vec(), strides)
+      .add(in[1].toTensor().expand_as(target))
+      .emit(tracer);
+}
+
+Values reshape_to(Tracer& tracer, const at::Tensor& x, c10::IntArrayRef wanted) {
+  const Shape shape = at::infer_size(wanted, x.numel());
+  if (at::detail::computeStride(x.sizes(), x.strides(), shape)) return {x.view(shape)};
+  return Assembly(shape, false).add(x, 0, graph::row_major(x.sizes().vec())).emit(tracer);
+}
+
+Values reshape(Tracer& tracer, Arguments in) {
+  return reshape_to(tracer, in[0].toTensor(), in[1].toIntVector());
+}
+
+// x, first axis, last axis
+Values flatten(Tracer& tracer, Arguments in) {
+  const at::Tensor& x = in[0].toTensor();
+  if (x.is_contiguous()) return {x.flatten(in[1].toInt(), in[2].toInt())};
+  const int64_t first = axis_of(in[1].toInt(), x.dim());
+  const int64_t last = axis_of(in[2].toInt(), x.dim());
+  require(first <= last, "the axes are in the wrong order");
+  if (first == last) return {x};
+  Shape shape = x.sizes().vec();
+  shape.erase(shape.begin() + first, shape.begin() + last);
+  shape[first] = -1;
+  return reshape_to(tracer, x, shape);
+}
+
+Values detach(Tracer& tracer, Arguments in) {
+  tracer.note_detached(in[0].toTensor());
+  return {in[0].toTensor().alias()};
+}
+
+// Unsafe only for autograd.
+Values unsafe_chunk(Tracer& /*tracer*/, Arguments in) {
+  return {in[0].toTensor().chunk(in[1].toInt(), in[2].toInt())};
+}
+
+Values join(Tracer& tracer, const Tensors& pieces, int64_t axis) {
+  Shape shape = pieces.front().sizes().vec();
+  int64_t total = 0;
+  for (const at::Tensor& piece : pieces) {
+    require(piece.dim() == std::ssize(shape), "the pieces differ in their axes");
+    total += shape[axis] = piece.size(axis);
+    require(piece.sizes() == shape, "the pieces differ in their shapes");
+  }
+  shape[axis] = total;
+  Assembly result(shape, std::ranges::all_of(pieces, is_channels_last));
+  int64_t position = 0;
+  for (const at::Tensor& piece : pieces) {
+    result.add(piece, position * result.strides()[axis]);
+    position += piece.size(axis);
+  }
+  return result.emit(tracer);
+}
+
+template <bool AddsAxis>
+Values cat(Tracer& tracer, Arguments in) {
+  Tensors pieces = in[0].toTensorVector();
+  require(!pieces.empty(), "there is nothing to join");
+  if (AddsAxis) {
+    for (at::Tensor& piece : pieces) piece = piece.unsqueeze(in[1].toInt());
+  }
+  return join(tracer, pieces, axis_of(in[1].toInt(), pieces.front().dim()));
+}
+
+// x, amounts from the last axis on, value
+Values constant_pad(Tracer& tracer, Arguments in) {
+  constexpr int64_t kMostPadding = int64_t{1} << 16;
+  const at::Tensor& x = in[0].toTensor();
+  const Shape amounts = in[1].toIntVector();
+  require(amounts.size() % 2 == 0 && std::ssize(amounts) <= std::min<int64_t>(2 * x.dim(), 6),
+          "the padding has an unusual length");
+  Shape shape = x.sizes().vec();
+  for (size_t i = 0; i < amounts.size(); ++i) {
+    require(amounts[i] >= 0 && amounts[i] < kMostPadding, "the padding is negative or large");
+    shape[shape.size() - 1 - i / 2] += amounts[i];
+  }
+  Assembly result(shape, is_channels_last(x));
+  int64_t offset = 0;
+  for (size_t i = 0; i < amounts.size(); i += 2)
+    offset += amounts[i] * result.strides()[shape.size() - 1 - i / 2];
+  return result.over(number(in[2])).add(x, offset).emit(tracer);
+}
+
+// x, amounts
+template <bool Reflects>
+Values edge_pad(Tracer& tracer, Arguments in) {
+  const at::Tensor& x = in[0].toTensor();
+  const Shape amounts = in[1].toIntVector();
+  require(amounts.size() == 2 && (x.dim() == 2 || x.dim() == 3),
+          "the padding is not one-dimensional");
+  const auto [before, after, length] = std::array{amounts[0], amounts[1], x.size(-1)};
+  require(std::min(before, after) >= 0 && std::max(before, after) < length,
+          "the padding is negative or large");
+  Shape shape = x.sizes().vec();
+  shape.back() += before + after;
+  Assembly result(shape, false);
+  Shape backwards = result.strides();
+  backwards.back() = -1;
+  const auto add_edge = [&](int64_t amount, int64_t mirrored_from, int64_t repeated, int64_t end) {
+    if (amount == 0) return;
+    shape.back() = amount;
+    result.add(
+        Reflects ? x.narrow(-1, mirrored_from, amount) : x.narrow(-1, repeated, 1).expand(shape),
+        end - 1, backwards);
+  };
+  add_edge(before, 1, 0, before);
+  add_edge(after, length - 1 - after, length - 1, before + length + after);
+  return result.add(x, before).emit(tracer);
+}
+
+// x, amounts, mode, value
+Values pad(Tracer& tracer, Arguments in) {
+  const std::string& mode = in[2].toStringRef();
+  if (mode == "constant")
+    return constant_pad(tracer, {in[0], in[1], in[3].isNone() ? IValue(0) : in[3]});
+  require(in[3].isNone() && (mode == "reflect" || mode == "replicate"),
+          "the padding is of another mode");
+  return mode == "reflect" ? edge_pad<true>(tracer, in) : edge_pad<false>(tracer, in);
+}
+
+// `options` are dtype, layout, device and pin_memory.
+Values filled(Tracer& tracer, const Shape& shape, const Shape& strides, int64_t value,
+              Arguments options, c10::ScalarType dtype, c10::Device device) {
+  dtype = options[0].toOptional<c10::ScalarType>().value_or(dtype);
+  device = options[2].toOptional<c10::Device>().value_or(device);
+  require(options[1].toOptional<c10::Layout>().value_or(at::kStrided) == at::kStrided &&
+              !options[3].toOptional<bool>().value_or(false) &&
+              (device.is_cpu() || device == tracer.device()),
+          "a new tensor is sparse, pinned or on another device");
+  const at::Tensor model = at::detail::empty_strided_meta(shape, strides, dtype);
+  tracer.set_stock("full", {}, [=](const Tensors& /*none*/) {
+    return Tensors{at::full(shape, value, at::TensorOptions(dtype).device(device))};
+  });
+  if (dtype != at::kFloat || device != tracer.device() || model.numel() == 0) {
+    return tracer.emit_opaque("a new tensor is empty, or of another type or device", {model},
+                              device);
+  }
+  return Assembly(shape, strides).over(static_cast<float>(value)).emit(tracer);
+}
+
+// shape, options...
+template <int64_t Value>
+Values full(Tracer& tracer, Arguments in) {
+  const Shape shape = in[0].toIntVector();
+  return filled(tracer, shape, graph::row_major(shape), Value, in.slice(1),
+                c10::get_default_dtype_as_scalartype(), c10::kCPU);
+}
+
+// x, shape, options...
+Values new_zeros(Tracer& tracer, Arguments in) {
+  const at::Tensor& x = in[0].toTensor();
+  const Shape shape = in[1].toIntVector();
+  return filled(tracer, shape, graph::row_major(shape), 0, in.slice(2), x.scalar_type(),
+                tracer.device_of(x));
+}
+
+// x, options..., memory format
+template <int64_t Value>
+Values full_like(Tracer& tracer, Arguments in) {
+  const at::Tensor& x = in[0].toTensor();
+  require(in[5].isNone(), "a new tensor has a special memory format");
+  return filled(tracer, x.sizes().vec(), preserved_strides(x), Value, in.slice(1), x.scalar_type(),
+                tracer.device_of(x));
+}
+
+using enum OpRow::Kind;
+
+constexpr auto kRows = std::to_array<OpRow>({
+    {"alias", kView},
+    {"chunk", kView},
+    {"expand", kView},
+    {"narrow", kView},
+    {"permute", kView},
+    {"select.int", kView},
+    {"slice.Tensor", kView},
+    {"split.Tensor", kView},
+    {"split.sizes", kView},
+    {"split_with_sizes", kView},
+    {"squeeze", kView},
+    {"squeeze.dim", kView},
+    {"squeeze.dims", kView},
+    {"t", kView},
+    {"transpose.int", kView},
+    {"unbind.int", kView},
+    {"unflatten.int", kView},
+    {"unfold", kView},
+    {"unsqueeze", kView},
+    {"view", kView},
+    {"unsafe_chunk", kView, unsafe_chunk},
+    {"detach", kView, detach},
+    {"contiguous", kView, contiguous},
+    {"flatten.using_ints", kView, flatten},
+    {"reshape", kView, reshape},
+    {"to.dtype", kView, to_dtype},
+    {"clone", kPure, clone},
+    {"copy", kStrict, copy},
+    {"cat", kPure, cat<false>},
+    {"concat", kPure, cat<false>},
+    {"stack", kPure, cat<true>},
+    {"pad", kPure, pad},
+    {"constant_pad_nd", kPure, constant_pad},
+    {"reflection_pad1d", kPure, edge_pad<true>},
+    {"replication_pad1d", kPure, edge_pad<false>},
+    {"zeros", kStrict, full<0>},
+    {"ones", kStrict, full<1>},
+    {"new_zeros", kStrict, new_zeros},
+    {"zeros_like", kStrict, full_like<0>},
+    {"ones_like", kStrict, full_like<1>},
+});
+
+}  // namespace
+
+std::span<const OpRow> layout_rows() { return kRows; }
+
+}  // namespace torch_accel::trace

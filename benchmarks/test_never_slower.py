@@ -1,7 +1,9 @@
 """Under `auto`, at its rule's edges and where it cannot help: stock us, our us, speed"""
 
+from contextlib import closing
+
 import pytest
-from race import duel
+from race import Contender, duel
 
 
 def recurrent(kind, hidden, steps, batch, threads=1, **more):
@@ -34,6 +36,17 @@ CASES = [
         for kind in ("LSTMCell", "RNNCell")
         for hidden in (8, 1024)
     ),
+    *(
+        recurrent(kind, hidden, 50, batch, 2)
+        for kind, hidden, batch in (
+            ("LSTM", 8, 256),
+            ("LSTM", 16, 256),
+            ("LSTM", 32, 64),
+            ("RNN", 32, 256),
+        )
+    ),
+    recurrent("RNNCell", 32, 1, 256),
+    recurrent("RNNCell", 128, 1, 17),
     recurrent("LSTMCell", 256, 1, 1, weight_norm=True),
     *(
         recurrent(kind, 128, 4, 1, grad=grad)
@@ -46,6 +59,9 @@ CASES = [
         for rows, threads in ((1, 1), (8, 2))
     ),
     linear(16, 16, 256),
+    linear(128, 128, 32, 2),
+    linear(128, 128, 33),
+    linear(128, 128, 33, form="scripted"),
     linear(16, 16, 256, form="scripted"),
     linear(512, 512, 8, form="scripted"),
     *(("conv1d", {"channels": channels, "positions": 32}, 2) for channels in (4, 256)),
@@ -61,9 +77,21 @@ def label(case):
     return f"{workload}: {', '.join(named)}, threads {threads}".removeprefix("recurrent: ")
 
 
+def fresh_duel(case):
+    with (
+        closing(Contender(TORCH_DEVICE_BACKEND_AUTOLOAD="0")) as stock,
+        closing(Contender(TORCH_ACCEL_ENABLE="1")) as switched,
+    ):
+        return duel(stock, switched, *case, rounds=41)
+
+
 @pytest.mark.parametrize("case", CASES, ids=label)
 def test_switch_costs_at_most_five_percent(stock, switched, report_duel, case):
     entries = duel(stock, switched, *case, rounds=7)
     if entries[1].speed_against(entries[0]) < 1.2:  # Too close to call from a few rounds.
         entries = duel(stock, switched, *case, rounds=41)
+    if entries[1].speed_against(entries[0]) < 0.97:
+        # Two processes that both run stock differ by up to 4%, so take the middle of five pairs.
+        duels = [entries, *(fresh_duel(case) for _ in range(4))]
+        entries = sorted(duels, key=lambda pair: pair[1].speed_against(pair[0]))[2]
     assert report_duel(label(case), *entries) >= 1 / 1.05

@@ -29,6 +29,14 @@ class EagerOp {
     return !StockScope::active() && call.may_use_engines(!input.is_cpu());
   }
 
+  // These ops are frequent and can be tiny, so even a look at the plans would show. This spares it
+  // the calls that `auto` is sure to decline, unless the log has to say why.
+  static bool is_promising(int64_t rows, int64_t auto_limit) {
+    const core::Settings settings = core::settings();
+    return rows <= auto_limit || settings.placement == core::Placement::kAlways ||
+           settings.log != core::LogLevel::kWarning;
+  }
+
   // The fallback counts those on accel tensors.
   static void count_as_stock(const at::Tensor& input) {
     if (core::settings().cpu_tensors && input.is_cpu() && !StockScope::active()) {

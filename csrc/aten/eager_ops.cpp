@@ -13,7 +13,7 @@
 #include "aten/library.h"
 #include "aten/weight_watch.h"
 #include "core/log.h"
-#include "pim/engine.h"
+#include "pim/auto_limits.h"
 
 namespace torch_accel::aten {
 namespace {
@@ -37,16 +37,18 @@ Tensor run(const EagerOp& op, bool is_promising, const Tensor& first, const Rest
   }
 }
 
-// These ops are frequent and can be tiny, so even a look at the plans would show.
-bool is_promising(graph::Op op, int64_t rows) {
-  const core::Settings settings = core::settings();
-  return rows <= pim::most_auto_rows(op) || settings.placement == core::Placement::kAlways ||
-         settings.log != core::LogLevel::kWarning;
+bool has_few_rows(const Tensor& a, const Tensor& b) {
+  if (a.dim() != 2 || b.dim() != 2) return false;
+  const auto [rows, outputs] = std::minmax({a.size(0), b.size(1)});
+  return EagerOp::is_promising(rows, pim::most_auto_rows(outputs, a.size(1)));
 }
 
-bool has_few_rows(const Tensor& a, const Tensor& b) {
-  return a.dim() == 2 && b.dim() == 2 &&
-         is_promising(graph::Op::kMatMul, std::min(a.size(0), b.size(1)));
+// Not counting the padding, which can only add some.
+bool has_few_positions(const Tensor& input, int64_t taps, int64_t stride, int64_t dilation) {
+  const double reach = static_cast<double>(taps - 1) * static_cast<double>(dilation);
+  const auto travel = static_cast<int64_t>(std::clamp(static_cast<double>(input.size(2)) - reach,
+                                                      0.0, static_cast<double>(input.size(2))));
+  return EagerOp::is_promising(input.size(0) * (travel / stride), pim::kMostAutoPositions);
 }
 
 constexpr auto kStockConvolution = [](const auto&... all) {
@@ -62,13 +64,9 @@ Tensor convolution(const Tensor& input, const Tensor& weight, const std::optiona
   static const auto& conv2d = *new EagerOp("_convolution", "", Kind::kConvOp, graph::Op::kConv2d);
   const bool is_1d = input.dim() == 3 && weight.dim() == 3 && !stride.empty() && stride[0] > 0 &&
                      !dilation.empty();
-  // Without the padding, which can only add positions.
   const bool promising =
       !transposed &&
-      (is_1d ? is_promising(graph::Op::kConv1d,
-                            input.size(0) *
-                                ((input.size(2) - (weight.size(2) - 1) * dilation[0]) / stride[0]))
-             : input.dim() == 4);
+      (is_1d ? has_few_positions(input, weight.size(2), stride[0], dilation[0]) : input.dim() == 4);
   return run<OnAccel, kStockConvolution>(
       is_1d ? conv1d : conv2d, promising, input, weight, bias, stride, padding, dilation,
       transposed, output_padding, groups, benchmark, deterministic, cudnn_enabled, allow_tf32);

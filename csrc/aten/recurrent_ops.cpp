@@ -15,6 +15,7 @@
 #include "aten/guard.h"
 #include "aten/lazy_backward.h"
 #include "aten/library.h"
+#include "pim/auto_limits.h"
 
 namespace torch_accel::aten {
 namespace {
@@ -30,11 +31,20 @@ class RecurrentOp {
   RecurrentOp(const std::string& name, const std::string& overload, Form form, Cell cell)
       : op_(name, overload, GuardedCall::Kind::kRecurrentOp, graph::Op::kRecurrent,
             form == Form::kPacked ? packed_trace(cell) : nullptr),
+        cell_(cell),
         form_(form),
         weights_(form == Form::kPacked ? 3 : 2) {}
 
-  [[nodiscard]] bool is_worth_trying(const Tensor& input) const {
-    return op_.is_worth_trying(input) || (!input.is_cpu() && !StockScope::active());
+  // `second` is the state, except in a packed op.
+  [[nodiscard]] bool is_worth_trying(const Tensor& input, TensorList second) const {
+    if (StockScope::active()) return false;
+    if (!input.is_cpu()) return true;
+    if (!op_.is_worth_trying(input) || second.empty() || !is_plain(input) || !is_plain(second[0]))
+      return false;
+    const Tensor& h = second[0];
+    return h.dim() < 2 || input.dim() < 1 ||
+           EagerOp::is_promising(h.size(-2),
+                                 pim::largest_auto_batch(cell_, input.size(-1), h.size(-1)));
   }
 
   // Nothing if the composite kernel should run.
@@ -78,6 +88,7 @@ class RecurrentOp {
   }
 
   EagerOp op_;
+  Cell cell_;
   Form form_;
   size_t weights_;  // Their position among the arguments.
 };
@@ -98,7 +109,7 @@ void replace(const std::string& name, const std::string& overload, Form form, Ce
              Result (*stock)(const Tensor&, Rest...)) {
   auto kernel = [op = std::make_shared<const RecurrentOp>(name, overload, form, cell), stock](
                     const Tensor& input, Rest... rest) -> Result {
-    if (op->is_worth_trying(input)) {
+    if (op->is_worth_trying(input, std::get<0>(std::tie(rest...)))) {
       const std::array<c10::IValue, 1 + sizeof...(Rest)> arguments{input, rest...};
       if (const auto results = op->run(arguments)) return unbox<Result>(*results);
     }

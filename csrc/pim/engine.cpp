@@ -1,6 +1,7 @@
 #include "pim/engine.h"
 
 #include "core/text.h"
+#include "pim/auto_limits.h"
 #include "pim/executable.h"
 #include "pim/host_target.h"
 
@@ -14,8 +15,6 @@ using graph::Step;
 // Light ops run on one thread, out of the cache. Beyond this, ATen is better at them.
 constexpr int64_t kMostLightElements = int64_t{1} << 15;
 
-// Up to here, reading the weights or ATen's cost per call dominates; see docs/performance.md.
-constexpr int64_t kLargestAutoBatch = 16;
 // A larger matrix that lies column by column defeats the prefetcher.
 constexpr int64_t kMostElementsByColumn = int64_t{1} << 16;
 
@@ -77,10 +76,12 @@ Objection Engine::not_faster(const graph::Graph& graph, const graph::Node& node,
   const Step& step = node.head();
   if (step.op == Op::kRecurrent) {
     const graph::Shape& state = graph[step.inputs[1]].shape;
-    return slower_over("batch", state[state.size() - 2], kLargestAutoBatch);
+    return slower_over("batch", state[state.size() - 2],
+                       largest_auto_batch(std::get<graph::RecurrentParams>(step.params).cell,
+                                          graph[step.inputs[0]].shape.back(), state.back()));
   }
   if (step.op == Op::kConv1d) {
-    return slower_over("the count of positions", rows_of(graph, step), most_auto_rows(step.op));
+    return slower_over("the count of positions", rows_of(graph, step), kMostAutoPositions);
   }
   const graph::Value& weights = graph[step.inputs[1]];
   if (!wants_copy(weights, context)) {
@@ -89,7 +90,8 @@ Objection Engine::not_faster(const graph::Graph& graph, const graph::Node& node,
       return "the weights do not lie row by row";
     }
   }
-  return slower_over("the count of rows", rows_of(graph, step), most_auto_rows(step.op));
+  return slower_over("the count of rows", rows_of(graph, step),
+                     most_auto_rows(weights.shape[0], weights.shape[1]));
 }
 
 std::unique_ptr<graph::Executable> Engine::compile(const graph::Graph& graph,

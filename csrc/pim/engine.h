@@ -7,9 +7,6 @@
 
 namespace torch_accel::pim {
 
-// For a matmul or a conv1d: the most input vectors for which `auto` may choose this engine.
-constexpr int64_t most_auto_rows(graph::Op op) { return op == graph::Op::kConv1d ? 32 : 8; }
-
 // Takes recurrent layers, products with few rows, and the small ops around them. It lowers a
 // partition to one program, keeps its weights resident, and leaves the arithmetic to its target.
 class Engine final : public graph::Engine {

@@ -48,6 +48,21 @@ void HostMatrix::multiply(int64_t group, Range inputs, InputRows x, float* sums)
   }
 }
 
+void HostMatrix::multiply_into(int64_t group, const float* bias, InputRows x, float* to,
+                               int64_t to_stride) const {
+  constexpr int64_t kRowsAtOnce = 48;
+  alignas(core::kCacheLineBytes) float sums[kRowsAtOnce * kGroupRows];
+  for (int64_t first = 0; first < x.count; first += kRowsAtOnce) {
+    const int64_t rows = std::min(kRowsAtOnce, x.count - first);
+    start_sums(group, bias, rows, sums);
+    multiply(group, {x.first + first * x.stride, x.stride, rows}, sums);
+    for (int64_t row = 0; row < rows; ++row) {
+      copy_units(sums + row * kGroupRows, shape_.units_in(group),
+                 to + (first + row) * to_stride + group * kGroupRows);
+    }
+  }
+}
+
 void HostMatrix::start_sums(int64_t group, const float* bias, int64_t count, float* sums) const {
   const int64_t banks = bias == nullptr ? 0 : shape_.banks_in(group);
   for (int64_t i = 0; i < kMostGroupBanks; ++i) {

@@ -49,6 +49,9 @@ class HostMatrix {
   void multiply(int64_t group, InputRows x, float* sums) const {
     multiply(group, {0, shape_.inputs}, x, sums);
   }
+  // For a matrix without gates: the group's units of to[row] = x[row] * weights + bias?
+  void multiply_into(int64_t group, const float* bias, InputRows x, float* to,
+                     int64_t to_stride) const;
   // Starts `count` rows of sums at the group's share of `bias`, which may be null.
   void start_sums(int64_t group, const float* bias, int64_t count, float* sums) const;
 

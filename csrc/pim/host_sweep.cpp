@@ -202,17 +202,8 @@ class SweepRun {
   void project_hidden(int64_t n, Range own_shares) const {
     const int64_t batch = batch_at(n);
     projection_->groups_of(own_shares, shares_).for_each(n % 2 == 1, [&](int64_t group) {
-      constexpr int64_t kRowsAtOnce = 24;
-      for (int64_t first = 0; first < batch; first += kRowsAtOnce) {
-        const int64_t rows = std::min(kRowsAtOnce, batch - first);
-        alignas(core::kCacheLineBytes) float sums[kRowsAtOnce * kGroupRows];
-        projection_->start_sums(group, nullptr, rows, sums);
-        projection_->multiply(group, {state(kUnprojected) + first * width_, width_, rows}, sums);
-        for (int64_t row = 0; row < rows; ++row) {
-          std::copy_n(sums + row * kGroupRows, kGroupRows,
-                      h(n + 1) + (first + row) * width_ + group * kGroupRows);
-        }
-      }
+      projection_->multiply_into(group, nullptr, {state(kUnprojected), width_, batch}, h(n + 1),
+                                 width_);
       write_outputs(n, projection_->shape(), group);
     });
   }

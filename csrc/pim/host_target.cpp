@@ -100,13 +100,9 @@ class Interpreter {
         matrix.shares(slots_.threads, product.rows * shape.units * shape.inputs, 1);
     const auto task = [&](int64_t /*phase*/, int64_t begin, int64_t end) {
       matrix.groups_of({begin, end}, shares).for_each(run_.descending, [&](int64_t group) {
-        alignas(core::kCacheLineBytes) float sums[kMostMatMulRows * kGroupRows];
-        matrix.start_sums(group, slots_.at(product.bias), product.rows, sums);
-        matrix.multiply(group, {slots_.at(product.x), shape.inputs, product.rows}, sums);
-        for (int64_t row = 0; row < product.rows; ++row) {
-          std::copy_n(sums + row * kGroupRows, shape.units_in(group),
-                      slots_.at(product.to) + row * shape.units + group * kGroupRows);
-        }
+        matrix.multiply_into(group, slots_.at(product.bias),
+                             {slots_.at(product.x), shape.inputs, product.rows},
+                             slots_.at(product.to), shape.units);
       });
     };
     core::run_phases(slots_.threads, shares, 1, std::cref(task));

@@ -64,7 +64,7 @@ struct Reduce {
   double scale;
 };
 
-constexpr int64_t kMostMatMulRows = 64;
+constexpr int64_t kMostMatMulRows = 256;
 
 // to[rows, units] = x[rows, inputs] * matrix + bias[units]?
 struct MatMul {

@@ -35,10 +35,19 @@ inline Values replace_all_tensors(Arguments values, TensorChange change) {
   return results;
 }
 
-// In the same order.
+inline void append_tensors(Arguments values, Tensors& found) {
+  for (const c10::IValue& value : values) {
+    if (value.isTensor() && value.toTensor().defined()) found.push_back(value.toTensor());
+    if (value.isList()) append_tensors(value.toListRef(), found);
+    if (value.isTuple()) append_tensors(value.toTupleRef().elements(), found);
+  }
+}
+
+// In the order of `replace_tensors`.
 inline Tensors tensors_in(Arguments values) {
   Tensors found;
-  replace_all_tensors(values, [&](const at::Tensor& tensor) { return found.emplace_back(tensor); });
+  found.reserve(values.size());
+  append_tensors(values, found);
   return found;
 }
 

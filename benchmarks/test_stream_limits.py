@@ -71,6 +71,14 @@ def test_memory_is_flat_over_a_million_steps(switched, report):
     assert growth < 1 << 20
 
 
+def test_packs_are_no_larger_than_their_weights_and_die_with_them(report):
+    with closing(Contender(TORCH_ACCEL_ENABLE="1")) as fresh:
+        alive, dead = fresh.ask("growth_by_packs", 1500)
+    report(f"packs take {alive:.2f}x their weights' memory, and {dead:.2f}x remains after both die")
+    assert 0.9 < alive <= 1.1
+    assert dead < 0.05
+
+
 def test_time_is_linear_in_the_sequence_length(switched, switched_too, report):
     short, long = race(
         [

@@ -18,6 +18,10 @@ def counters():
     return native.stats() if native else {}
 
 
+def resident_bytes():
+    return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) * 1024
+
+
 class Session:
     def load(self, workload, arguments, threads):
         """Return the output and the counters of one warm call, and the time of all first calls."""
@@ -46,7 +50,18 @@ class Session:
     def resident_bytes_after(self, calls):
         for _ in range(calls):
             self.job()
-        return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) * 1024
+        return resident_bytes()
+
+    def growth_by_packs(self, hidden):
+        """After a layer's first call, and after its death; as shares of its weights' size."""
+        torch.nn.LSTM(8, 8)(torch.ones(1, 8))
+        empty = resident_bytes()
+        layer = torch.nn.LSTM(hidden, hidden)
+        size, unpacked = sum(weight.nbytes for weight in layer.parameters()), resident_bytes()
+        layer(torch.ones(1, hidden))
+        packed = resident_bytes()
+        del layer
+        return (packed - unpacked) / size, (resident_bytes() - empty) / size
 
     def idle_cpu_share(self):
         time.sleep(0.2)

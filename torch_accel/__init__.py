@@ -1,4 +1,4 @@
-"""A PyTorch back end that runs LSTMs on a bank-wise GEMV engine and convs on OpenCL textures.
+"""A PyTorch back end that runs streaming models on a bank-wise engine and convs on textures.
 
 Importing it registers the device `accel` and the module `torch.accel`.
 """

@@ -7,7 +7,7 @@
 
 namespace torch_accel::aten {
 
-// Routes LSTMs and convs to the engines. It has no effect on which devices PyTorch sees.
+// Routes recurrent layers, products and convs to the engines, without adding a device.
 void install_eager_ops();
 
 // Makes PrivateUse1 the accel device.

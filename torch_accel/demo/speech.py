@@ -1,4 +1,4 @@
-"""Silero VAD's own TorchScript file, on CPU tensors, with its LSTM cell on `pim`."""
+"""Silero VAD's own TorchScript file, on CPU tensors, with each chunk as one `pim` program."""
 
 import itertools
 

@@ -52,9 +52,7 @@ def test_two_threads_do_not_lose_to_one(switched, switched_too, report, hidden, 
         one, two = race(entries, rounds=11, seconds_per_turn=0.1)
     # By the mean, since a stall is rare and long.
     speed = two.speed_against(one, np.mean)
-    report(
-        f"two threads against one, hidden {hidden}, {steps} steps, {busy} busy processes: {speed:.2f}x"
-    )
+    report(f"two threads against one, hidden {hidden}, {steps} steps, {busy} busy: {speed:.2f}x")
     assert speed >= 1 / 1.1
 
 

@@ -60,7 +60,7 @@ bool dispatch_is_plain() {
 }
 
 uint64_t summarize(const at::Tensor& input) {
-  uint64_t summary = std::bit_cast<uint64_t>(core::settings());
+  auto summary = std::bit_cast<uint64_t>(core::settings());
   const auto mix = [&](uint64_t term) { summary = (summary ^ term) * 0x9e3779b97f4a7c15U + 1; };
   mix(input.key_set().raw_repr());
   mix(static_cast<uint64_t>(input.scalar_type()));

@@ -2,6 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/SavedTensorHooks.h>
+#include <c10/core/InferenceMode.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/csrc/autograd/graph_task.h>
@@ -38,8 +39,8 @@ std::shared_ptr<Layer> layer_of(const at::Tensor& weight) {
 }
 
 struct Recipe : torch::CustomClassHolder {
-  Recipe(const c10::OperatorHandle& handle, Values values, std::shared_ptr<Layer> owner)
-      : op(handle), arguments(std::move(values)), layer(std::move(owner)) {}
+  Recipe(c10::OperatorHandle handle, Values values, std::shared_ptr<Layer> owner)
+      : op(std::move(handle)), arguments(std::move(values)), layer(std::move(owner)) {}
 
   c10::OperatorHandle op;
   Values arguments;  // Their tensors are stand-ins; autograd holds the real ones.
@@ -68,6 +69,7 @@ struct RecurrentOnPim : torch::autograd::Function<RecurrentOnPim> {
     if (layer.passes > kFreeBackwardPasses) layer.stock_calls_owed += kStockCallsPerRecomputation;
 
     const bool differentiable = c10::GradMode::is_enabled();
+    const c10::InferenceMode no_inference(false);
     const c10::AutoGradMode with_gradients(true);
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastCPU);
     // Aliases stop the gradients at this op's edge, and keep them linked for a second derivative.
@@ -106,8 +108,11 @@ struct RecurrentOnPim : torch::autograd::Function<RecurrentOnPim> {
 }  // namespace
 
 std::optional<Values> run_with_lazy_backward(const c10::OperatorHandle& op, Arguments arguments,
-                                             const at::Tensor& weight,
+                                             size_t first_weight,
                                              c10::function_ref<std::optional<Values>()> fast) {
+  const trace::Tensors weights = trace::tensors_in(arguments.slice(first_weight, 1));
+  if (weights.empty()) return std::nullopt;
+  const at::Tensor& weight = weights.front();
   // Checkpointing expects each run to save the same tensors. A computed weight names no layer.
   if (at::SavedTensorDefaultHooks::get_hooks() || !weight.is_leaf()) return std::nullopt;
   std::shared_ptr<Layer> layer = layer_of(weight);
@@ -131,6 +136,11 @@ std::optional<Values> run_with_lazy_backward(const c10::OperatorHandle& op, Argu
     results = fast();
   }
   if (!results) return std::nullopt;
+  // Stock saves only what it needs, so a script may change the rest before its backward pass.
+  const size_t activations = trace::tensors_in(arguments.slice(0, first_weight)).size();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (i < activations || inputs[i].dim() == 1) inputs[i] = inputs[i].clone();
+  }
   Forward done{c10::make_intrusive<Recipe>(op, std::move(skeleton), std::move(layer)),
                std::move(*results)};
   const variable_list outputs = RecurrentOnPim::apply(at::TensorList(inputs), &done);

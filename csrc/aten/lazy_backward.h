@@ -10,9 +10,9 @@ namespace torch_accel::aten {
 // Should a backward pass come, it runs the stock op again and differentiates that. Since this
 // costs more than stock, a layer whose gradients are in use is mostly declined.
 //
-// `fast` runs the op on the engines, and `weight` identifies the layer.
+// `fast` runs the op on the engines, and the weights start at argument `first_weight`.
 std::optional<Values> run_with_lazy_backward(const c10::OperatorHandle& op, Arguments arguments,
-                                             const at::Tensor& weight,
+                                             size_t first_weight,
                                              c10::function_ref<std::optional<Values>()> fast);
 
 }  // namespace torch_accel::aten

@@ -53,7 +53,7 @@ class RecurrentOp {
     if (!dispatch_is_plain() || !std::ranges::all_of(tensors, is_plain)) return std::nullopt;
     if (c10::GradMode::is_enabled() && std::ranges::any_of(tensors, &Tensor::requires_grad)) {
       if (is_training(arguments) || !op_.is_worth_trying(tensors.front())) return std::nullopt;
-      return run_with_lazy_backward(op_.handle, arguments, tensors.back(),
+      return run_with_lazy_backward(op_.handle, arguments, weights_,
                                     [&] { return on_engines(arguments); });
     }
     if (auto results = on_engines(arguments)) return results;

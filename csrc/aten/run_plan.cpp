@@ -32,7 +32,7 @@ class TensorFrame final : public graph::Frame {
   }
 
   // A view is made on request.
-  at::Tensor tensor(ValueId id) const {
+  [[nodiscard]] at::Tensor tensor(ValueId id) const {
     if (values_[id].defined()) return values_[id];
     const graph::Value& view = graph_[id];
     const at::Tensor& base = values_.at(view.base);
@@ -123,9 +123,11 @@ trace::Values run_plan(const graph::Plan& plan, const trace::Trace& trace, trace
       for (const ValueId id : stage.dead[i]) frame.release(id);
     }
   }
-  auto next = trace.result_values.begin();
-  return trace::replace_all_tensors(
-      trace.results, [&](const at::Tensor& /*placeholder*/) { return frame.keep(*next++); });
+  auto next = trace.result_tensors.begin();
+  return trace::replace_all_tensors(trace.results, [&](const at::Tensor& /*placeholder*/) {
+    const auto [id, is_detached] = *next++;
+    return is_detached ? frame.keep(id).detach() : frame.keep(id);
+  });
 }
 
 }  // namespace torch_accel::aten

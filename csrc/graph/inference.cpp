@@ -71,7 +71,7 @@ class Operands {
   }
 
   // Before any strides are computed from it.
-  const Shape& bounded(const Shape& shape) const {
+  [[nodiscard]] Shape bounded(Shape shape) const {
     double elements = 1;
     for (const int64_t size : shape) elements *= static_cast<double>(size);
     check(elements <= kMostElements, "has an impossibly large output");

@@ -48,10 +48,12 @@ class Placer {
       return {EngineKind::kAten, opaque->reason};
     }
     // A light op stays in a device's memory if it can.
-    std::vector<const Engine*> preferred(engines_.begin(), engines_.end());
-    if (!is_anchor(node.head().op)) {
-      std::ranges::stable_partition(preferred, [](const Engine* e) { return !e->works_on_host(); });
-    }
+    std::vector<const Engine*> preferred;
+    const auto goes_first = [&](const Engine* e) {
+      return is_anchor(node.head().op) || !e->works_on_host();
+    };
+    std::ranges::copy_if(engines_, std::back_inserter(preferred), goes_first);
+    std::ranges::remove_copy_if(engines_, std::back_inserter(preferred), goes_first);
     std::vector<std::string> objections;
     for (const Engine* engine : preferred) {
       if (!engine->implements(node.head().op)) continue;

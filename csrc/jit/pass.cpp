@@ -25,6 +25,7 @@ std::unordered_map<Value*, Value*> copy_into(Node* group, const std::vector<Node
     return copies[value] = subgraph.addInput()->copyMetadata(value);
   };
   for (Node* node : body) {
+    if (node->kind() == c10::prim::SetAttr) continue;
     Node* copy = subgraph.appendNode(subgraph.createClone(node, copy_of));
     for (size_t i = 0; i < node->outputs().size(); ++i) copies[node->output(i)] = copy->output(i);
   }
@@ -53,14 +54,23 @@ Node* make_group(const Region& region) {
   Block* stock = choice->addBlock();
   for (Node* node : region.body) node->moveBefore(stock->return_node());
 
+  std::unordered_map<Value*, Value*> exported;
+  const auto from_group = [&](Value* value) {
+    if (!is_within(value->node(), stock)) return value;
+    Value*& output = exported[value];
+    if (output == nullptr) {
+      group->g(c10::attr::Subgraph)->registerOutput(copies.at(value));
+      output = group->addOutput()->setType(c10::unshapedType(value->type()));
+    }
+    return output;
+  };
   for (Node* node : region.body) {
+    if (node->kind() == c10::prim::SetAttr) fused->appendNode(graph.createClone(node, from_group));
     for (Value* value : node->outputs()) {
       torch::jit::use_list outside = value->uses();
       std::erase_if(outside, [&](const auto& use) { return is_within(use.user, stock); });
       if (outside.empty()) continue;
-      const c10::TypePtr type = c10::unshapedType(value->type());
-      group->g(c10::attr::Subgraph)->registerOutput(copies.at(value));
-      fused->registerOutput(group->addOutput()->setType(type));
+      fused->registerOutput(from_group(value));
       stock->registerOutput(value);
       Value* result = choice->addOutput()->copyMetadata(value);
       for (const auto& use : outside) use.user->replaceInput(use.offset, result);

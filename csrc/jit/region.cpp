@@ -36,12 +36,20 @@ bool is_unusual_path(const Node* node) {
   if (node->kind() == prim::RaiseException) return true;
   const Node* branch = node->owningBlock()->owningNode();
   if (!node->kind().is_aten() || branch->kind() != prim::If) return false;
-  const auto raises = [](const Node* other) { return other->kind() == prim::RaiseException; };
-  const auto siblings = node->owningBlock()->nodes();
-  if (std::any_of(siblings.begin(), siblings.end(), raises)) return true;
+  for (const Node* sibling : node->owningBlock()->nodes()) {
+    if (sibling->kind() == prim::RaiseException) return true;
+  }
   const Node* condition = branch->input()->node();
   return node->owningBlock() == branch->blocks()[0] && condition->kind() == prim::GetAttr &&
          condition->s(c10::attr::name) == "training";
+}
+
+// After an early exit, TorchScript carries values that must not be used, through branches and
+// loops.
+bool may_be_uninitialized(const Value* value) {
+  const Node* node = value->node();
+  return node->kind() == prim::Uninitialized || !node->blocks().empty() ||
+         (node->kind() == prim::Param && node->owningBlock()->owningNode() != nullptr);
 }
 
 class Grower {
@@ -52,6 +60,7 @@ class Grower {
   bool take(Node* node) {
     if (node->kind() == prim::SetAttr) {
       written_attributes_.insert(node->s(c10::attr::name));
+      region_.body.push_back(node);
       return true;
     }
     if (is_independent(node)) {
@@ -103,7 +112,7 @@ class Grower {
 
   void note_outputs(const Node* node) {
     const auto op = table_op(node);
-    const bool is_new = computes_itself(node) && !op->in_place;
+    const bool is_new = op && computes_itself(node) && !op->in_place;
     for (size_t i = 0; i < node->outputs().size(); ++i) {
       const auto gives_private = [&](const Block* block) {
         return are_private(block->outputs()[i]);
@@ -136,7 +145,7 @@ class Grower {
   bool absorb(Block* block) {
     inside_.insert(block->inputs().begin(), block->inputs().end());
     for (Node* node : block->nodes()) {
-      if (is_independent(node)) {
+      if (is_independent(node) && std::ranges::none_of(node->inputs(), may_be_uninitialized)) {
         region_.before.push_back(node);
       } else if (!absorb(node)) {
         if (!is_unusual_path(node)) return false;

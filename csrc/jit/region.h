@@ -6,9 +6,8 @@ namespace torch_accel::jit {
 
 // A run of nodes in one block, that can be traced together and holds an anchor. It is
 // found without types or shapes, since the profiled call may not have taken the usual branches.
-// Attribute writes between its nodes are in neither list; they end up after the group.
 struct Region {
-  std::vector<Node*> body;
+  std::vector<Node*> body;  // With its attribute writes, which nothing in it depends on.
   // Attribute reads and whatever else needs nothing from the body. They move before it, also out
   // of its branches, and their results become its inputs.
   std::vector<Node*> before;

@@ -103,7 +103,10 @@ void lower_normalize(Emitter& out, const Step& step) {
   }
   const Array variance = row_statistic(out, mapped(out, {Function::kSquare}, x), false, share);
   out.map(plus(params.epsilon), variance, variance);
-  out.map(kMultiply, x, mapped(out, {Function::kRsqrt}, variance), rows);
+  const Array scale = mapped(out, {Function::kRsqrt}, variance);
+  // Zero times a variance that has overflowed is NaN, which is what ATen gives.
+  if (params.centers) out.map({Function::kAdd, 0}, scale, variance, scale);
+  out.map(kMultiply, x, scale, rows);
   if (step.inputs[1] != kAbsent) out.map(kMultiply, to, out.source(step.inputs[1]), to);
   if (step.inputs[2] != kAbsent) out.map(kAdd, to, out.source(step.inputs[2]), to);
 }

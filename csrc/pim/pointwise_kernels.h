@@ -158,9 +158,9 @@ class PointwiseKernels {
       case Function::kDivide:
         return all.binary([](Floats x, Floats y) { return x / y; });
       case Function::kMaximum:
-        return all.binary([](Floats x, Floats y) { return (x > y) | M::is_nan(x) ? x : y; });
+        return all.binary([](Floats x, Floats y) { return ((x > y) | M::is_nan(x)) ? x : y; });
       case Function::kMinimum:
-        return all.binary([](Floats x, Floats y) { return (x < y) | M::is_nan(x) ? x : y; });
+        return all.binary([](Floats x, Floats y) { return ((x < y) | M::is_nan(x)) ? x : y; });
       default:
         return all.binary([](Floats x, Floats y) { return x > 0.0F ? x : x * y; });
     }

@@ -66,7 +66,7 @@ class SimdMath {
   static Floats log1p(Floats x) {
     // The quotient makes up for the rounding of the sum.
     const Floats sum = 1.0F + x;
-    return (sum == 1.0F) | (x == kInfinity) ? x : log(sum) * (x / (sum - 1.0F));
+    return ((sum == 1.0F) | (x == kInfinity)) ? x : log(sum) * (x / (sum - 1.0F));
   }
 
   // Abramowitz and Stegun's 7.1.26, whose absolute error is under 1.5e-7.

@@ -48,8 +48,8 @@ bool is_text(PyObject* object, const char* text) {
 // Each of these appends to `into`, or returns false for anything unusual.
 
 bool add_tensor(PyObject* object, aten::Values& into, bool may_be_none = false) {
-  if (object == nullptr || !(THPVariable_CheckExact(object) || (may_be_none && object == Py_None)))
-    return false;
+  if (object == nullptr) return false;
+  if (object == Py_None ? !may_be_none : !THPVariable_CheckExact(object)) return false;
   into.emplace_back(object == Py_None ? c10::IValue() : THPVariable_Unpack(object));
   return true;
 }
@@ -173,8 +173,9 @@ PyObject* call_recurrent(PyObject* /*self*/, PyObject* const* arguments, Py_ssiz
 void bind_module_calls(py::module_& module) {
   // Without pybind11's dispatch, which would take a tenth of a small call.
   static std::array<PyMethodDef, 2> methods{
-      {{"call_recurrent", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_recurrent)),
-        METH_FASTCALL, nullptr},
+      {{"call_recurrent",
+        reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_recurrent)), METH_FASTCALL,
+        nullptr},
        {}}};
   if (PyModule_AddFunctions(module.ptr(), methods.data()) != 0) throw py::error_already_set();
 }

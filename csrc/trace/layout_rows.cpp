@@ -167,6 +167,7 @@ Values constant_pad(Tracer& tracer, Arguments in) {
     require(amounts[i] >= 0 && amounts[i] < kMostPadding, "the padding is negative or large");
     shape[shape.size() - 1 - i / 2] += amounts[i];
   }
+  require(x.sizes() != shape, "nothing is padded");
   Assembly result(shape, is_channels_last(x));
   int64_t offset = 0;
   for (size_t i = 0; i < amounts.size(); i += 2)

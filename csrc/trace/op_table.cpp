@@ -35,7 +35,7 @@ class StockCall {
   StockCall(const OpRow& row, Arguments arguments)
       : op_(handle_of(row.name)), arguments_(replace_all_tensors(arguments, std::identity())) {}
 
-  Values results(const Tensors& tensors) const {
+  [[nodiscard]] Values results(const Tensors& tensors) const {
     auto next = tensors.begin();
     Values stack =
         replace_all_tensors(arguments_, [&](const at::Tensor& /*old*/) { return *next++; });

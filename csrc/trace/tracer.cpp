@@ -181,15 +181,15 @@ Trace Tracer::finish(Values results) && {
   }
   std::unordered_map<const c10::TensorImpl*, ValueId> known;
   std::vector<ValueId> ids;
+  std::vector<Trace::Result> returned;
   for (const at::Tensor& tensor : tensors_in(results)) {
     const Root& root = root_of(tensor);
-    require(!root.is_detached || !builder_.graph().is_input(root.value),
-            "a detached input is returned");
     const auto [entry, is_new] = known.try_emplace(tensor.unsafeGetTensorImpl(), root.value);
     if (is_new && !tensor.is_same(root.placeholder)) entry->second = view_for(tensor);
     ids.push_back(entry->second);
+    returned.push_back({ids.back(), root.is_detached && ids.back() != root.value});
   }
-  return {std::move(builder_).finish(ids), std::move(stock_steps_), std::move(results), ids};
+  return {std::move(builder_).finish(ids), std::move(stock_steps_), std::move(results), returned};
 }
 
 }  // namespace torch_accel::trace

@@ -17,10 +17,15 @@ struct StockStep {
 c10::ScalarType dtype_of(graph::Type type);
 
 struct Trace {
+  struct Result {
+    graph::ValueId value;
+    bool is_detached;
+  };
+
   graph::Graph graph;
   std::unordered_map<graph::ValueId, StockStep> stock_steps;  // By the step's first output.
   Values results;                                             // With placeholders for tensors.
-  std::vector<graph::ValueId> result_values;                  // Of those, in order.
+  std::vector<Result> result_tensors;                         // Of those, in order.
 };
 
 // Builds a graph by running a program on placeholders: meta tensors with the real shapes and

@@ -15,10 +15,10 @@ from torch.nn.modules import module as hooks
 from ._C import call_recurrent
 
 # In the order of the kinds that `call_recurrent` takes.
-_MODULES = (nn.LSTM, nn.GRU, nn.RNN, nn.LSTMCell, nn.GRUCell, nn.RNNCell)
+_MODULES: tuple[Any, ...] = (nn.LSTM, nn.GRU, nn.RNN, nn.LSTMCell, nn.GRUCell, nn.RNNCell)
 
 
-def _shortcut(kind: int, cls: type[nn.Module]) -> Callable[..., Any]:
+def _shortcut(kind: int, cls: Any) -> Callable[..., Any]:  # noqa: ANN401
     forward, stock_call = cls.forward, nn.Module._call_impl
 
     def _call_impl(self: nn.Module, *args: object, **kwargs: object) -> object:
@@ -36,7 +36,7 @@ def _shortcut(kind: int, cls: type[nn.Module]) -> Callable[..., Any]:
             result = call_recurrent(kind, self.__dict__, args)
             if result is not None:
                 return result
-        return super(cls, self)._call_impl(*args, **kwargs)  # type: ignore[arg-type]
+        return super(cls, self)._call_impl(*args, **kwargs)
 
     return _call_impl
 
@@ -44,4 +44,4 @@ def _shortcut(kind: int, cls: type[nn.Module]) -> Callable[..., Any]:
 def install() -> None:
     for kind, cls in enumerate(_MODULES):
         if "_call_impl" not in vars(cls) and cls.forward.__module__ == cls.__module__:
-            cls._call_impl = _shortcut(kind, cls)  # type: ignore[method-assign]
+            cls._call_impl = _shortcut(kind, cls)

@@ -66,3 +66,40 @@ def test_checkpointing_gives_the_same_gradients(device, reentrant):
 
     cell, x = nn.LSTMCell(4, 4), torch.randn(2, 4)
     assert_same(gradient(clone_to(device, cell), x.clone().to(device)), stock(gradient, cell, x))
+
+
+def in_inference_mode(loss, x, h, cell):
+    with torch.inference_mode():
+        loss.backward()
+
+
+def after(change):
+    def backward(loss, x, h, cell):
+        with torch.no_grad():
+            change(x, h, cell)
+        loss.backward()
+
+    return backward
+
+
+@pytest.mark.parametrize(
+    "backward",
+    [
+        in_inference_mode,
+        after(lambda x, h, cell: x.zero_()),
+        after(lambda x, h, cell: h.detach_()),
+        after(lambda x, h, cell: cell.bias_ih.add_(1)),
+    ],
+)
+def test_what_stock_allows_before_a_backward_pass_changes_no_gradient(device, backward):
+    def gradient(cell, x):
+        source = torch.ones(2, 4, device=x.device, requires_grad=True)
+        h = source * 2
+        loss, counts = counted(lambda: cell.requires_grad_(False)(x, h).square().sum())
+        backward(loss, x, h, cell)
+        return source.grad, counts
+
+    cell, x = nn.GRUCell(4, 4), torch.randn(2, 4)
+    got, counts = gradient(clone_to(device, cell), x.to(device, copy=True))
+    assert counts["pim_ops"] == 1
+    assert_same(got, stock(gradient, cell, x)[0])

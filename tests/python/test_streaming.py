@@ -27,27 +27,32 @@ FUSED = """
     y = y + v[:, None] * 2 - 1; y = torch.sub(3 - y, y.abs(), alpha=0.5) / 4
     y = y / (y.square() + 1); y = torch.maximum(y, -y[:1]); y = torch.minimum(y, v[0])
     y = (y.pow(2) + 0.1).sqrt(); y = (y * y + 1).rsqrt().reciprocal(); y = y.clamp(max=2).exp()
-    y = (y.abs() + 0.1).log(); y = (y.abs() + 0.1).log10(); y = y.abs().log1p(); y = y.clamp(-0.5, 0.7)
-    y = F.relu6(y * 5); y = F.leaky_relu(y, 0.2); y = F.prelu(y, v); y = F.elu(y, 0.7); y = F.softplus(y)
-    y = F.gelu(y); y = F.gelu(y, approximate='tanh'); y = F.silu(y); y = F.hardswish(y); y = F.hardsigmoid(y)
-    y = y.sigmoid(); y = y.tanh(); y = F.hardtanh(y); y = F.dropout(y, 0.5, False); y = y.float().relu()
-    y = y.softmax(1); y = y.log_softmax(-1); y = y - y.mean([0, 2], keepdim=True); y = y + y.sum() / 48
+    y = (y.abs() + 0.1).log(); y = (y.abs() + 0.1).log10(); y = y.abs().log1p()
+    y = y.clamp(-0.5, 0.7); y = F.relu6(y * 5); y = F.leaky_relu(y, 0.2); y = F.prelu(y, v)
+    y = F.elu(y, 0.7); y = F.softplus(y); y = F.gelu(y); y = F.gelu(y, approximate='tanh')
+    y = F.silu(y); y = F.hardswish(y); y = F.hardsigmoid(y); y = y.sigmoid(); y = y.tanh()
+    y = F.hardtanh(y); y = F.dropout(y, 0.5, False); y = y.float().relu(); y = y.softmax(1)
+    y = y.log_softmax(-1); y = y - y.mean([0, 2], keepdim=True); y = y + y.sum() / 48
     y = y + y.amax(1)[:, None]; y = y + torch.linalg.vector_norm(y, 2, [-1], True)
     y = F.layer_norm(y, [6]); y = F.layer_norm(y.transpose(1, 2), [4], v, v).transpose(1, 2)
-    y = F.group_norm(y.contiguous(), 2, v, v); y = torch.rms_norm(y, [4, 6]); y = F.batch_norm(y, v, v.abs() + 1, v)
-    y = y.transpose(0, 2).reshape(2, 4, 6); y = y.permute(2, 0, 1).flatten(1).t().reshape(2, 4, 6)
+    y = F.group_norm(y.contiguous(), 2, v, v); y = torch.rms_norm(y, [4, 6])
+    y = F.batch_norm(y, v, v.abs() + 1, v); y = y.transpose(0, 2).reshape(2, 4, 6)
+    y = y.permute(2, 0, 1).flatten(1).t().reshape(2, 4, 6)
     y = torch.cat([y[:, :, 4:], y[:, :, :4]], 2); y = torch.stack(y.unbind(1), 2).transpose(1, 2)
-    y = torch.cat([y.chunk(2, 1)[1], torch.ones(2, 2, 6, device=y.device)], 1); y = y + torch.zeros_like(y)
-    y = F.pad(y, (1, 2, 1, 0), value=3.0)[:, :4, 1:7]; y = F.pad(y, (4, 3), mode='reflect')[:, :, ::2][:, :, 1:]
-    y = F.pad(y, (2, 4), mode='replicate')[:, :, ::2]; y = y[:1].expand(2, 4, 6) * 2; y = y.clone().detach()
-    y = F.conv1d(y, v.expand(4, 4)[:, :, None], v) / 4; y = F.conv1d(y, v.view(4, 1, 1).expand(4, 1, 3), padding=1, groups=4)
-    y.mul_(0.5); y[0].tanh_(); y[:, 1] = v[2]; y[:, :, :2] += y[:, :, 4:]
-    y[:, :, 1:] = y[:, :, :-1].clone(); kept.append(y[1]); kept.append(y.transpose(0, 1))
+    y = torch.cat([y.chunk(2, 1)[1], torch.ones(2, 2, 6, device=y.device)], 1)
+    y = y + torch.zeros_like(y); y = F.pad(y, (1, 2, 1, 0), value=3.0)[:, :4, 1:7]
+    y = F.pad(y, (4, 3), mode='reflect')[:, :, ::2][:, :, 1:]
+    y = F.pad(y, (2, 4), mode='replicate')[:, :, ::2]; y = y[:1].expand(2, 4, 6) * 2
+    y = y.clone().detach(); y = F.conv1d(y, v.expand(4, 4)[:, :, None], v) / 4
+    y = F.conv1d(y, v.view(4, 1, 1).expand(4, 1, 3), padding=1, groups=4); y.mul_(0.5); y[0].tanh_()
+    y[:, 1] = v[2]; y[:, :, :2] += y[:, :, 4:]; y[:, :, 1:] = y[:, :, :-1].clone()
+    kept.append(y[1]); kept.append(y.transpose(0, 1))
 """
 ON_ATEN = """
-    y = y.abs().pow(0.3); y = y.double().sigmoid().float(); y = y + (y * 0 + 2.5).long(); y = y.sin()
-    y = F.pad(y, (-1, 1)); y = F.pad(y, (1, 0), mode='circular')[:, :, :6]; y = y @ y.transpose(1, 2) @ y / 20
-    y = y * float(y[0, 0, 0].tanh()); v.mul_(0.9); v[1:].neg_(); y = torch.cat([y, y[:0]])
+    y = y.abs().pow(0.3); y = y.double().sigmoid().float(); y = y + (y * 0 + 2.5).long()
+    y = y.sin(); y = F.pad(y, (-1, 1)); y = F.pad(y, (1, 0), mode='circular')[:, :, :6]
+    y = y @ y.transpose(1, 2) @ y / 20; y = y * float(y[0, 0, 0].tanh()); v.mul_(0.9); v[1:].neg_()
+    y = torch.cat([y, y[:0]])
 """
 
 
@@ -56,12 +61,12 @@ def statements(text):
 
 
 def function_of(lines):
-    body = ["kept: List[Tensor] = []", "y = torch.linear(x, w)", *lines, "return y, kept"]
+    body = ["kept: List[Tensor] = []", "y = F.linear(x, w)", *lines, "return y, kept"]
     source = "def chunk(x, w, v):\n" + "".join(f"    {line}\n" for line in body)
     scope = {"torch": torch, "F": nn.functional, "Tensor": torch.Tensor, "List": list}
-    exec(source.replace("torch.linear", "F.linear"), scope)
+    exec(source, scope)
     unit = torch.jit.CompilationUnit()
-    unit.define(source.replace("torch.linear", "F.linear"), rcb=scope.get)
+    unit.define(source, rcb=scope.get)
     return scope["chunk"], unit.chunk
 
 
@@ -170,3 +175,43 @@ def test_a_large_batch_is_left_to_aten_and_a_small_one_comes_back(device):
     assert counts["pim_ops"] == 0
     assert check(model, ours, device, torch.randn(1, 16))["fusion_groups"] == 1
     assert torch_accel.stats()["pim_ops"] == 2
+
+
+def test_numbers_that_an_early_exit_skips_are_not_touched(device):
+    def leaves_early(x, w, first: bool, second: bool):
+        x = nn.functional.linear(x, w)
+        if first:
+            if second:
+                return x
+            x = x * 2
+        rows = x.size(0) + int(x.sum() * 0)
+        return nn.functional.linear(x, w)[:, : rows + 1]
+
+    scripted, x, w = torch.jit.script(leaves_early), torch.randn(2, 4), torch.randn(4, 4)
+    for second in (False, False, False, True):
+        assert check(leaves_early, scripted, device, x, w, True, second)["pim_ops"] > 0
+
+
+def test_an_attribute_written_before_an_error_stays_written(device):
+    ours = torch.jit.script(Denoiser().eval().to(device))
+    for _ in range(3):
+        ours(torch.randn(1, 8, 2, device=device))
+    ours.state = torch.zeros(2, 1, 23, device=device)
+    with pytest.raises(torch.jit.Error, match="Expected hidden size"):
+        ours(torch.randn(1, 8, 2, device=device))
+    assert ours.frames == 4
+
+
+def test_a_detached_result_is_no_view(device):
+    _, scripted = function_of(["kept.append(y.detach())", "y = y * 2"])
+    inputs = to(device, (torch.randn(2, 4, 5), torch.randn(6, 5), torch.randn(4)))
+    for _ in range(WARM_UP_CALLS + 1):
+        (_, (detached,)), counts = counted(scripted, *inputs)
+    assert counts["fusion_groups"] == 1
+    assert not detached._is_view()
+
+
+def test_a_norm_that_overflows_gives_nan(device):
+    assert (
+        compare(device, ["y[0, 0, 0] = v[0] * 1e25", "y = F.layer_norm(y, [6])"])["aten_ops"] == 0
+    )

@@ -13,7 +13,18 @@ namespace {
 
 using c10::DispatchKey;
 
-enum class Tag : uint8_t { kNone, kTensor, kBool, kInt, kDouble, kString, kDevice, kList, kTuple };
+enum class Tag : uint8_t {
+  kNone,
+  kTensor,
+  kBool,
+  kInt,
+  kDouble,
+  kString,
+  kDevice,
+  kList,
+  kTuple,
+  kUnused
+};
 
 bool is_subset(c10::DispatchKeySet keys, c10::DispatchKeySet of) {
   return (keys.raw_repr() & ~of.raw_repr()) == 0;
@@ -104,8 +115,12 @@ bool Guard::add(const c10::IValue& argument) {
     append(Tag::kDevice, static_cast<int64_t>(std::hash<c10::Device>{}(argument.toDevice())));
   } else if (argument.isList()) {
     return add_all(Tag::kList, argument.toListRef());
+  } else if (argument.isTuple()) {
+    return add_all(Tag::kTuple, argument.toTupleRef().elements());
   } else {
-    return argument.isTuple() && add_all(Tag::kTuple, argument.toTupleRef().elements());
+    // TorchScript's stand-in for a value that an early exit has skipped.
+    append(Tag::kUnused, 0);
+    return argument.tagKind() == "Uninitialized";
   }
   return true;
 }

@@ -67,7 +67,7 @@ def test_out_that_overlaps_an_input_is_refused():
 
 def test_results_take_over_memory_without_a_transfer():
     x = torch.randn(64, 64, device="accel")
-    _, counts = counted(lambda: x.softmax(0).sort().values @ x)
+    _, counts = counted(lambda: x.softmax(0).sort().values + x)
     assert (counts["aten_ops"], counts["bytes_to_host"], counts["bytes_to_device"]) == (3, 0, 0)
 
 

@@ -178,18 +178,20 @@ def test_a_large_batch_is_left_to_aten_and_a_small_one_comes_back(device):
 
 
 def test_numbers_that_an_early_exit_skips_are_not_touched(device):
-    def leaves_early(x, w, first: bool, second: bool):
-        x = nn.functional.linear(x, w)
-        if first:
-            if second:
+    def leaves_early(x, w):
+        if x.is_contiguous():
+            x = x.sin()
+            if x.size(0) > 2:
                 return x
-            x = x * 2
-        rows = x.size(0) + int(x.sum() * 0)
+            rows = x.size(0)
+        else:
+            rows = 1
         return nn.functional.linear(x, w)[:, : rows + 1]
 
-    scripted, x, w = torch.jit.script(leaves_early), torch.randn(2, 4), torch.randn(4, 4)
-    for second in (False, False, False, True):
-        assert check(leaves_early, scripted, device, x, w, True, second)["pim_ops"] > 0
+    scripted, w = torch.jit.script(leaves_early), torch.randn(4, 4)
+    counts = check(leaves_early, scripted, device, torch.randn(1, 4), w, warm_up=WARM_UP_CALLS)
+    assert counts["fusion_groups"] == 1
+    check(leaves_early, scripted, device, torch.randn(3, 4), w)
 
 
 def test_an_attribute_written_before_an_error_stays_written(device):

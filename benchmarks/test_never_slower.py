@@ -46,7 +46,9 @@ CASES = [
         )
     ),
     recurrent("RNNCell", 32, 1, 256),
-    recurrent("RNNCell", 128, 1, 17),
+    *(recurrent("RNNCell", 128, 1, batch, 2) for batch in (17, 128, 129)),
+    recurrent("GRU", 64, 20, 170, 2),
+    recurrent("LSTMCell", 64, 1, 128, 2),
     recurrent("LSTMCell", 256, 1, 1, weight_norm=True),
     *(
         recurrent(kind, 128, 4, 1, grad=grad)
@@ -61,7 +63,7 @@ CASES = [
     linear(16, 16, 256),
     linear(128, 128, 32, 2),
     linear(128, 128, 33),
-    linear(128, 128, 33, form="scripted"),
+    *(linear(128, 128, rows, form="scripted") for rows in (33, 128, 129)),
     linear(16, 16, 256, form="scripted"),
     linear(512, 512, 8, form="scripted"),
     *(("conv1d", {"channels": channels, "positions": 32}, 2) for channels in (4, 256)),

@@ -38,9 +38,8 @@ Tensor run(const EagerOp& op, bool is_promising, const Tensor& first, const Rest
 }
 
 bool has_few_rows(const Tensor& a, const Tensor& b) {
-  if (a.dim() != 2 || b.dim() != 2) return false;
-  const auto [rows, outputs] = std::minmax({a.size(0), b.size(1)});
-  return EagerOp::is_promising(rows, pim::most_auto_rows(outputs, a.size(1)));
+  return a.dim() == 2 && b.dim() == 2 &&
+         EagerOp::is_promising(std::min(a.size(0), b.size(1)), pim::kMostAutoRows);
 }
 
 // Not counting the padding, which can only add some.

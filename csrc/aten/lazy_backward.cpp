@@ -16,7 +16,7 @@ using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
 // Each wasted forward pass buys this many stock calls, which bounds what training loses.
-constexpr int64_t kStockCallsPerRecomputation = 64;
+constexpr int64_t kStockCallsPerRecomputation = 512;
 // A check of the gradients now and then is not training.
 constexpr int64_t kFreeBackwardPasses = 2;
 constexpr size_t kMostLayers = 4096;

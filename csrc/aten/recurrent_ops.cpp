@@ -43,8 +43,8 @@ class RecurrentOp {
       return false;
     const Tensor& h = second[0];
     return h.dim() < 2 || input.dim() < 1 ||
-           EagerOp::is_promising(h.size(-2),
-                                 pim::largest_auto_batch(cell_, input.size(-1), h.size(-1)));
+           EagerOp::is_promising(h.size(-2), pim::largest_auto_batch(cell_, form_ == Form::kCell,
+                                                                     input.size(-1), h.size(-1)));
   }
 
   // Nothing if the composite kernel should run.

@@ -76,9 +76,10 @@ Objection Engine::not_faster(const graph::Graph& graph, const graph::Node& node,
   const Step& step = node.head();
   if (step.op == Op::kRecurrent) {
     const graph::Shape& state = graph[step.inputs[1]].shape;
-    return slower_over("batch", state[state.size() - 2],
-                       largest_auto_batch(std::get<graph::RecurrentParams>(step.params).cell,
-                                          graph[step.inputs[0]].shape.back(), state.back()));
+    return slower_over(
+        "batch", state[state.size() - 2],
+        largest_auto_batch(std::get<graph::RecurrentParams>(step.params).cell, state.size() == 2,
+                           graph[step.inputs[0]].shape.back(), state.back()));
   }
   if (step.op == Op::kConv1d) {
     return slower_over("the count of positions", rows_of(graph, step), kMostAutoPositions);
@@ -91,7 +92,9 @@ Objection Engine::not_faster(const graph::Graph& graph, const graph::Node& node,
     }
   }
   return slower_over("the count of rows", rows_of(graph, step),
-                     most_auto_rows(weights.shape[0], weights.shape[1]));
+                     context.weights_recur
+                         ? most_auto_resident_rows(weights.shape[0], weights.shape[1])
+                         : kMostAutoRows);
 }
 
 std::unique_ptr<graph::Executable> Engine::compile(const graph::Graph& graph,

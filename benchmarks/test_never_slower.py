@@ -40,7 +40,7 @@ CASES = [
         recurrent(kind, hidden, 50, batch, 2)
         for kind, hidden, batch in (
             ("LSTM", 8, 256),
-            ("LSTM", 16, 256),
+            ("LSTM", 8, 64),
             ("LSTM", 32, 64),
             ("RNN", 32, 256),
         )

@@ -27,9 +27,11 @@ constexpr int64_t most_auto_resident_rows(int64_t outputs, int64_t inputs) {
 constexpr int64_t largest_auto_batch(graph::Cell cell, bool is_cell, int64_t inputs,
                                      int64_t hidden) {
   // ATen has a fused kernel for LSTM layers, and makes a dozen calls a step for the others.
-  const bool is_fused = cell == graph::Cell::kLstm && !is_cell;
-  return most_vectors(gates_of(cell) * hidden, inputs + hidden, 16,
-                      int64_t{1} << (is_fused ? 19 : 22));
+  const int64_t rows = gates_of(cell) * hidden;
+  if (cell == graph::Cell::kLstm && !is_cell) {
+    return std::min<int64_t>(most_vectors(rows, inputs + hidden, 16, int64_t{1} << 19), 64);
+  }
+  return most_vectors(rows, inputs + hidden, 16, int64_t{1} << 22);
 }
 
 }  // namespace torch_accel::pim

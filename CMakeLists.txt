@@ -54,9 +54,7 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   list(FILTER engine_sources EXCLUDE REGEX "/pim/host_kernels_neon\\.cpp$")
 endif()
 
-# Each kernel file may use those before it.
-set(kernel_files arguments.h texels.cl epilogue.cl convert.cl pool.cl conv.cl)
-list(TRANSFORM kernel_files PREPEND "${PROJECT_SOURCE_DIR}/csrc/texture/kernels/")
+file(GLOB kernel_files CONFIGURE_DEPENDS csrc/texture/kernels/*)
 add_custom_command(
   OUTPUT kernel_source.cpp
   COMMAND "${CMAKE_COMMAND}" "-DFILES=${kernel_files}" -DOUTPUT=kernel_source.cpp

@@ -17,7 +17,7 @@ def contender(**variables):
 
 
 STOCK = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
-stock, onnxruntime, openvino, probe = (contender(**STOCK) for _ in range(4))
+stock, optimized, onnxruntime, openvino, probe = (contender(**STOCK) for _ in range(5))
 # An unchanged script with the one variable set.
 switched, switched_too = (contender(TORCH_ACCEL_ENABLE="1") for _ in range(2))
 switched_fp16 = contender(TORCH_ACCEL_ENABLE="1", TORCH_ACCEL_PRECISION="fp16")

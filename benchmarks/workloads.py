@@ -1,9 +1,8 @@
 """What the contenders run. Each function returns a job: one call of a model, giving its output."""
 
 import ctypes
-import importlib.util
+import io
 import subprocess
-import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -12,11 +11,7 @@ import numpy as np
 import peers
 import torch
 from torch import nn
-
-# The demo's models, without the package around them: importing that would end "stock".
-sys.path.append(str(Path(importlib.util.find_spec("torch_accel").origin).with_name("demo")))
-import assets
-from resnet import ResNet18
+from vision_models import assets, with_random_weights
 
 
 def recurrent(kind, hidden, steps=1, batch=1, *, grad=False, weight_norm=False, peer=None):
@@ -98,9 +93,14 @@ def _prepare(model, form):
     return torch.jit.optimize_for_inference(frozen) if form == "optimized" else frozen
 
 
-def resnet18(form, device="cpu"):
+def vision(name, form="frozen", batch=1, device="cpu", peer=None):
     """Random weights: the time does not depend on them. The copies to and from accel count."""
-    model, x = ResNet18().eval(), torch.randn(1, 3, 224, 224)
+    model, x = with_random_weights(name), torch.randn(batch, 3, 224, 224)
+    if peer:
+        file, inputs = io.BytesIO(), {"x": x.numpy()}
+        torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)
+        run = getattr(peers, peer)(file.getvalue(), inputs, torch.get_num_threads())
+        return lambda: run(inputs)[0]
     if device == "accel":
         import torch_accel  # noqa: F401
     model = _prepare(model.to(device), form)
@@ -115,18 +115,24 @@ def tiny_convnet(form):
 
 
 @cache
-def _bandwidth_probe():
+def _probes():
     with tempfile.TemporaryDirectory() as folder:
-        source, library = Path(__file__).with_name("read_bandwidth.cpp"), Path(folder, "probe.so")
-        subprocess.run(
-            ["c++", "-O2", "-march=native", "-shared", "-fPIC", source, "-o", library], check=True
-        )
-        probe = ctypes.CDLL(library).read_passes
-    probe.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
-    return probe
+        source, library = Path(__file__).with_name("probes.cpp"), Path(folder, "probes.so")
+        flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC"]
+        subprocess.run(["c++", *flags, source, "-o", library], check=True)
+        probes = ctypes.CDLL(library)
+    probes.read_passes.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
+    probes.multiply_add.argtypes = [ctypes.c_int64, ctypes.c_int]
+    return probes
 
 
 def read_memory(size, passes):
     """Reads `size` bytes `passes` times on one thread."""
-    probe, data = _bandwidth_probe(), torch.ones(size // 4)
+    probe, data = _probes().read_passes, torch.ones(size // 4)
     return lambda: probe(data.data_ptr(), data.numel(), passes)
+
+
+def multiply_add(count):
+    """Does `count` multiply-adds of floats in registers, over all threads."""
+    probe = _probes().multiply_add
+    return lambda: probe(count, torch.get_num_threads())

@@ -63,9 +63,10 @@ Tensor convolution(const Tensor& input, const Tensor& weight, const std::optiona
   static const auto& conv2d = *new EagerOp("_convolution", "", Kind::kConvOp, graph::Op::kConv2d);
   const bool is_1d = input.dim() == 3 && weight.dim() == 3 && !stride.empty() && stride[0] > 0 &&
                      !dilation.empty();
+  // Long conv1ds are for textures, which `auto` gives accel tensors only.
   const bool promising =
-      !transposed &&
-      (is_1d ? has_few_positions(input, weight.size(2), stride[0], dilation[0]) : input.dim() == 4);
+      is_1d ? OnAccel || has_few_positions(input, weight.size(2), stride[0], dilation[0])
+            : input.dim() == 4;
   return run<OnAccel, kStockConvolution>(
       is_1d ? conv1d : conv2d, promising, input, weight, bias, stride, padding, dilation,
       transposed, output_padding, groups, benchmark, deterministic, cudnn_enabled, allow_tf32);

@@ -8,6 +8,7 @@
 #include "aten/run_plan.h"
 #include "aten/stock_scope.h"
 #include "core/counters.h"
+#include "core/error.h"
 #include "core/fork.h"
 #include "core/log.h"
 #include "pim/engine.h"
@@ -45,8 +46,7 @@ GuardedCall::GuardedCall(Source source)
       most_plans_(source_.kind == Kind::kFusionGroup ? kMostPlansPerGroup : kMostEagerPlans),
       specializations_(most_plans_) {
   std::ranges::copy_if(engines(), std::back_inserter(candidates_), [&](const auto* engine) {
-    return std::ranges::any_of(source_.anchors,
-                               [&](graph::Op op) { return engine->implements(op); });
+    return std::ranges::any_of(source_.anchors, [&](graph::Op op) { return engine->attracts(op); });
   });
 }
 
@@ -129,7 +129,13 @@ std::shared_ptr<const GuardedCall::Specialization> GuardedCall::specialize(
     return op_by_op(first_line(error));
   }
 
-  auto plan = std::make_unique<graph::Plan>(std::move(trace.graph), engines(), context);
+  std::unique_ptr<graph::Plan> plan;
+  try {
+    plan = std::make_unique<graph::Plan>(std::move(trace.graph), engines(), context);
+  } catch (const core::Error& error) {
+    core::warn_once("some ops run on aten instead of their engine: " + error.problem());
+    return op_by_op(first_line(error));
+  }
   const bool uses_engines = plan->engine_partitions() > 0;
   if (uses_engines && context.settings.placement == core::Placement::kAuto && !plan->pays_off()) {
     return op_by_op("most of the work would be left to aten");

@@ -50,7 +50,7 @@ class GuardedCall {
                                                                  bool needs_gradients) const;
 
   Source source_;
-  std::vector<const graph::Engine*> candidates_;  // The engines that implement an anchor.
+  std::vector<const graph::Engine*> candidates_;  // The engines that an anchor attracts.
   size_t most_plans_;
   mutable core::LruCache<const Specialization> specializations_;
   mutable std::atomic<int64_t> calls_owed_{0};  // For the plans made so far.

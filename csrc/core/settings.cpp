@@ -60,12 +60,14 @@ struct Option {
   void (*parse)(Settings&, const std::string&);
 };
 
-constexpr std::array<Option, 7> kOptions{{
+constexpr std::array<Option, 8> kOptions{{
     {"enable", "TORCH_ACCEL_ENABLE", parse_enable},
     {"placement", "TORCH_ACCEL_PLACEMENT",
      [](Settings& s, const std::string& v) { choose(s.placement, v, {"auto", "always"}); }},
     {"storage", "TORCH_ACCEL_STORAGE",
      [](Settings& s, const std::string& v) { choose(s.storage, v, {"auto", "image", "buffer"}); }},
+    {"kernels", "TORCH_ACCEL_KERNELS",
+     [](Settings& s, const std::string& v) { choose(s.kernels, v, {"auto", "cpu", "gpu"}); }},
     {"precision", "TORCH_ACCEL_PRECISION",
      [](Settings& s, const std::string& v) { choose(s.precision, v, {"fp32", "fp16"}); }},
     {"pim", "TORCH_ACCEL_PIM",

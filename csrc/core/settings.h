@@ -10,6 +10,7 @@ namespace torch_accel::core {
 enum class EngineKind : uint8_t { kPim, kTexture, kOpencl, kAten };
 enum class Placement : uint8_t { kAuto, kAlways };
 enum class Storage : uint8_t { kAuto, kImage, kBuffer };
+enum class KernelFamily : uint8_t { kAuto, kCpu, kGpu };
 enum class Precision : uint8_t { kFp32, kFp16 };
 enum class PimTarget : uint8_t { kHost };
 enum class Copies : uint8_t { kAuto, kSeparate };
@@ -22,10 +23,11 @@ std::string_view engine_name(EngineKind engine);
 struct alignas(8) Settings {
   static constexpr uint8_t kAllEngines = 0b111;
 
-  uint8_t engines = kAllEngines;  // One bit per EngineKind; ATen is always on.
-  bool cpu_tensors = false;
+  uint8_t engines : 7 = kAllEngines;  // One bit per EngineKind; ATen is always on.
+  bool cpu_tensors : 1 = false;
   Placement placement = Placement::kAuto;
   Storage storage = Storage::kAuto;
+  KernelFamily kernels = KernelFamily::kAuto;
   Precision precision = Precision::kFp32;
   PimTarget pim = PimTarget::kHost;
   Copies copies = Copies::kAuto;

@@ -16,6 +16,10 @@ class Threads {
   // Splits [0, count) into ranges that all run at the same time, in the same way on every call.
   // The caller takes the first, which may be everything.
   virtual void run_together(int64_t count, const RangeTask& task) = 0;
+
+  // Runs `task` on this thread. The pool's idle threads would spin for milliseconds after their
+  // last job, on cores that another pool needs.
+  void run_while_others_sleep(const std::function<void()>& task);
 };
 
 }  // namespace torch_accel::core

@@ -11,7 +11,7 @@ class Builder {
   ValueId input(Value value);
   // `offset` counts from the first element of `of`.
   ValueId view(ValueId of, Shape shape, Shape strides, int64_t offset = 0);
-  // kAdaptiveAvgPool2d, kAssemble and kOpaque need their results declared.
+  // kAssemble and kOpaque need their results declared; adaptive pools and kUpsample, their size.
   std::vector<ValueId> step(Op op, std::vector<ValueId> inputs, Params params = {},
                             const std::vector<Value>& declared = {}, std::string_view name = "");
 

@@ -52,9 +52,10 @@ class Engine {
 
   [[nodiscard]] virtual core::EngineKind kind() const = 0;
   [[nodiscard]] virtual bool implements(Op op) const = 0;
-  // Whether its values lie in host memory as tensors do. It can then read views of its own
-  // results, and take a light op whose input is elsewhere.
+  // Whether its values lie in host memory, so that it can take a light op whose input is elsewhere.
   [[nodiscard]] virtual bool works_on_host() const = 0;
+  // Whether the op is worth moving data here for. Others come only to the data.
+  [[nodiscard]] virtual bool attracts(Op op) const { return is_anchor(op) && implements(op); }
   // Whether anything could be placed here. It is asked on every call, so it must be nearly free.
   [[nodiscard]] virtual bool is_candidate(const Context& context) const {
     return context.allows(kind());

@@ -35,8 +35,6 @@ enum class Function : uint8_t {
   kPrelu,  // With slope y.
 };
 
-constexpr bool is_binary(Function function) { return function >= Function::kAdd; }
-
 struct Mapping {
   Function function{};
   float a = 0;

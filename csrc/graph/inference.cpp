@@ -108,40 +108,74 @@ Shape slide(const Operands& in, Shape shape, const Window& window, bool ceil_mod
   return shape;
 }
 
+// The same for a transposed conv, where each input position spreads over a window.
+Shape spread(const Operands& in, Shape shape, const Window& window) {
+  for (const size_t axis : {0, 1}) {
+    const int64_t stride = window.stride[axis];
+    const int64_t dilation = window.dilation[axis];
+    const int64_t before = window.pad_before[axis];
+    const int64_t extra = before - window.pad_after[axis];
+    const auto terms = {window.size[axis] - 1, stride - 1, dilation - 1, before, extra,
+                        shape[2 + axis]};
+    in.check(std::min(terms) >= 0 && std::max(terms) < kLargestWindowTerm &&
+                 extra < std::max(stride, dilation),
+             "has a size, stride, dilation or padding out of range");
+    shape[2 + axis] = window.span(axis, shape[2 + axis]) - before - window.pad_after[axis];
+    in.check(shape[2 + axis] > 0, "has a padding that leaves no output");
+  }
+  return shape;
+}
+
+Shape as_image(Shape shape) {
+  if (shape.size() == 3) shape.insert(shape.begin() + 2, 1);
+  return shape;
+}
+
+// The result with as many axes as `x`.
+Value image_like(const Operands& in, const Value& x, Shape image, bool channels_last) {
+  if (x.shape.size() == 3) image.erase(image.begin() + 2);
+  return in.result(image, channels_last);
+}
+
 Value infer_conv(const Operands& in, const ConvParams& params, size_t rank) {
   const Value& x = in.ranked(0, rank);
   const Value& weight = in.ranked(1, rank);
-  const int64_t outputs = weight.shape[0];
-  in.check(params.groups > 0 && outputs % params.groups == 0 && x.shape[1] % params.groups == 0,
+  const auto& [window, groups, transposed] = params;
+  const int64_t inputs = x.shape[1];
+  in.check(groups > 0 && inputs % groups == 0 && weight.shape[0] % groups == 0,
            "has groups that do not divide its channels");
-  const auto as_image = [](Shape shape) {
-    if (shape.size() == 3) shape.insert(shape.begin() + 2, 1);
-    return shape;
-  };
-  const auto [height, width] = params.window.size;
-  in.check(as_image(weight.shape) == Shape{outputs, x.shape[1] / params.groups, height, width},
-           "has a filter that does not match its input");
+  const int64_t outputs = transposed ? weight.shape[1] * groups : weight.shape[0];
+  const Shape filter{transposed ? inputs : outputs, (transposed ? outputs : inputs) / groups,
+                     window.size[0], window.size[1]};
+  in.check(as_image(weight.shape) == filter, "has a filter that does not match its input");
   in.expect_if_given(2, {outputs});
-  Shape shape = slide(in, as_image(x.shape), params.window, false);
+  Shape shape = transposed ? spread(in, as_image(x.shape), window)
+                           : slide(in, as_image(x.shape), window, false);
   shape[1] = outputs;
-  if (rank == 3) shape.erase(shape.begin() + 2);
-  return in.result(shape, is_channels_last(x) || is_channels_last(weight));
+  return image_like(in, x, shape, is_channels_last(x) || is_channels_last(weight));
+}
+
+const Value& planes_of(const Operands& in) {
+  return in.ranked(0, in.any(0).shape.size() == 3 ? 3 : 4);
 }
 
 Value infer_pool(const Operands& in, const PoolParams& params) {
-  const Value& x = in.ranked(0, 4);
+  const Value& x = planes_of(in);
   for (const size_t axis : {0, 1}) {
     in.check(params.window.pad_before[axis] <= params.window.size[axis] / 2,
              "pads by more than half a window");
   }
   in.check(params.divisor != 0, "has a zero divisor");
-  return in.result(slide(in, x.shape, params.window, params.ceil_mode), is_channels_last(x));
+  return image_like(in, x, slide(in, as_image(x.shape), params.window, params.ceil_mode),
+                    is_channels_last(x));
 }
 
-Value infer_adaptive_pool(const Operands& in, const Shape& size) {
-  const Value& x = in.ranked(0, 4);
-  in.check(size.size() == 2 && size[0] > 0 && size[1] > 0, "has an unusual output size");
-  return in.result({x.shape[0], x.shape[1], size[0], size[1]}, is_channels_last(x));
+Value infer_resized(const Operands& in, const Shape& size) {
+  const Value& x = planes_of(in);
+  in.check(size.size() + 2 == x.shape.size() && size.front() > 0 && size.back() > 0,
+           "has an unusual output size");
+  return image_like(in, x, {x.shape[0], x.shape[1], size.front(), size.back()},
+                    is_channels_last(x));
 }
 
 Value infer_batch_norm(const Operands& in, const NormParams& params) {
@@ -289,7 +323,9 @@ std::vector<Value> infer(const Graph& graph, const Step& step, const std::vector
     case Op::kAvgPool2d:
       return {infer_pool(in, std::get<PoolParams>(step.params))};
     case Op::kAdaptiveAvgPool2d:
-      return {infer_adaptive_pool(in, declared.at(0).shape)};
+    case Op::kAdaptiveMaxPool2d:
+    case Op::kUpsample:
+      return {infer_resized(in, declared.at(0).shape)};
     case Op::kRecurrent:
       return infer_recurrent(in, std::get<RecurrentParams>(step.params));
     case Op::kMatMul:

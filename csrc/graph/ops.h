@@ -10,7 +10,7 @@
 
 namespace torch_accel::graph {
 
-// Each op with its inputs -> outputs.
+// Each op with its inputs -> outputs. Pools and kUpsample take [N, C, W] as an image of height 1.
 enum class Op : uint8_t {
   kConv2d,             // x, weight, bias? -> y
   kBatchNorm,          // x, weight?, bias?, mean, variance -> y
@@ -19,6 +19,8 @@ enum class Op : uint8_t {
   kMaxPool2d,          // x -> y
   kAvgPool2d,          // x -> y
   kAdaptiveAvgPool2d,  // x -> y
+  kAdaptiveMaxPool2d,  // x -> y
+  kUpsample,           // x -> y
   kRecurrent,          // x, h, c?, then each sweep's weights -> y, h, c?; for a cell, h, c?
   kMatMul,             // x[..., K], weight[O, K], bias? -> y[..., O]
   kConv1d,             // x, weight, bias? -> y
@@ -30,10 +32,13 @@ enum class Op : uint8_t {
   kOpaque,             // Anything; only ATen can run it.
 };
 
+constexpr bool is_conv(Op op) { return op == Op::kConv2d || op == Op::kConv1d; }
+
+// The ops from kMaxPool2d to kUpsample, which make each channel's plane from that of the input.
+constexpr bool is_resampling(Op op) { return op >= Op::kMaxPool2d && op <= Op::kUpsample; }
+
 // Whether an op is worth moving data to an engine for. The others go where the data is.
-constexpr bool is_anchor(Op op) {
-  return op == Op::kConv2d || op == Op::kRecurrent || op == Op::kMatMul || op == Op::kConv1d;
-}
+constexpr bool is_anchor(Op op) { return is_conv(op) || op == Op::kRecurrent || op == Op::kMatMul; }
 
 using Pair = std::array<int64_t, 2>;  // Height, then width.
 
@@ -54,6 +59,9 @@ struct Window {
 struct ConvParams {
   Window window;
   int64_t groups = 1;
+  // Its weight is then [I, O / groups, ...], and its padding is cut from the output. An output
+  // padding cuts less at the far end, so `pad_after` may be negative.
+  bool transposed = false;
 };
 
 struct PoolParams {
@@ -61,6 +69,13 @@ struct PoolParams {
   bool ceil_mode = false;
   bool count_include_pad = true;
   std::optional<int64_t> divisor;
+};
+
+struct UpsampleParams {
+  enum class Mode : uint8_t { kNearest, kLinear, kLinearAligned };
+
+  Mode mode = Mode::kNearest;
+  std::array<float, 2> steps{};  // Input positions per output position, rounded as in ATen.
 };
 
 struct NormParams {
@@ -138,8 +153,8 @@ struct OpaqueParams {
   std::string reason;  // Why it is no other op.
 };
 
-using Params =
-    std::variant<std::monostate, ConvParams, PoolParams, NormParams, AddParams, RecurrentParams,
-                 MatMulParams, Mapping, AssembleParams, ReduceParams, SoftmaxParams, OpaqueParams>;
+using Params = std::variant<std::monostate, ConvParams, PoolParams, UpsampleParams, NormParams,
+                            AddParams, RecurrentParams, MatMulParams, Mapping, AssembleParams,
+                            ReduceParams, SoftmaxParams, OpaqueParams>;
 
 }  // namespace torch_accel::graph

@@ -47,8 +47,8 @@ Lookup look_up(Frame& frame, const Graph& graph, const PackRequest& request) {
   key.push_back(static_cast<int64_t>(request.kind));
   append_view(key, frame, graph, owner);
   if (auto slot = state.shelf->find(key)) return {std::move(slot), stamp, false};
-  return {state.shelf->insert(key, std::make_shared<core::PackSlot>(), byte_size(graph[owner])),
-          stamp, true};
+  const size_t cost = byte_size(graph[owner]) / request.parts;
+  return {state.shelf->insert(key, std::make_shared<core::PackSlot>(), cost), stamp, true};
 }
 
 void note_call(core::PackSlot& slot, const core::Key& stamp) {

@@ -15,8 +15,9 @@ struct PackRequest {
   std::span<const ValueId> sources;
   PackKind kind;
   // Whatever else decides the pack's contents.
-  std::array<int64_t, 3> format;
+  std::span<const int64_t> format;
   std::function<std::shared_ptr<const void>()> build;
+  int64_t parts = 1;  // How many such packs hold the owner between them.
 };
 
 // The pack for the sources' present contents. When they may have been written, their bytes are

@@ -14,12 +14,9 @@ std::vector<Partition> partition(const Graph& graph, const std::vector<Assignmen
 
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     const Node& node = graph.nodes[i];
-    const auto& [engine, reason, reads_own_views] = assignments.at(i);
+    const auto& [engine, reason] = assignments.at(i);
     int earliest = 0;
-    for (const ValueId id : node.operands()) {
-      const bool must_leave_first = !reads_own_views && graph.root(id) != id;
-      earliest = std::max(earliest, producers[graph.root(id)] + static_cast<int>(must_leave_first));
-    }
+    for (const ValueId id : graph.reads(node)) earliest = std::max(earliest, producers[id]);
     int& index = latest.try_emplace({engine, reason}, kCaller).first->second;
     if (index < earliest) {
       index = static_cast<int>(partitions.size());

@@ -34,6 +34,20 @@ bool is_plain_sum(const Graph& graph, const Step& step) {
   return graph[step.inputs[0]].shape == graph[step.inputs[1]].shape;
 }
 
+bool is_layer(const Step& step) { return is_conv(step.op) || step.op == Op::kMatMul; }
+
+bool has_two_operands(const Step& step) {
+  return (step.op == Op::kAdd || step.op == Op::kMap) && step.inputs.size() == 2;
+}
+
+// Whether the step is a function of `x` alone, or a PReLU of it whose slopes are weights.
+bool activates(const Graph& graph, const Step& step, ValueId x) {
+  if (step.op != Op::kRelu && step.op != Op::kMap) return false;
+  if (step.inputs.size() == 1) return true;
+  return std::get<Mapping>(step.params).function == Function::kPrelu && step.inputs[0] == x &&
+         graph.is_input(step.inputs[1]);
+}
+
 }  // namespace
 
 void remove_dead_nodes(Graph& graph) {
@@ -51,16 +65,17 @@ void remove_dead_nodes(Graph& graph) {
 
 void fold_batch_norm(Graph& graph) {
   join_nodes(graph, [](const Node& producer, const Step& step) {
-    return step.op == Op::kBatchNorm && producer.steps.back().op == Op::kConv2d;
+    return step.op == Op::kBatchNorm && is_layer(producer.steps.back());
   });
 }
 
 void fuse_epilogues(Graph& graph) {
   join_nodes(graph, [&](const Node& producer, const Step& step) {
     const Step& last = producer.steps.back();
-    const bool takes_sum = last.op == Op::kConv2d || last.op == Op::kBatchNorm;
-    if (step.op == Op::kRelu) return takes_sum || is_plain_sum(graph, last);
-    return takes_sum && is_plain_sum(graph, step);
+    const bool takes_sum = is_layer(last) || last.op == Op::kBatchNorm;
+    if (!activates(graph, step, last.outputs[0])) return takes_sum && is_plain_sum(graph, step);
+    return takes_sum || is_plain_sum(graph, last) ||
+           (producer.steps.size() == 1 && has_two_operands(last));
   });
 }
 

@@ -9,10 +9,10 @@ namespace torch_accel::graph {
 struct Assignment {
   core::EngineKind engine = core::EngineKind::kAten;
   std::string reason;
-  bool reads_own_views = true;  // See Engine::works_on_host.
 };
 
-// Gives each node the first of `engines` that has no objection to it, or else ATen.
+// Gives each node the first of `engines` that has no objection to it, or else ATen. An engine that
+// holds one of the node's operands in a device's memory is asked first.
 std::vector<Assignment> place(const Graph& graph, std::span<const Engine* const> engines,
                               const Context& context);
 

@@ -61,7 +61,8 @@ class Evaluation {
       case prim::TupleUnpack:
         return stack[0].toTupleRef().elements().vec();
       default:
-        graph::require(is_query(node), "the call reaches ", node->kind().toQualString());
+        graph::require(is_query(node) || edits_list(node), "the call reaches ",
+                       node->kind().toQualString());
         node->getOperation()(stack);
     }
     return stack;

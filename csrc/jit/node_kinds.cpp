@@ -29,11 +29,7 @@ size_t conv_axes(const Node* node) {
 }
 
 // Leaving out the convs that have no step keeps them from spoiling the plan of a whole region.
-bool is_other_conv(const Node* node) {
-  return is_any_conv(node) &&
-         (conv_axes(node) > 2 || (node->kind() != ops::_convolution_mode &&
-                                  torch::jit::constant_as<bool>(node->input(6)).value_or(false)));
-}
+bool is_other_conv(const Node* node) { return is_any_conv(node) && conv_axes(node) > 2; }
 
 }  // namespace
 
@@ -82,6 +78,8 @@ bool is_query(const Node* node) {
                           ops::floordiv,
                           ops::remainder,
                           ops::neg,
+                          ops::floor,
+                          ops::ceil,
                           ops::eq,
                           ops::ne,
                           ops::lt,
@@ -102,6 +100,11 @@ bool is_query(const Node* node) {
                           ops::__range_length,
                           ops::__derive_index,
                           ops::__round_to_zero_floordiv});
+}
+
+bool edits_list(const Node* node) {
+  return is_one_of(node->kind(), {ops::append, ops::pop}) &&
+         node->input(0)->node()->kind() == prim::ListConstruct;
 }
 
 bool is_plain_type(const c10::Type& type) {

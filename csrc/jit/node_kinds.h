@@ -20,6 +20,9 @@ bool computes_itself(const Node* node);
 // tuples. Its result is then fixed by a plan's key.
 bool is_query(const Node* node);
 
+// Whether the node adds to, or takes from, a list straight from its construction.
+bool edits_list(const Node* node);
+
 bool holds_tensors(const c10::Type& type);
 // Whether it holds an int or a float, which as an argument may differ on every call.
 bool holds_numbers(const c10::Type& type);

@@ -5,6 +5,7 @@
 
 #include "jit/group.h"
 #include "jit/region.h"
+#include "jit/size_arithmetic.h"
 
 namespace torch_accel::jit {
 namespace {
@@ -106,6 +107,7 @@ void run_pass(std::shared_ptr<Graph>& graph) {
   // The executor does this next anyway. Until then a profile node splits each pair of ops.
   torch::jit::RemoveProfileNodesAndSpecializeTypes(graph);
   remove_idle_profiles(graph->block());
+  unwrap_size_arithmetic(graph);
   form_groups(graph->block(), Steadiness(*graph));
 }
 

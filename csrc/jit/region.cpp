@@ -129,7 +129,8 @@ class Grower {
 
   bool absorb(Node* node) {
     const auto op = table_op(node);
-    const bool is_traceable = op || is_query(node) || node->kind() == prim::If ||
+    const bool edits_own_list = edits_list(node) && inside_.contains(node->input(0));
+    const bool is_traceable = op || is_query(node) || edits_own_list || node->kind() == prim::If ||
                               (node->kind() == prim::Loop && !computes(node));
     if (!is_traceable || !has_plain_types(node) || !are_steady(std::as_const(*node).inputs()))
       return false;
@@ -138,6 +139,9 @@ class Grower {
       return false;
     if (!std::ranges::all_of(node->blocks(), [&](Block* block) { return absorb(block); }))
       return false;
+    if (edits_own_list && !are_private(std::as_const(*node).inputs())) {
+      private_.erase(node->input(0));
+    }
     note_outputs(node);
     return true;
   }
@@ -173,7 +177,9 @@ class Grower {
 }  // namespace
 
 Region find_region(Node* first, const Steadiness& steadiness) {
-  if (!table_op(first) && !computes(first)) return {{}, {}, first};
+  // A list that the region will fill, such as a U-Net's skips, has to be its own.
+  const bool opens_list = first->kind() == prim::ListConstruct && first->inputs().empty();
+  if (!table_op(first) && !computes(first) && !opens_list) return {{}, {}, first};
   Grower grower(steadiness);
   Node* node = first;
   while (node != first->owningBlock()->return_node() && grower.take(node)) node = node->next();

@@ -29,10 +29,6 @@ bool Steadiness::comes_from_steady(const Value* value) const {
       return holds(block->outputs()[value->offset()]);
     });
   }
-  // A trace passes sizes through tensors.
-  if (node->kind() == c10::aten::Int && node->input(0)->node()->kind() == prim::NumToTensor) {
-    return holds(node->input(0)->node()->input());
-  }
   return is_query(node) &&
          std::ranges::all_of(node->inputs(), [&](const Value* v) { return holds(v); });
 }

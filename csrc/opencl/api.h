@@ -24,8 +24,10 @@ namespace torch_accel::opencl {
   X(clEnqueueUnmapMemObject) \
   X(clEnqueueWriteBuffer) \
   X(clFinish) \
+  X(clFlush) \
   X(clGetDeviceIDs) \
   X(clGetDeviceInfo) \
+  X(clGetKernelWorkGroupInfo) \
   X(clGetPlatformIDs) \
   X(clGetPlatformInfo) \
   X(clGetProgramBuildInfo) \

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -9,6 +10,8 @@
 #include <type_traits>
 #include <variant>
 #include <vector>
+
+#include "opencl/traits.h"
 
 namespace torch_accel::opencl {
 
@@ -25,6 +28,7 @@ struct DeviceInfo {
   int64_t max_allocation_bytes = 0;
   int64_t compute_units = 1;
   int64_t float_lanes = 1;
+  Traits traits;
 };
 
 // Owners of a driver's objects. Only the device that made one may be given it.
@@ -44,6 +48,24 @@ Argument by_value(const Plain& value) {
   return std::as_bytes(std::span(&value, 1));
 }
 
+enum class Wait : uint8_t { kNo, kYes };
+
+struct ImageFormat {
+  int64_t width = 0;  // In RGBA texels.
+  int64_t height = 0;
+  bool half = false;
+
+  [[nodiscard]] int64_t bytes() const { return width * height * (half ? 8 : 16); }
+  bool operator==(const ImageFormat&) const = default;
+};
+
+// At least `items` work items; the kernel must ignore any more. A group that is too large for the
+// kernel is made smaller.
+struct Grid {
+  Triple items{1, 1, 1};
+  Triple group{1, 1, 1};
+};
+
 // One OpenCL device with its context and one in-order queue, shared by all threads. A driver's
 // failure is a core::Error that names the call.
 class Device {
@@ -54,12 +76,12 @@ class Device {
 
   // With `host`, the buffer uses that memory.
   virtual std::unique_ptr<Mem> buffer(size_t bytes, void* host) = 0;
-  // RGBA, float.
-  virtual std::unique_ptr<Mem> image(int64_t width, int64_t height) = 0;
+  // With `contents`, the image starts as a copy of them.
+  virtual std::unique_ptr<Mem> image(const ImageFormat& format, const void* contents) = 0;
 
-  // These two return when the copy is done.
-  virtual void write(Mem& buffer, std::span<const std::byte> from) = 0;
-  virtual void read(const Mem& buffer, std::span<std::byte> to) = 0;
+  // Without waiting, the host's memory must stay as it is until `finish`.
+  virtual void write(Mem& buffer, std::span<const std::byte> from, Wait wait) = 0;
+  virtual void read(const Mem& buffer, std::span<std::byte> to, Wait wait) = 0;
   virtual void fill(Mem& buffer, size_t bytes, std::byte value) = 0;
   // For buffers over host memory, which is valid to touch only while mapped.
   virtual void map(Mem& buffer, size_t bytes) = 0;
@@ -71,8 +93,7 @@ class Device {
                                                 const std::string& options) = 0;
   virtual std::string binary_of(const Program& program) = 0;
 
-  // Enqueues at least `items` work items; the kernel must ignore any more.
-  virtual void launch(Program& program, const std::string& kernel, int64_t items,
+  virtual void launch(Program& program, const std::string& kernel, const Grid& grid,
                       std::span<const Argument> arguments) = 0;
   virtual void finish() = 0;
 };

@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "opencl/api.h"
 #include "opencl/driver_device.h"
+#include "opencl/pocl_affinity.h"
 
 namespace torch_accel::opencl {
 namespace {
@@ -45,6 +46,9 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   info.max_allocation_bytes = query_number<cl_ulong>(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
   info.compute_units = query_number<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS);
   info.float_lanes = query_number<cl_uint>(device, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
+  if (info.is_gpu) {
+    info.traits = gpu_traits(text(CL_DEVICE_VENDOR), info.name, text(CL_DEVICE_VERSION));
+  }
   return info;
 }
 
@@ -61,6 +65,7 @@ std::vector<Handle> list_handles(Getter getter) {
 }  // namespace
 
 std::vector<FoundDevice> find_devices() {
+  const ScopedPoclAffinity affinity;
   std::vector<FoundDevice> found;
   for (cl_platform_id platform : list_handles<cl_platform_id>(api().clGetPlatformIDs)) {
     const auto get_devices = [&](cl_uint room, cl_device_id* devices, cl_uint* count) {

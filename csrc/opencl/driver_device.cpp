@@ -1,6 +1,7 @@
 #include "opencl/driver_device.h"
 
 #include <array>
+#include <atomic>
 #include <map>
 #include <mutex>
 
@@ -39,15 +40,22 @@ struct DriverMem final : Mem {
   Owned<cl_mem, &Api::clReleaseMemObject> handle;
 };
 
+struct DriverKernel {
+  Owned<cl_kernel, &Api::clReleaseKernel> handle;
+  size_t largest_group = 1;
+};
+
 struct DriverProgram final : Program {
   explicit DriverProgram(cl_program created) : handle(created) {}
   Owned<cl_program, &Api::clReleaseProgram> handle;
   // A kernel's arguments are shared state from the first clSetKernelArg to the enqueue.
   std::mutex mutex;
-  std::map<std::string, Owned<cl_kernel, &Api::clReleaseKernel>> kernels;
+  std::map<std::string, DriverKernel> kernels;
 };
 
 cl_mem handle_of(const Mem& mem) { return static_cast<const DriverMem&>(mem).handle.get(); }
+
+cl_bool blocks(Wait wait) { return wait == Wait::kYes ? CL_TRUE : CL_FALSE; }
 
 void set_argument(cl_kernel kernel, cl_uint index, const Argument& argument) {
   cl_mem handle = nullptr;
@@ -80,25 +88,26 @@ class DriverDevice final : public Device {
         create("clCreateBuffer", api().clCreateBuffer, context_.get(), flags, bytes, host));
   }
 
-  std::unique_ptr<Mem> image(int64_t width, int64_t height) override {
-    const cl_image_format format{CL_RGBA, CL_FLOAT};
+  std::unique_ptr<Mem> image(const ImageFormat& format, const void* contents) override {
+    const cl_image_format texel{CL_RGBA, format.half ? cl_uint{CL_HALF_FLOAT} : cl_uint{CL_FLOAT}};
     cl_image_desc shape{};
     shape.image_type = CL_MEM_OBJECT_IMAGE2D;
-    shape.image_width = width;
-    shape.image_height = height;
+    shape.image_width = format.width;
+    shape.image_height = format.height;
+    const cl_mem_flags flags = CL_MEM_READ_WRITE | (contents != nullptr ? CL_MEM_COPY_HOST_PTR : 0);
     return std::make_unique<DriverMem>(create("clCreateImage", api().clCreateImage, context_.get(),
-                                              CL_MEM_READ_WRITE, &format, &shape, nullptr));
+                                              flags, &texel, &shape, const_cast<void*>(contents)));
   }
 
-  void write(Mem& buffer, std::span<const std::byte> from) override {
-    check(api().clEnqueueWriteBuffer(queue(), handle_of(buffer), CL_TRUE, 0, from.size(),
+  void write(Mem& buffer, std::span<const std::byte> from, Wait wait) override {
+    check(api().clEnqueueWriteBuffer(queue(), handle_of(buffer), blocks(wait), 0, from.size(),
                                      from.data(), 0, nullptr, nullptr),
           "clEnqueueWriteBuffer");
   }
 
-  void read(const Mem& buffer, std::span<std::byte> to) override {
-    check(api().clEnqueueReadBuffer(queue(), handle_of(buffer), CL_TRUE, 0, to.size(), to.data(), 0,
-                                    nullptr, nullptr),
+  void read(const Mem& buffer, std::span<std::byte> to, Wait wait) override {
+    check(api().clEnqueueReadBuffer(queue(), handle_of(buffer), blocks(wait), 0, to.size(),
+                                    to.data(), 0, nullptr, nullptr),
           "clEnqueueReadBuffer");
   }
 
@@ -149,25 +158,29 @@ class DriverDevice final : public Device {
     return binary;
   }
 
-  void launch(Program& program, const std::string& name, int64_t items,
+  void launch(Program& program, const std::string& name, const Grid& grid,
               std::span<const Argument> arguments) override {
-    // A CPU runtime compiles a kernel again for each work-group size, and gains nothing from one.
-    constexpr size_t kOneItem = 1;
-    constexpr int64_t kGpuMultiple = 64;
-    const size_t global = info_.is_cpu ? items : core::round_up(items, kGpuMultiple);
     cl_command_queue live_queue = queue();
-
     auto& owner = static_cast<DriverProgram&>(program);
     const std::scoped_lock lock(owner.mutex);
-    auto& kernel = owner.kernels[name];
-    if (!kernel) {
-      kernel.reset(
-          create("clCreateKernel", api().clCreateKernel, owner.handle.get(), name.c_str()));
+    DriverKernel& kernel = owner.kernels[name];
+    if (!kernel.handle) kernel = make_kernel(owner, name);
+    for (cl_uint i = 0; i < arguments.size(); ++i) {
+      set_argument(kernel.handle.get(), i, arguments[i]);
     }
-    for (cl_uint i = 0; i < arguments.size(); ++i) set_argument(kernel.get(), i, arguments[i]);
-    check(api().clEnqueueNDRangeKernel(live_queue, kernel.get(), 1, nullptr, &global,
-                                       info_.is_cpu ? &kOneItem : nullptr, 0, nullptr, nullptr),
-          "launching " + name);
+    const Triple group = group_within(grid.group, static_cast<int64_t>(kernel.largest_group));
+    std::array<size_t, 3> global{};
+    std::array<size_t, 3> local{};
+    for (size_t axis = 0; axis < global.size(); ++axis) {
+      global[axis] = core::round_up(grid.items[axis], group[axis]);
+      local[axis] = group[axis];
+    }
+    const cl_int status =
+        api().clEnqueueNDRangeKernel(live_queue, kernel.handle.get(), global.size(), nullptr,
+                                     global.data(), local.data(), 0, nullptr, nullptr);
+    if (status != CL_SUCCESS) check(status, "launching " + name);
+    const int64_t period = info_.traits.launches_per_flush;
+    if (period > 0 && ++launches_ % period == 0) check(api().clFlush(live_queue), "clFlush");
   }
 
   void finish() override { check(api().clFinish(queue()), "clFinish"); }
@@ -180,6 +193,17 @@ class DriverDevice final : public Device {
           "it to the CPU before the fork, or start the process with 'spawn'.");
     }
     return queue_.get();
+  }
+
+  [[nodiscard]] DriverKernel make_kernel(const DriverProgram& program,
+                                         const std::string& name) const {
+    DriverKernel kernel;
+    kernel.handle.reset(
+        create("clCreateKernel", api().clCreateKernel, program.handle.get(), name.c_str()));
+    check(api().clGetKernelWorkGroupInfo(kernel.handle.get(), device_, CL_KERNEL_WORK_GROUP_SIZE,
+                                         sizeof(size_t), &kernel.largest_group, nullptr),
+          "clGetKernelWorkGroupInfo");
+    return kernel;
   }
 
   std::unique_ptr<Program> build(cl_program created, const std::string& options) {
@@ -199,6 +223,7 @@ class DriverDevice final : public Device {
   cl_device_id device_;
   Owned<cl_context, &Api::clReleaseContext> context_;
   Owned<cl_command_queue, &Api::clReleaseCommandQueue> queue_;
+  std::atomic<int64_t> launches_{0};
 };
 
 }  // namespace

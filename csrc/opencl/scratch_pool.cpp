@@ -5,21 +5,20 @@
 namespace torch_accel::opencl {
 namespace {
 
-constexpr int64_t kTexelBytes = 4 * sizeof(float);
 constexpr size_t kMostIdleObjects = 256;
 
 }  // namespace
 
-ScratchPool::Loan ScratchPool::image(int64_t width, int64_t height) {
-  return lend({width * height * kTexelBytes, width});
+void ScratchPool::make_room_for(int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  idle_budget_bytes_ = std::max(idle_budget_bytes_, bytes);
 }
 
 ScratchPool::Loan ScratchPool::lend(Size size) {
   std::unique_ptr<Mem> mem = take_idle(size);
   if (!mem) {
-    const auto [bytes, width] = size;
-    mem = width == 0 ? device_.buffer(bytes, nullptr)
-                     : device_.image(width, bytes / kTexelBytes / width);
+    const auto& [bytes, image] = size;
+    mem = image.width == 0 ? device_.buffer(bytes, nullptr) : device_.image(image, nullptr);
   }
   return {mem.release(), [this, size](Mem* lent) { take_back(size, std::unique_ptr<Mem>(lent)); }};
 }

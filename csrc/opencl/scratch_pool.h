@@ -17,13 +17,15 @@ class ScratchPool {
   ScratchPool(Device& device, int64_t idle_budget_bytes)
       : device_(device), idle_budget_bytes_(idle_budget_bytes) {}
 
-  Loan buffer(int64_t bytes) { return lend({bytes, 0}); }
-  Loan image(int64_t width, int64_t height);
+  Loan buffer(int64_t bytes) { return lend({bytes, {}}); }
+  Loan image(const ImageFormat& format) { return lend({format.bytes(), format}); }
+  // Raises the budget, if needed, so that loans of this size in all can be kept.
+  void make_room_for(int64_t bytes);
 
  private:
   struct Size {
     int64_t bytes;
-    int64_t image_width;  // Zero for a buffer.
+    ImageFormat image;  // Empty for a buffer.
     bool operator==(const Size&) const = default;
   };
   struct Idle {

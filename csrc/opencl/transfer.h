@@ -5,15 +5,17 @@
 
 namespace torch_accel::opencl {
 
-// Blocking copies that show in the counters.
+// Copies that show in the counters.
 
-inline void upload(Device& device, Mem& buffer, std::span<const std::byte> from) {
-  device.write(buffer, from);
+inline void upload(Device& device, Mem& buffer, std::span<const std::byte> from,
+                   Wait wait = Wait::kYes) {
+  device.write(buffer, from, wait);
   core::count(core::Counter::kBytesToDevice, std::ssize(from));
 }
 
-inline void download(Device& device, const Mem& buffer, std::span<std::byte> to) {
-  device.read(buffer, to);
+inline void download(Device& device, const Mem& buffer, std::span<std::byte> to,
+                     Wait wait = Wait::kYes) {
+  device.read(buffer, to, wait);
   core::count(core::Counter::kBytesToHost, std::ssize(to));
 }
 

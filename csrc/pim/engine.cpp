@@ -49,13 +49,15 @@ Engine::Engine()
     : Engine(std::make_unique<HostTarget>(host_kernels(core::supported_isas().back()))) {}
 
 bool Engine::implements(Op op) const {
-  return op != Op::kConv2d && op != Op::kMaxPool2d && op != Op::kAvgPool2d &&
-         op != Op::kAdaptiveAvgPool2d && op != Op::kOpaque;
+  return op != Op::kConv2d && !is_resampling(op) && op != Op::kOpaque;
 }
 
 Objection Engine::unable(const graph::Graph& graph, const graph::Node& node,
                          const graph::Context& /*context*/) const {
   const Step& step = node.head();
+  if (step.op == Op::kConv1d && std::get<graph::ConvParams>(step.params).transposed) {
+    return "the conv is transposed";
+  }
   if (is_grouped(step)) {
     return over("the count of products", rows_of(graph, step) * graph[step.inputs[1]].elements(),
                 kMostLightElements);

@@ -111,7 +111,7 @@ void lower_matmul(Emitter& out, const graph::Step& step) {
 }
 
 void lower_conv1d(Emitter& out, const graph::Step& step) {
-  const auto& [window, groups] = std::get<graph::ConvParams>(step.params);
+  const auto& [window, groups, transposed] = std::get<graph::ConvParams>(step.params);
   const Array x = padded(out, out.source(step.inputs[0]), window);
   const Array y = out.destination(step.outputs[0]);
   const auto [batch, outputs, positions] = std::array{y.shape[0], y.shape[1], y.shape[2]};

@@ -12,6 +12,7 @@
 #include "jit/pass.h"
 #include "opencl/devices.h"
 #include "python/module_calls.h"
+#include "texture/tuner.h"
 
 namespace torch_accel {
 namespace {
@@ -71,6 +72,25 @@ void bind_machine(py::module_& module) {
   module.def("cache_folder", [] { return py::bytes(core::cache_folder().string()); });
 }
 
+void bind_tuner(py::module_& module) {
+  using texture::Tuner;
+  py::class_<Tuner::Result>(module, "TunerResult")
+      .def_readonly("label", &Tuner::Result::label)
+      .def_readonly("choice", &Tuner::Result::choice)
+      .def_readonly("launches", &Tuner::Result::launches)
+      .def_readonly("multiply_adds", &Tuner::Result::multiply_adds)
+      .def_readonly("default_seconds", &Tuner::Result::default_seconds)
+      .def_readonly("best_seconds", &Tuner::Result::best_seconds);
+  py::class_<Tuner, std::shared_ptr<Tuner>>(module, "Tuner")
+      .def(py::init())
+      .def("end_round", &Tuner::end_round)
+      .def("rounds_left", &Tuner::rounds_left, py::arg("only_finals") = false)
+      .def("start_finals", &Tuner::start_finals)
+      .def("results", &Tuner::results)
+      .def("save", [](const Tuner& self) { self.save(core::DiskCache(core::cache_folder())); });
+  module.def("activate_tuner", Tuner::activate);
+}
+
 }  // namespace
 }  // namespace torch_accel
 
@@ -79,5 +99,6 @@ PYBIND11_MODULE(_C, module) {
   torch_accel::bind_settings(module);
   torch_accel::bind_device(module);
   torch_accel::bind_machine(module);
+  torch_accel::bind_tuner(module);
   torch_accel::bind_module_calls(module);
 }

@@ -4,8 +4,10 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "graph/inference.h"
 #include "opencl/devices.h"
 #include "texture/executable.h"
+#include "texture/lower.h"
 #include "texture/support.h"
 
 namespace torch_accel::texture {
@@ -33,18 +35,11 @@ graph::Objection unavailable(const core::Error& error, const Context& context) {
   return error.problem();
 }
 
-// A CPU runtime emulates images, so it gets them only on request.
-bool uses_images(const opencl::DeviceInfo& device, core::Storage storage) {
-  if (device.max_image_width == 0) return false;
-  return storage == core::Storage::kAuto ? !device.is_cpu : storage == core::Storage::kImage;
-}
-
 }  // namespace
 
 bool Engine::implements(graph::Op op) const {
   using enum graph::Op;
-  return op == kConv2d || op == kBatchNorm || op == kRelu || op == kAdd || op == kMaxPool2d ||
-         op == kAvgPool2d || op == kAdaptiveAvgPool2d;
+  return op != kRecurrent && op != kNormalize && op != kSoftmax && op != kOpaque;
 }
 
 bool Engine::is_candidate(const Context& context) const {
@@ -65,10 +60,12 @@ graph::Objection Engine::not_faster(const graph::Graph& /*graph*/, const graph::
 
 graph::Objection Engine::unable(const graph::Graph& graph, const graph::Node& node,
                                 const Context& context) const {
-  if (auto objection = lacks_kernel(graph, node)) return objection;
   try {
-    const Kernels& built = kernels(context);
-    return exceeds_limits(graph, node, built.device().info(), built.blocking());
+    const Program alone = lower(graph, {&node, 1}, node.writes(), context.on_accel());
+    const opencl::DeviceInfo& device = device_for(context).info();
+    return exceeds_limits(alone, variant_for(device, context.settings), device);
+  } catch (const graph::Unplannable& error) {
+    return error.what();
   } catch (const core::Error& error) {
     return unavailable(error, context);
   }
@@ -77,24 +74,16 @@ graph::Objection Engine::unable(const graph::Graph& graph, const graph::Node& no
 std::unique_ptr<graph::Executable> Engine::compile(const graph::Graph& graph,
                                                    const graph::Partition& partition,
                                                    const Context& context) const {
-  return make_executable(kernels(context), graph, partition);
+  return make_executable(kernels(context), graph, partition, context.on_accel());
 }
 
 Kernels& Engine::kernels(const Context& context) const {
   opencl::Device& device = device_for(context);
-  const bool images = uses_images(device.info(), context.settings.storage);
+  const Variant variant = variant_for(device.info(), context.settings);
   const std::scoped_lock lock(mutex_);
-  Build& build = builds_[{&device, images}];
-  if (!build.kernels && !build.failure) {
-    try {
-      build.kernels = std::make_unique<Kernels>(device, blocking_for(device.info()), images,
-                                                core::DiskCache(core::cache_folder()));
-    } catch (const core::Error&) {
-      build.failure = std::current_exception();
-    }
-  }
-  if (build.failure) std::rethrow_exception(build.failure);
-  return *build.kernels;
+  return kernels_
+      .try_emplace({&device, variant}, device, variant, core::DiskCache(core::cache_folder()))
+      .first->second;
 }
 
 }  // namespace torch_accel::texture

@@ -8,12 +8,13 @@
 
 namespace torch_accel::texture {
 
-// Takes conv chains. It opens OpenCL and builds its kernels when a node first needs them.
+// Takes conv chains. It opens OpenCL when a node first needs it.
 class Engine final : public graph::Engine {
  public:
   [[nodiscard]] core::EngineKind kind() const override { return core::EngineKind::kTexture; }
   [[nodiscard]] bool implements(graph::Op op) const override;
   [[nodiscard]] bool works_on_host() const override { return false; }
+  [[nodiscard]] bool attracts(graph::Op op) const override { return graph::is_conv(op); }
   [[nodiscard]] bool is_candidate(const graph::Context& context) const override;
   [[nodiscard]] graph::Objection unable(const graph::Graph& graph, const graph::Node& node,
                                         const graph::Context& context) const override;
@@ -24,16 +25,11 @@ class Engine final : public graph::Engine {
       const graph::Context& context) const override;
 
  private:
-  struct Build {
-    std::unique_ptr<Kernels> kernels;
-    std::exception_ptr failure;  // Kept, because a failing build can take seconds.
-  };
-
-  // Throws core::Error if there is no device or the build fails.
+  // Throws core::Error if there is no device.
   Kernels& kernels(const graph::Context& context) const;
 
   mutable std::mutex mutex_;
-  mutable std::map<std::pair<opencl::Device*, bool>, Build> builds_;
+  mutable std::map<std::pair<opencl::Device*, Variant>, Kernels> kernels_;
 };
 
 }  // namespace torch_accel::texture

@@ -5,9 +5,10 @@
 
 namespace torch_accel::texture {
 
-// A partition as a list of launches. Values are converted to texels where they enter and back
-// where they leave; a run waits for the device before it returns.
+// A partition as a list of launches over planned memory. A run waits for the device once, before it
+// returns. Throws core::Error if a kernel does not build.
 std::unique_ptr<graph::Executable> make_executable(Kernels& kernels, const graph::Graph& graph,
-                                                   const graph::Partition& partition);
+                                                   const graph::Partition& partition,
+                                                   bool on_accel);
 
 }  // namespace torch_accel::texture

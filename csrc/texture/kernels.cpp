@@ -1,67 +1,99 @@
 #include "texture/kernels.h"
 
-#include "core/arithmetic.h"
-#include "core/counters.h"
-#include "core/text.h"
+#include "core/error.h"
 #include "opencl/program_cache.h"
 
 namespace torch_accel::texture {
 namespace {
 
+using core::concat;
+
 constexpr int64_t kIdleScratchBytes = int64_t{256} << 20;
 
+// graph::Function, for epilogue.cl.
+std::string function_names() {
+#define NAMED(name) concat(#name, " = ", static_cast<int>(graph::Function::name))
+  const std::array names{
+      NAMED(kAffine), NAMED(kClamp),    NAMED(kLeakyRelu), NAMED(kElu),         NAMED(kSoftplus),
+      NAMED(kLog),    NAMED(kLog1p),    NAMED(kExp),       NAMED(kSigmoid),     NAMED(kTanh),
+      NAMED(kSilu),   NAMED(kGelu),     NAMED(kGeluTanh),  NAMED(kHardsigmoid), NAMED(kHardswish),
+      NAMED(kAbs),    NAMED(kSquare),   NAMED(kSqrt),      NAMED(kRsqrt),       NAMED(kReciprocal),
+      NAMED(kAdd),    NAMED(kMultiply), NAMED(kDivide),    NAMED(kMaximum),     NAMED(kMinimum),
+      NAMED(kPrelu)};
+#undef NAMED
+  return concat("enum { ", core::join(names), " };\n");
+}
+
 // No relaxed maths: it would lose NaN and Inf.
-std::string build_options(const Blocking& blocking, bool images) {
-  return core::concat("-cl-std=CL1.2 -w -DIMAGES=", static_cast<int>(images),
-                      " -DLANES=", blocking.lanes, " -DSTRIP=", blocking.strip,
-                      " -DTILE_PIXELS=", blocking.tile_pixels, " -DTILE_SUMS=", blocking.tile_sums,
-                      " -DPATCH_FLOATS=", blocking.patch_floats,
-                      " -DRUN_LENGTH=", blocking.run_length);
+std::string options_of(const Variant& variant) {
+  std::string options =
+      concat("-cl-std=CL1.2 -w -DIMAGES=", variant.images, " -DHALF=", variant.half,
+             " -DLANES=", variant.lanes(), " -DRUN_COLUMNS=", variant.run_columns(),
+             " -DRUN_SLICES=", variant.run_slices());
+  if (!variant.staged) return options;
+  const StagedSizes& sizes = *variant.staged;
+  return concat(options, " -DSTRIP=", sizes.strip, " -DTILE_PIXELS=", sizes.tile_pixels,
+                " -DPATCH_FLOATS=", sizes.patch_floats, " -DSUM_FLOATS=", sizes.sum_floats,
+                " -DSPECTRUM_FLOATS=", sizes.spectrum_floats);
 }
 
 }  // namespace
 
-Kernels::Kernels(opencl::Device& device, const Blocking& blocking, bool images,
-                 const core::DiskCache& cache)
+Kernels::Kernels(opencl::Device& device, const Variant& variant, core::DiskCache cache)
     : device_(device),
-      blocking_(blocking),
-      images_(images),
-      program_(opencl::load_program(device, cache, kKernelSource, build_options(blocking, images))),
+      variant_(variant),
+      cache_(std::move(cache)),
       pool_(device, kIdleScratchBytes) {
-  if (!images) return;
-  unused_source_ = device.image(1, 1);
-  unused_destination_ = device.image(1, 1);
+  if (!variant.images) return;
+  unused_source_ = device.image({1, 1}, nullptr);
+  unused_destination_ = device.image({1, 1}, nullptr);
 }
 
-Scope Kernels::scope_for(const graph::Shape& shape) const {
-  if (!images_) return Scope::kGlobal;
-  return choose_scope(shape, {device_.info().max_image_width, device_.info().max_image_height});
+std::string Kernels::identity() const {
+  const opencl::DeviceInfo& info = device_.info();
+  return concat(info.name, "\n", info.driver, "\n", info.compute_units, "\n", options_of(variant_));
 }
 
-Texture Kernels::borrow(const graph::Shape& shape) {
-  const Scope scope = scope_for(shape);
-  const auto [width, height] = extent_of(shape, scope);
-  return {addressing(shape, scope), scope == Scope::kGlobal
-                                        ? pool_.buffer(width * height * kTexelBytes)
-                                        : pool_.image(width, height)};
+opencl::Program& Kernels::light_program(std::string_view file, bool all_functions) {
+  return program({std::string(file)}, "", all_functions);
 }
 
-Launch& Launch::add(const Texture& texture, const opencl::Mem* unused_image) {
-  const bool in_image = texture.texels.in_image != 0;
-  has_image_ = has_image_ || in_image;
-  value(texture.texels).buffer(in_image ? nullptr : texture.mem.get());
-  if (kernels_.images_) buffer(in_image ? texture.mem.get() : unused_image);
-  return *this;
+opencl::Program& Kernels::conv_program(const ConvChoice& choice, bool all_functions) {
+  const std::string file = concat(choice.kernel_name(), ".cl");
+  if (choice.kernel == ConvKernel::kGatheringConv) return light_program(file, all_functions);
+  if (!variant_.staged) {
+    const auto [columns, rows, slices] = choice.block;
+    return program(
+        {"blocks.cl", file},
+        concat(" -DBLOCK_COLUMNS=", columns, " -DBLOCK_ROWS=", rows, " -DBLOCK_SLICES=", slices),
+        all_functions);
+  }
+  std::string options;
+  if (choice.kernel == ConvKernel::kWinograd) {
+    options = concat(" -DSIDE=", choice.side, " -DBUNDLE=", kWinogradBundle,
+                     " -DWINOGRAD_TILES=", kMostWinogradTiles, " -DNEAR=", kWinogradPoints[0],
+                     "f -DFAR=", kWinogradPoints[1], "f");
+  }
+  return program({"staging.cl", file}, options, all_functions);
 }
 
-void Launch::enqueue(int64_t items) {
-  kernels_.device_.launch(*kernels_.program_, name_, items, arguments_);
-  if (has_image_) core::count(core::Counter::kImageLaunches);
-}
-
-void Launch::enqueue_runs(const arguments::Texels& texels) {
-  enqueue(int64_t{texels.batch} * texels.slices * texels.height *
-          core::ceil_div(texels.width, kernels_.blocking_.run_length));
+opencl::Program& Kernels::program(const std::vector<std::string>& files, const std::string& options,
+                                  bool all_functions) {
+  const std::string own_options = concat(options, " -DALL_FUNCTIONS=", all_functions);
+  const std::scoped_lock lock(mutex_);
+  Build& build = builds_[files.back() + own_options];
+  if (!build.program && !build.failure) {
+    std::string source = concat(function_names(), kernel_source("arguments.h"),
+                                kernel_source("texels.cl"), kernel_source("epilogue.cl"));
+    for (const std::string& file : files) source += kernel_source(file);
+    try {
+      build.program = load_program(device_, cache_, source, options_of(variant_) + own_options);
+    } catch (const core::Error&) {
+      build.failure = std::current_exception();
+    }
+  }
+  if (build.failure) std::rethrow_exception(build.failure);
+  return *build.program;
 }
 
 }  // namespace torch_accel::texture

@@ -1,15 +1,53 @@
 #include "texture/scope.h"
 
-#include <array>
-#include <cstdlib>
-#include <limits>
+#include <algorithm>
 
 #include "core/arithmetic.h"
+#include "texture/conv_choice.h"
 
 namespace torch_accel::texture {
 namespace {
 
-int64_t slices_of(const graph::Shape& shape) { return core::ceil_div(shape[1], kTexelLanes); }
+// Puts all slices side by side.
+constexpr int kOneBand = 30;
+
+// Neighbouring rows stay neighbours in the first fold, which suits a texture cache. A filter is
+// read along one slice of outputs, which the last fold keeps in one row.
+constexpr std::array kValueFolds{Scope::kTexture, Scope::kTextureNchw, Scope::kTextureWeight};
+constexpr std::array kFilterFolds{Scope::kTextureWeight, Scope::kTextureNchw, Scope::kTexture};
+
+Scope first_fit(const Axes& shape, std::span<const Scope> folds, Extent limit) {
+  const auto found =
+      std::ranges::find_if(folds, [&](Scope fold) { return limit.holds(extent_of(shape, fold)); });
+  return found == folds.end() ? Scope::kGlobal : *found;
+}
+
+// How far a step along each axis of a slot goes. That of kChannel is a slice's.
+struct Pitches {
+  Axes x{};
+  Axes y{};
+  int slice_shift = kOneBand;
+};
+
+Pitches pitches_of(const Axes& shape, const Placing& placing, bool channels_last) {
+  const int64_t slices = slices_of(shape);
+  const int64_t height = shape[kRow];
+  const int64_t width = shape[kColumn];
+  const int shift = placing.slice_shift;
+  const int64_t bands = core::ceil_div(slices, int64_t{1} << shift);
+  switch (placing.scope) {
+    case Scope::kTexture:
+      return {{0, width, 0, 1}, {bands * height, height, 1, 0}, shift};
+    case Scope::kTextureNchw:
+      return {{0, height * width, width, 1}, {bands, 1, 0, 0}, shift};
+    case Scope::kTextureWeight:
+      return {{0, height * width, width, 1}, {1, 0, 0, 0}};
+    case Scope::kGlobal:
+      break;
+  }
+  if (channels_last) return {{height * width * slices, 1, width * slices, slices}};
+  return {{slices * height * width, height * width, width, 1}};
+}
 
 }  // namespace
 
@@ -19,56 +57,69 @@ std::string_view scope_name(Scope scope) {
   return kNames.at(static_cast<size_t>(scope));
 }
 
-int64_t texel_count(const graph::Shape& shape) {
-  return shape[0] * slices_of(shape) * shape[2] * shape[3];
+Extent extent_of(const Axes& shape, Scope scope, int slice_shift) {
+  const int64_t slices = slices_of(shape);
+  const int64_t abreast =
+      scope == Scope::kTextureWeight ? slices : std::min(slices, int64_t{1} << slice_shift);
+  const int64_t bands = shape[kBatch] * core::ceil_div(slices, abreast);
+  if (scope == Scope::kTexture) return {abreast * shape[kColumn], bands * shape[kRow]};
+  return {abreast * shape[kRow] * shape[kColumn], bands};
 }
 
-Extent extent_of(const graph::Shape& shape, Scope scope) {
-  int64_t width = shape[3];
-  if (scope == Scope::kTextureNchw || scope == Scope::kTextureWeight) width *= shape[2];
-  if (scope == Scope::kTextureWeight) width *= slices_of(shape);
-  return {width, texel_count(shape) / width};
-}
-
-Scope choose_scope(const graph::Shape& shape, Extent limit) {
-  Scope best = Scope::kGlobal;
-  int64_t least_difference = std::numeric_limits<int64_t>::max();
-  for (const Scope scope : {Scope::kTexture, Scope::kTextureNchw, Scope::kTextureWeight}) {
-    const auto [width, height] = extent_of(shape, scope);
-    const int64_t difference = std::abs(width - height);
-    if (width <= limit.width && height <= limit.height && difference < least_difference) {
-      best = scope;
-      least_difference = difference;
+std::vector<Scope> plan_scopes(const Program& program, const Variant& variant,
+                               const opencl::DeviceInfo& device) {
+  std::vector<Scope> scopes(program.slots.size(), Scope::kGlobal);
+  if (!variant.images) return scopes;
+  const Extent limit{device.max_image_width, device.max_image_height};
+  for (size_t id = 0; id < scopes.size(); ++id) {
+    const Slot& slot = program.slots[id];
+    if (slot.kind == Slot::Kind::kTexels) scopes[id] = first_fit(slot.shape, kValueFolds, limit);
+  }
+  for (const Command& command : program.commands) {
+    const auto* conv = std::get_if<Conv>(&command.work);
+    if (conv != nullptr && device.traits.prefers_weights_in_images &&
+        reads_filter_as_texels(conv->problem, variant)) {
+      scopes[conv->filter] = first_fit(program.slots[conv->filter].shape, kFilterFolds, limit);
     }
   }
-  return best;
+  return scopes;
 }
 
-arguments::Texels addressing(const graph::Shape& shape, Scope scope) {
+arguments::Texels addressing(const View& view, const Axes& slot_shape, const Placing& placing,
+                             const Variant& variant) {
+  const Pitches pitches = pitches_of(slot_shape, placing, variant.staged.has_value());
+  const auto offset_of = [&](const Axes& step) {
+    arguments::Offset offset{};
+    for (const Axis axis : {kBatch, kRow, kColumn}) {
+      offset.x += static_cast<int>(step[axis] * pitches.x[axis]);
+      offset.y += static_cast<int>(step[axis] * pitches.y[axis]);
+    }
+    return offset;
+  };
+  Axes shape = view.shape;
+  if (view.broadcasts_channel) shape[kChannel] = 1;
+
   arguments::Texels texels{};
-  texels.batch = static_cast<int>(shape[0]);
-  texels.channels = static_cast<int>(shape[1]);
+  texels.batch = static_cast<int>(shape[kBatch]);
+  texels.channels = static_cast<int>(shape[kChannel]);
   texels.slices = static_cast<int>(slices_of(shape));
-  texels.height = static_cast<int>(shape[2]);
-  texels.width = static_cast<int>(shape[3]);
-  texels.in_image = static_cast<int>(scope != Scope::kGlobal);
-  switch (scope) {
-    case Scope::kGlobal:
-    case Scope::kTexture:
-      texels.y_row = 1;
-      texels.y_slice = texels.height;
-      texels.y_batch = texels.slices * texels.height;
-      break;
-    case Scope::kTextureNchw:
-      texels.x_row = texels.width;
-      texels.y_slice = 1;
-      texels.y_batch = texels.slices;
-      break;
-    case Scope::kTextureWeight:
-      texels.x_row = texels.width;
-      texels.x_slice = texels.height * texels.width;
-      texels.y_batch = 1;
-      break;
+  texels.height = static_cast<int>(shape[kRow]);
+  texels.width = static_cast<int>(shape[kColumn]);
+  texels.origin = offset_of(view.origin);
+  texels.per_batch = offset_of(view.steps[kBatch]);
+  texels.per_row = offset_of(view.steps[kRow]);
+  texels.per_column = offset_of(view.steps[kColumn]);
+  texels.per_slice = {static_cast<int>(pitches.x[kChannel]), static_cast<int>(pitches.y[kChannel])};
+  texels.slice_shift = pitches.slice_shift;
+  texels.first_slice = static_cast<int>(view.origin[kChannel] / kTexelLanes);
+  texels.in_image = static_cast<int>(placing.scope != Scope::kGlobal);
+  texels.broadcasts_channel = static_cast<int>(view.broadcasts_channel);
+  texels.is_constant = static_cast<int>(view.slot == kNoSlot);
+  texels.level = view.constant;
+  if (placing.scope == Scope::kGlobal) {
+    texels.origin.x +=
+        static_cast<int>(placing.offset_bytes / variant.element_bytes() / kTexelLanes) +
+        texels.first_slice * texels.per_slice.x;
   }
   return texels;
 }

@@ -1,15 +1,11 @@
 #pragma once
 
-#include <cstdint>
 #include <string_view>
 
-#include "graph/ir.h"
-#include "texture/kernels/arguments.h"
+#include "texture/program.h"
+#include "texture/variant.h"
 
 namespace torch_accel::texture {
-
-constexpr int64_t kTexelLanes = 4;
-constexpr int64_t kTexelBytes = kTexelLanes * sizeof(float);
 
 // Where an [N, C, H, W] value lives as [N, C/4, H, W, 4]. The image scopes are TVM's three folds,
 // which differ in the axes that become image rows.
@@ -23,16 +19,30 @@ enum class Scope : uint8_t {
 struct Extent {
   int64_t width = 0;  // In texels.
   int64_t height = 0;
+
+  [[nodiscard]] bool holds(const Extent& other) const {
+    return other.width <= width && other.height <= height;
+  }
   bool operator==(const Extent&) const = default;
 };
 
 std::string_view scope_name(Scope scope);
-Extent extent_of(const graph::Shape& shape, Scope scope);
-int64_t texel_count(const graph::Shape& shape);
 
-// The squarest fold that fits `limit`, or a buffer if none does.
-Scope choose_scope(const graph::Shape& shape, Extent limit);
+// In an image that is wider than a fold, 2^slice_shift slices can lie side by side.
+Extent extent_of(const Axes& shape, Scope scope, int slice_shift = 0);
 
-arguments::Texels addressing(const graph::Shape& shape, Scope scope);
+// A scope for each slot: the first fold that fits the device, if its kernels can use an image.
+std::vector<Scope> plan_scopes(const Program& program, const Variant& variant,
+                               const opencl::DeviceInfo& device);
+
+// How a slot lies in its image or buffer.
+struct Placing {
+  Scope scope = Scope::kGlobal;
+  int slice_shift = 0;
+  int64_t offset_bytes = 0;  // In a buffer.
+};
+
+arguments::Texels addressing(const View& view, const Axes& slot_shape, const Placing& placing,
+                             const Variant& variant);
 
 }  // namespace torch_accel::texture

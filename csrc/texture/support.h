@@ -1,15 +1,13 @@
 #pragma once
 
 #include "graph/engine.h"
-#include "texture/tiling.h"
+#include "texture/program.h"
+#include "texture/variant.h"
 
 namespace torch_accel::texture {
 
-// Why no kernel computes this node, on any device.
-graph::Objection lacks_kernel(const graph::Graph& graph, const graph::Node& node);
-
-// Why the node is beyond this device's limits.
-graph::Objection exceeds_limits(const graph::Graph& graph, const graph::Node& node,
-                                const opencl::DeviceInfo& device, const Blocking& blocking);
+// Why the program is beyond this device's limits.
+graph::Objection exceeds_limits(const Program& program, const Variant& variant,
+                                const opencl::DeviceInfo& device);
 
 }  // namespace torch_accel::texture

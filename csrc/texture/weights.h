@@ -1,28 +1,34 @@
 #pragma once
 
-#include <vector>
-
-#include "graph/ir.h"
+#include "texture/conv_choice.h"
 
 namespace torch_accel::texture {
 
-// A row-major [O, I, KH, KW] filter in the order that conv.cl reads it, with zeros to fill the
-// last block of output channels.
-std::vector<float> pack_filter(const float* filter, const graph::Shape& shape,
-                               int64_t block_channels, int64_t chunk);
+// How a kernel wants its filter: [run][block][chunk][tap][input of the chunk][output of the block].
+struct FilterFormat {
+  int64_t runs;  // Of output channels. Each is padded with zeros to whole blocks.
+  int64_t block;
+  int64_t inputs;  // Of a group, with padding.
+  int64_t chunk;
+  int64_t side;  // Not zero for Winograd's transform; see winograd.cl for its order.
 
-// A conv's bias and the BatchNorm after it. Any of the pointers may be null; `mean` and
-// `variance` come together.
-struct ChannelTerms {
-  const float* bias = nullptr;
-  const float* norm_weight = nullptr;
-  const float* norm_bias = nullptr;
-  const float* mean = nullptr;
-  const float* variance = nullptr;
-  double epsilon = 0;
+  [[nodiscard]] int64_t elements(const ConvProblem& problem) const;
 };
 
-// The terms as one scale and shift per channel: a texel of scales, then one of shifts, per slice.
-std::vector<float> fold_affine(const ChannelTerms& terms, int64_t channels);
+FilterFormat filter_format(const ConvProblem& problem, const ConvChoice& choice,
+                           const Variant& variant);
+
+// In any of the formats that the problem may get.
+int64_t most_packed_elements(const ConvProblem& problem, const Variant& variant);
+
+std::vector<float> pack_filter(const float* weights, const Conv& conv, const FilterFormat& format);
+
+// The floats between the rows of `pack_terms`, with room to read a vector from the last slice on.
+int64_t term_pitch(int64_t channels);
+
+// A row each of scales, shifts and slopes. `terms` are in the order of ChannelTerms, and empty if
+// absent. One slope stands for all.
+std::vector<float> pack_terms(std::span<const std::span<const float>> terms, double epsilon,
+                              int64_t channels);
 
 }  // namespace torch_accel::texture

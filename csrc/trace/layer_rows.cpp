@@ -1,4 +1,4 @@
-// Convs, matrix products and pools.
+// Convs and matrix products.
 
 #include "trace/op_table.h"
 
@@ -9,26 +9,17 @@ using c10::IValue;
 using graph::Op;
 using graph::require;
 
-// ATen lets one number stand for both axes.
-graph::Pair pair(const IValue& list) {
-  const std::vector<int64_t> numbers = list.toIntVector();
-  require(numbers.size() == 1 || numbers.size() == 2, "a window is not two-dimensional");
-  return {numbers.front(), numbers.back()};
-}
-
-// input, weight, bias, stride, padding, dilation
-Values conv(Tracer& tracer, Arguments in, int64_t groups, int64_t axes) {
+// input, weight, bias, stride, padding, dilation. A transposed conv has an `output_padding`.
+Values conv(Tracer& tracer, Arguments in, int64_t groups, int64_t axes,
+            const IValue& output_padding = {}) {
   const auto filter = in[1].toTensor().sizes();
   require(std::ssize(filter) == axes + 2 && (axes == 1 || axes == 2),
           "the conv has other axes than expected");
-  const auto term = [&](const IValue& list, int64_t neutral) -> graph::Pair {
-    if (axes == 2) return pair(list);
-    require(list.toListRef().size() == 1, "a window is not one-dimensional");
-    return {neutral, pair(list)[1]};
-  };
-  graph::Window window{{axes == 2 ? filter[2] : 1, filter.back()}, term(in[3], 1), term(in[5], 1)};
+  graph::Window window{{axes == 2 ? filter[2] : 1, filter.back()},
+                       window_term(in[3], axes, 1),
+                       window_term(in[5], axes, 1)};
   if (!in[4].isString()) {
-    window.pad_before = window.pad_after = term(in[4], 0);
+    window.pad_before = window.pad_after = window_term(in[4], axes, 0);
   } else if (in[4].toStringRef() != "valid") {
     require(in[4].toStringRef() == "same" && window.stride == graph::Pair{1, 1},
             "the padding is invalid");
@@ -38,9 +29,19 @@ Values conv(Tracer& tracer, Arguments in, int64_t groups, int64_t axes) {
       window.pad_after[axis] = total - total / 2;
     }
   }
-  tracer.rename_next(axes == 2 ? "conv2d" : "conv1d");
+  const bool transposed = !output_padding.isNone();
+  for (size_t axis = 0; transposed && axis < 2; ++axis) {
+    window.pad_after[axis] -= window_term(output_padding, axes, 0)[axis];
+  }
+  tracer.rename_next(core::concat(transposed ? "conv_transpose" : "conv", axes, "d"));
   return tracer.emit(axes == 2 ? Op::kConv2d : Op::kConv1d, tracer.values_of(in.slice(0, 3)),
-                     graph::ConvParams{window, groups});
+                     graph::ConvParams{window, groups, transposed});
+}
+
+// input, weight, bias, stride, padding, output_padding, groups, dilation
+template <int64_t Axes>
+Values transposed_conv(Tracer& tracer, Arguments in) {
+  return conv(tracer, {in[0], in[1], in[2], in[3], in[4], in[7]}, in[6].toInt(), Axes, in[5]);
 }
 
 // ..., groups
@@ -55,9 +56,10 @@ Values convolution_mode(Tracer& tracer, Arguments in) {
 
 // ..., transposed, output_padding, groups
 Values convolution(Tracer& tracer, Arguments in) {
-  require(!in[6].toBool(), "the conv is transposed");
-  require(pair(in[7]) == graph::Pair{0, 0}, "the conv has an output padding");
-  return conv(tracer, in, in[8].toInt(), in[1].toTensor().dim() - 2);
+  const bool transposed = in[6].toBool();
+  require(transposed || window_term(in[7], 2, 0) == graph::Pair{0, 0},
+          "the conv has an output padding");
+  return conv(tracer, in, in[8].toInt(), in[1].toTensor().dim() - 2, transposed ? in[7] : IValue());
 }
 
 // input, weight, bias
@@ -99,30 +101,6 @@ Values added_product(Tracer& tracer, Arguments in) {
   return product(tracer, in[1].toTensor(), in[2].toTensor(), in[0]);
 }
 
-// input, size, stride, padding
-graph::Window pool_window(Arguments in) {
-  const graph::Pair size = pair(in[1]);
-  return {size, in[2].toListRef().empty() ? size : pair(in[2]), {1, 1}, pair(in[3]), pair(in[3])};
-}
-
-// ..., dilation, ceil_mode
-Values max_pool2d(Tracer& tracer, Arguments in) {
-  graph::PoolParams params{pool_window(in), in[5].toBool(), true, std::nullopt};
-  params.window.dilation = pair(in[4]);
-  return tracer.emit(Op::kMaxPool2d, {tracer.value_of(in[0])}, params);
-}
-
-// ..., ceil_mode, count_include_pad, divisor_override
-Values avg_pool2d(Tracer& tracer, Arguments in) {
-  return tracer.emit(Op::kAvgPool2d, {tracer.value_of(in[0])},
-                     graph::PoolParams{pool_window(in), in[4].toBool(), in[5].toBool(),
-                                       in[6].toOptional<int64_t>()});
-}
-
-Values adaptive_avg_pool2d(Tracer& tracer, Arguments in) {
-  return tracer.emit(Op::kAdaptiveAvgPool2d, {tracer.value_of(in[0])}, {}, {{in[1].toIntVector()}});
-}
-
 constexpr auto kPure = OpRow::Kind::kPure;
 
 // A conv that has its rank in its arguments is listed as a conv2d.
@@ -131,6 +109,8 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"conv1d.padding", kPure, fixed_conv<1>, Op::kConv1d},
     {"conv2d", kPure, fixed_conv<2>, Op::kConv2d},
     {"conv2d.padding", kPure, fixed_conv<2>, Op::kConv2d},
+    {"conv_transpose1d", kPure, transposed_conv<1>, Op::kConv1d},
+    {"conv_transpose2d.input", kPure, transposed_conv<2>, Op::kConv2d},
     {"_convolution_mode", kPure, convolution_mode, Op::kConv2d},
     {"convolution", kPure, convolution, Op::kConv2d},
     {"_convolution", kPure, convolution, Op::kConv2d},
@@ -140,9 +120,6 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"mv", kPure, ranked_product<1>, Op::kMatMul},
     {"addmm", kPure, added_product<2>, Op::kMatMul},
     {"addmv", kPure, added_product<1>, Op::kMatMul},
-    {"max_pool2d", kPure, max_pool2d},
-    {"avg_pool2d", kPure, avg_pool2d},
-    {"adaptive_avg_pool2d", kPure, adaptive_avg_pool2d},
 });
 
 }  // namespace

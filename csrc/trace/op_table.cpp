@@ -19,8 +19,8 @@ constexpr int64_t kLargestOpaqueAnchor = int64_t{1} << 16;
 const OpRow* find_row(const std::string& name) {
   static const auto* rows = [] {
     auto* all = new std::map<std::string_view, const OpRow*>;
-    for (const auto& part :
-         {layer_rows(), recurrent_rows(), pointwise_rows(), reduction_rows(), layout_rows()}) {
+    for (const auto& part : {layer_rows(), resampling_rows(), recurrent_rows(), pointwise_rows(),
+                             reduction_rows(), layout_rows()}) {
       for (const OpRow& row : part) all->emplace(row.name, &row);
     }
     return all;
@@ -121,7 +121,8 @@ std::optional<TableOp> find_op(std::string_view name, std::string_view overload)
   if (!overload.empty()) plain.append(".").append(overload);
   const OpRow* row = find_row(plain);
   // An in-place view op changes the tensor's shape, not its elements.
-  if (row == nullptr || (in_place && row->kind == OpRow::Kind::kView && name != "dropout_")) {
+  if (row == nullptr ||
+      (in_place && row->kind == OpRow::Kind::kView && !name.ends_with("dropout_"))) {
     return std::nullopt;
   }
   return TableOp{row, in_place};
@@ -133,6 +134,13 @@ float number(const IValue& scalar) {
   require(std::isinf(value) || std::isfinite(static_cast<float>(value)),
           "a scalar is NaN or too large");
   return static_cast<float>(value);
+}
+
+graph::Pair window_term(const IValue& list, int64_t axes, int64_t neutral) {
+  // ATen lets one number stand for both axes.
+  const std::vector<int64_t> numbers = list.toIntVector();
+  require(numbers.size() == 1 || std::ssize(numbers) == axes, "a window has other axes");
+  return {axes == 2 ? numbers.front() : neutral, numbers.back()};
 }
 
 int64_t axis_of(int64_t axis, int64_t rank) {

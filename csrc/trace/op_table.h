@@ -17,7 +17,8 @@ struct OpRow {
     // In a form that has no step it may have effects, so that form leaves the call without a plan.
     kStrict,
   };
-  // Adds at most one step. Throws graph::Unplannable for a form that has none.
+  // Its first step has the op as its stock form. Throws graph::Unplannable for a form that has
+  // none.
   using Translate = Values (*)(Tracer&, Arguments);
 
   std::string_view name;  // Without the namespace, as in "add.Tensor".
@@ -40,6 +41,7 @@ std::optional<TableOp> find_op(std::string_view name, std::string_view overload 
 
 // The table's parts, each in the file of its name.
 std::span<const OpRow> layer_rows();
+std::span<const OpRow> resampling_rows();
 std::span<const OpRow> recurrent_rows();
 std::span<const OpRow> pointwise_rows();
 std::span<const OpRow> reduction_rows();
@@ -51,6 +53,8 @@ Values trace_packed(Tracer& tracer, graph::Cell cell, Arguments in);
 
 // A scalar argument that a step can hold as a float.
 float number(const c10::IValue& scalar);
+// A size, stride or the like of a window with 1 or 2 axes; with one, its height is `neutral`.
+graph::Pair window_term(const c10::IValue& list, int64_t axes, int64_t neutral);
 // A possibly negative axis, as an index.
 int64_t axis_of(int64_t axis, int64_t rank);
 

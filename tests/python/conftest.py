@@ -39,6 +39,12 @@ def device(request):
         yield request.param
 
 
+@pytest.fixture(params=["cpu", "gpu"], ids=lambda name: f"{name}_kernels")
+def family(request):
+    with torch_accel.options(kernels=request.param):
+        yield request.param
+
+
 @pytest.fixture(params=["image", "buffer"])
 def storage(request):
     """Convs go to the texture engine, with the stale side of every tensor poisoned."""

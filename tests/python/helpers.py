@@ -97,14 +97,18 @@ def with_statistics(model):
     return model.eval()
 
 
-def run_python(code, *, expect=0, **variables):
-    """Run a script in a new process, and check its exit status."""
+def run_process(*words, expect=0, **variables):
+    """Run a program to its end, and check its exit status."""
     done = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(code)],
-        env=os.environ | variables,
-        capture_output=True,
-        text=True,
-        timeout=300,
+        words, env=os.environ | variables, capture_output=True, text=True, timeout=600
     )
-    assert done.returncode == expect, done.stderr
+    assert done.returncode == expect, done.stdout + done.stderr
     return done
+
+
+def run_python(code, **keywords):
+    return run_process(sys.executable, "-c", textwrap.dedent(code), **keywords)
+
+
+def command(*words, **keywords):
+    return run_process(sys.executable, "-m", "torch_accel", *words, **keywords)

@@ -1,11 +1,8 @@
 """The real models."""
 
-import subprocess
-import sys
-
 import pytest
 import torch
-from helpers import run_python
+from helpers import command, run_python
 
 from torch_accel.demo import assets
 
@@ -40,21 +37,9 @@ def test_silero_vad_by_the_switch_alone(tmp_path):
     assert pim_ops >= len(got)
 
 
-def command(name):
-    done = subprocess.run(
-        [sys.executable, "-m", "torch_accel", name], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def test_offline_demo_says_what_is_missing_and_runs_the_rest(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
-    _, vision, stream = command("demo").strip().split("\n\n")
+    _, vision, stream = command("demo").stdout.strip().split("\n\n")
     assert "skipped: " in vision
     assert "100 on pim" in stream
-
-
-def test_info_names_the_devices():
-    assert f"accel:0: {torch.accel.get_device_name()}" in command("info")

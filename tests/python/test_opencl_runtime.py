@@ -1,11 +1,9 @@
-"""Processes with no OpenCL, a damaged cache, a fork, or a checking runtime."""
-
-import shutil
-import subprocess
-from pathlib import Path
+"""Processes with no OpenCL, a damaged cache, a fork, or a failing compiler."""
 
 import pytest
 from helpers import run_python
+
+import torch_accel
 
 PRELUDE = """
     import os, torch, torch_accel
@@ -53,8 +51,9 @@ def test_kernels_are_built_once_per_cache(tmp_path):
         script = PRELUDE + "\n    assert conv()['texture_ops']; print(conv()['kernel_builds'])"
         return int(run_python(script, TORCH_ACCEL_CACHE_DIR=str(tmp_path), **TEXTURES).stdout)
 
-    assert [builds(), builds()] == [1, 0]
-    (entry,) = tmp_path.iterdir()
+    # The conv and the conversions.
+    assert [builds(), builds()] == [2, 0]
+    entry = next(tmp_path.iterdir())
     entry.write_bytes(entry.read_bytes()[:-100] + bytes(100))
     assert [builds(), builds()] == [1, 0]
 
@@ -70,12 +69,14 @@ def test_a_forked_child_runs_convs_on_aten():
     assert "'spawn'" in run_python(PRELUDE + script, **TEXTURES).stderr
 
 
-def test_oclgrind_finds_no_fault_in_the_kernels(tmp_path):
-    tests = Path(__file__).parents[2] / "build" / "dev" / "engine_tests"
-    if not (shutil.which("oclgrind") and tests.exists()):
-        pytest.skip("needs Oclgrind and the C++ tests, which `make test` provides")
-    log = tmp_path / "log"
-    checker = ["oclgrind", "--check-api", "--data-races", "--log", log]
-    done = subprocess.run([*checker, tests, "--gtest_filter=Texture/*"], capture_output=True)
-    assert b"[  PASSED  ] 12 tests" in done.stdout
-    assert (done.returncode, log.read_text()) == (0, "")
+def test_a_kernel_that_does_not_build_leaves_its_ops_to_aten(tmp_path):
+    if "PoCL" not in torch_accel._native.native.opencl_device(0).driver:
+        pytest.skip("only PoCL takes build flags from a variable")
+    done = run_python(
+        PRELUDE + "\n    conv(); print(conv()['texture_ops'])",
+        TORCH_ACCEL_CACHE_DIR=str(tmp_path),
+        POCL_EXTRA_BUILD_FLAGS="-Dfilter=+",
+        **TEXTURES,
+    )
+    assert done.stdout.strip() == "0"
+    assert done.stderr.count("the kernels do not build") == 1

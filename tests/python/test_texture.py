@@ -1,9 +1,10 @@
+"""Single convs on the texture engine."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from helpers import (
-    WARM_UP_CALLS,
     assert_same,
     check,
     clone_to,
@@ -12,14 +13,12 @@ from helpers import (
     seeded,
     stock,
     to,
-    with_statistics,
 )
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
 import torch_accel
-from torch_accel.demo.resnet import ResNet18
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 
@@ -28,43 +27,91 @@ def pairs(least, most):
     return st.tuples(st.integers(least, most), st.integers(least, most))
 
 
+def assert_on_textures(conv, x, device, storage):
+    counts = check(conv, clone_to(device, conv), device, x)
+    assert (counts["texture_ops"], counts["aten_ops"]) == (1, 0)
+    assert (counts["image_launches"] > 0) == (storage == "image")
+
+
+# Dense, depthwise, with a multiplier, and groups of odd sizes and of whole slices.
+GROUPINGS = st.one_of(
+    st.tuples(st.just(1), pairs(1, 37)),
+    st.tuples(st.integers(2, 21), st.sampled_from([(1, 1), (1, 2)])),
+    st.tuples(st.integers(2, 3), st.sampled_from([(3, 2), (4, 3), (4, 4), (8, 20)])),
+)
+
+
 @seeded(40)
 @given(
-    channels=pairs(1, 37),
+    grouping=GROUPINGS,
     geometry=st.tuples(pairs(1, 4), pairs(1, 3), pairs(0, 3), pairs(1, 3)),
     bias=st.booleans(),
     batch=st.integers(1, 3),
     size=pairs(10, 19),
     layout=st.sampled_from([torch.contiguous_format, torch.channels_last]),
 )
-def test_any_eager_conv(device, storage, channels, geometry, bias, batch, size, layout):
+@pytest.mark.usefixtures("family")
+def test_any_eager_conv(device, storage, grouping, geometry, bias, batch, size, layout):
     torch.manual_seed(0)
-    conv = nn.Conv2d(*channels, *geometry, bias=bias)
-    x = torch.randn(batch, channels[0], *size).contiguous(memory_format=layout)
-    counts = check(conv, clone_to(device, conv), device, x)
-    assert (counts["texture_ops"], counts["aten_ops"]) == (1, 0)
-    assert (counts["image_launches"] > 0) == (storage == "image")
+    groups, (inputs, outputs) = grouping
+    conv = nn.Conv2d(groups * inputs, groups * outputs, *geometry, groups, bias)
+    x = torch.randn(batch, groups * inputs, *size).contiguous(memory_format=layout)
+    x[0, -1, 4, 4] = torch.nan if conv.kernel_size != (3, 3) else 0
+    assert_on_textures(conv, x, device, storage)
+
+
+@seeded(40)
+@given(
+    grouping=GROUPINGS,
+    geometry=st.tuples(pairs(1, 4), pairs(1, 4), pairs(0, 2), pairs(1, 3)),
+    extra=pairs(0, 3),
+    size=pairs(5, 9),
+)
+@pytest.mark.usefixtures("family")
+def test_any_transposed_conv(storage, grouping, geometry, extra, size):
+    torch.manual_seed(0)
+    groups, (inputs, outputs) = grouping
+    window, stride, padding, dilation = geometry
+    extra = [e % max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)]
+    conv = nn.ConvTranspose2d(
+        groups * inputs, groups * outputs, window, stride, padding, extra, groups, True, dilation
+    )
+    assert_on_textures(conv, torch.randn(2, groups * inputs, *size), "accel", storage)
 
 
 @pytest.mark.parametrize(
-    "pool",
+    ("conv", "size"),
     [
-        nn.MaxPool2d(3, 2, 1),
-        nn.MaxPool2d((2, 3), (3, 2), 1, dilation=2, ceil_mode=True),
-        nn.AvgPool2d(3, 2, 1, ceil_mode=True),
-        nn.AvgPool2d((2, 4), 3, 1, ceil_mode=True, count_include_pad=False),
-        nn.AvgPool2d(2, divisor_override=3),
-        nn.AdaptiveAvgPool2d((3, 13)),
+        (nn.Conv2d(3, 2, (4, 2), padding="same"), (5, 6)),
+        (nn.Conv2d(3, 2, 2, dilation=199), (201, 203)),
+        (nn.Conv2d(3, 5, 16, 16), (32, 48)),
+        (nn.Conv2d(3, 5, 1, 2, padding=4), (1, 1)),
+        (nn.Conv1d(3, 5, 4, 2, 3, 2), (700,)),
+        (nn.Conv1d(3, 3, 31, padding="same", groups=3), (300,)),
+        (nn.ConvTranspose1d(3, 5, 16, 8, 4), (9,)),
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.usefixtures("family")
+def test_unusual_convs(device, storage, conv, size):
+    assert_on_textures(conv, torch.randn(2, 3, *size), device, storage)
+
+
+@pytest.mark.parametrize("size", [(28, 28), (13, 9), (6, 6)])
+@pytest.mark.parametrize("storage", ["buffer"], indirect=True)
 @pytest.mark.usefixtures("storage")
-def test_pools_stay_in_the_partition_and_keep_nan(pool):
-    model, x = nn.Sequential(nn.Conv2d(2, 5, 1), nn.ReLU(), pool).eval(), torch.randn(2, 2, 10, 11)
-    x[0, 0, 3, 3], x[1, 1, 9, 9] = torch.nan, torch.inf
-    scripted = torch.jit.script(clone_to("accel", model))
-    counts = check(model, scripted, "accel", x, warm_up=WARM_UP_CALLS)
-    assert (counts["texture_ops"], counts["aten_ops"]) == (3, 0)
+def test_winograd_spreads_a_nan_no_further_than_its_tiles(size, capfd):
+    conv, x = nn.Conv2d(72, 100, 3, padding=1), torch.randn(2, 72, *size)
+    x[1, 5, 4, 4] = torch.nan
+    with torch_accel.options(kernels="cpu", log="debug"):
+        got, want = clone_to("accel", conv)(x.to("accel")).cpu(), conv(x)
+    assert ("winograd" in capfd.readouterr().err) != torch_accel._native.native.opencl_device(
+        0
+    ).is_gpu
+    assert got[want.isnan()].isnan().all()
+    got[1, :, :8, :8] = want[1, :, :8, :8]
+    assert_same(got, want)
 
 
 @pytest.mark.usefixtures("storage")
@@ -92,14 +139,32 @@ def test_a_value_that_fits_no_image_goes_in_a_buffer():
 
 
 @pytest.mark.parametrize(
-    "conv",
-    [nn.Conv2d(4, 4, 3, groups=2), nn.ConvTranspose2d(4, 2, 3), nn.Conv2d(4, 2, 2, dilation=99)],
-    ids=str,
+    "conv", [nn.ConvTranspose2d(4, 2, 1, 17), nn.Conv2d(4, 2, 1).double()], ids=str
 )
 @pytest.mark.usefixtures("storage")
 def test_other_convs_run_on_aten(conv):
-    counts = check(conv, clone_to("accel", conv), "accel", torch.randn(1, 4, 101, 101))
+    x = torch.randn(1, 4, 3, 3, dtype=conv.weight.dtype)
+    counts = check(conv, clone_to("accel", conv), "accel", x)
     assert (counts["texture_ops"], counts["aten_ops"]) == (0, 1)
+
+
+@pytest.mark.usefixtures("storage")
+def test_only_the_crop_of_a_large_cpu_tensor_is_sent():
+    conv, crop = nn.Conv2d(3, 4, 3), torch.randn(1, 3, 500, 500)[..., 100:108, 200:208]
+    with torch_accel.options(enable="1"):
+        assert check(conv, conv, "cpu", crop, warm_up=1)["bytes_to_device"] == crop.nbytes
+
+
+@pytest.mark.usefixtures("storage", "family")
+def test_fp16_halves_the_weights_and_sums_in_float():
+    conv, x = nn.Conv2d(4096, 16, 1, bias=False), torch.ones(1, 4096, 2, 2)
+    conv.weight.fill_(1 + 2**-12)  # Half has no such number, and cannot count beyond 2048.
+    ours = clone_to("accel", conv)
+    with torch_accel.options(precision="fp16"):
+        got, counts = counted(ours, x.to("accel"))
+    assert got.cpu().unique().tolist() == [4096]
+    assert counts["bytes_to_device"] - x.nbytes < 0.51 * conv.weight.nbytes
+    assert ours(x.to("accel")).min().item() > 4096.4
 
 
 @pytest.mark.usefixtures("storage")
@@ -126,20 +191,6 @@ def test_auto_leaves_convs_to_aten_unless_there_is_a_gpu(device):
     counts = check(conv, clone_to(device, conv), device, torch.randn(1, 3, 6, 6))
     on_gpu = device == "accel" and torch_accel._native.native.opencl_device(0).is_gpu
     assert counts["texture_ops"] == int(on_gpu)
-
-
-@pytest.mark.parametrize("form", ["scripted", "traced", "frozen"])
-def test_resnet18_is_one_partition(storage, form, capfd):
-    model, x = with_statistics(ResNet18()), torch.randn(1, 3, 224, 224)
-    ours = compiled(form, clone_to("accel", model), x.to("accel"))
-    with torch_accel.options(log="debug"):
-        counts = check(model, ours, "accel", x, warm_up=WARM_UP_CALLS)
-    # The classifier is the second partition.
-    assert (counts["fusion_groups"], counts["pim_ops"], counts["aten_ops"]) == (2, 1, 0)
-    # A launch for each conv and pool, and one conversion at either end.
-    assert counts["image_launches"] == (20 + 2 + 2 if storage == "image" else 0)
-    (plan,) = [text for text in capfd.readouterr().err.split("plan for") if "TorchScript" in text]
-    assert (plan.count("texture: "), plan.count("conv2d -> ")) == (1, 20)
 
 
 @pytest.mark.usefixtures("storage")

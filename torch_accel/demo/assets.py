@@ -55,11 +55,11 @@ def recording() -> torch.Tensor:
     return torch.tensor(samples) / 32768
 
 
-def resnet18_weights() -> dict[str, torch.Tensor]:
+def resnet_weights(depth: int) -> dict[str, torch.Tensor]:
     _package_folder("safetensors", "safetensors")
     from safetensors.torch import load_file
 
-    return load_file(_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    return load_file(_download(f"timm/resnet{depth}.a1_in1k", "model.safetensors"))
 
 
 def imagenet_labels() -> list[str]:
@@ -68,9 +68,9 @@ def imagenet_labels() -> list[str]:
     return [labels[str(index)].partition(",")[0] for index in range(len(labels))]
 
 
-def photo() -> torch.Tensor:
-    """A cup of coffee from scikit-image's samples, prepared as ImageNet models expect."""
-    path = _package_folder("skimage", "scikit-image") / "data" / "coffee.png"
+def photo(name: str = "coffee.png") -> torch.Tensor:
+    """One of scikit-image's samples, prepared as ImageNet models expect."""
+    path = _package_folder("skimage", "scikit-image") / "data" / name
     from PIL import Image, ImageOps
 
     with Image.open(path) as image:

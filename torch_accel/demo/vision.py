@@ -17,7 +17,7 @@ def run() -> Outcome:
         raise assets.UnavailableError(str(error).removeprefix("torch_accel: ")) from error
     photo, labels = assets.photo(), assets.imagenet_labels()
     stock = ResNet18().eval()
-    stock.load_state_dict(assets.resnet18_weights())
+    stock.load_state_dict(assets.resnet_weights(18))
 
     print(f"  on {device_name}; a first run compiles the kernels, which takes seconds", flush=True)
     frozen = torch.jit.freeze(torch.jit.script(copy.deepcopy(stock).to("accel")))

@@ -1,5 +1,5 @@
 // The structures that kernels take by value. This file is both C++ and OpenCL C, so every field
-// is an int.
+// is an int or a float.
 #ifndef TORCH_ACCEL_TEXTURE_ARGUMENTS_H
 #define TORCH_ACCEL_TEXTURE_ARGUMENTS_H
 
@@ -7,16 +7,26 @@
 namespace torch_accel::texture::arguments {
 #endif
 
-// A value as [batch, slices, height, width] texels of four channels. The spare lanes of the last
-// slice hold anything, NaN included, so no kernel lets them reach a real channel.
-struct Texels {
-  int batch, channels, slices, height, width;
-  // x = slice * x_slice + row * x_row + column; y = n * y_batch + slice * y_slice + row * y_row.
-  int x_slice, x_row, y_batch, y_slice, y_row;
-  int in_image;  // Else in a buffer, at y * width + x.
+// In texels. A buffer has only x.
+struct Offset {
+  int x, y;
 };
 
-// A PyTorch tensor in a buffer, in floats.
+// A value, or a window of one, as [batch, slices, height, width] texels of four channels. The spare
+// lanes of the last slice hold anything, NaN included, so no kernel lets them reach a real channel.
+struct Texels {
+  int batch, channels, slices, height, width;
+  struct Offset origin, per_batch, per_row, per_column;
+  // 2^slice_shift slices lie side by side, per_slice.x apart; such bands are per_slice.y apart.
+  struct Offset per_slice;
+  int slice_shift, first_slice;
+  int in_image;
+  // Only `read_operand` heeds these: one channel stands for all, or `level` for everything.
+  int broadcasts_channel, is_constant;
+  float level;
+};
+
+// Floats in a buffer, laid out as in a PyTorch tensor.
 struct Strided {
   int offset, batch, channel, row, column;
 };
@@ -26,20 +36,37 @@ struct Slide {
   int size, stride, dilation, pad;
 };
 
-// Which steps follow a kernel's own: scale and shift per channel, add a residual, ReLU.
-struct Epilogue {
-  int affine, residual, relu;
+struct Convolution {
+  struct Slide down, across;
+  int groups;
 };
 
-// One work item of a conv makes rows x columns pixels of `blocks` blocks of output channels, and
-// reads its input `chunk` channels at a time.
+// The steps that follow a kernel's own: a scale and a shift per channel, a function with a second
+// operand, and an activation. The functions are graph::Function's.
+struct Epilogue {
+  int term_pitch;  // Between the scales, the shifts and PReLU's slopes; zero if there are none.
+  int combines, combination;
+  float alpha;
+  int activation;
+  float a, b;
+};
+
+// One work item of a staged conv makes rows x columns pixels of `blocks` blocks of output channels,
+// and reads its input `chunk` channels at a time. Winograd's makes `columns` tiles.
 struct ConvTile {
   int rows, columns, blocks, chunk;
 };
 
 struct Pooling {
+  struct Slide down, across;
   int take_max, adaptive, count_padding;
   int divisor;  // Zero to count the window.
+};
+
+struct Upsampling {
+  int linear;
+  // An output's position in the input is step * (index + centre) - centre.
+  float row_step, column_step, centre;
 };
 
 #ifdef __cplusplus

@@ -1,34 +1,38 @@
-// Between PyTorch's strided tensors and texels.
+// Between strided floats and texels.
 
-INLINE int first_element(const Strided layout, const Run run) {
-  return layout.offset + run.n * layout.batch + 4 * run.slice * layout.channel +
-         run.row * layout.row;
+INLINE int element_at(const Strided layout, const Run run, int column, int slice) {
+  return layout.offset + run.n * layout.batch + 4 * slice * layout.channel + run.row * layout.row +
+         column * layout.column;
 }
 
-__kernel void to_texels(__global const float* tensor, const Strided layout, DESTINATION(y)) {
+KERNEL void to_texels(__global const float* tensor, const Strided layout, DESTINATION(y)) {
   const Run run = own_run(y);
-  const int lanes = y.channels - 4 * run.slice;
-  for (int column = run.first; column < run.end; ++column) {
-    __global const float* from = tensor + first_element(layout, run) + column * layout.column;
-    float4 texel = (float4)(from[0], 0.0f, 0.0f, 0.0f);
-    if (lanes > 1) texel.y = from[layout.channel];
-    if (lanes > 2) texel.z = from[2 * layout.channel];
-    if (lanes > 3) texel.w = from[3 * layout.channel];
-    const int2 at = texel_at(y, run.n, run.slice, run.row, column);
-    WRITE(y, at, texel);
+  for (int slice = run.first_slice; slice < run.end_slice; ++slice) {
+    const int lanes = y.channels - 4 * slice;
+    for (int column = run.first_column; column < run.end_column; ++column) {
+      __global const float* from = tensor + element_at(layout, run, column, slice);
+      float4 texel = (float4)(from[0], 0.0f, 0.0f, 0.0f);
+      if (lanes > 1) texel.y = from[layout.channel];
+      if (lanes > 2) texel.z = from[2 * layout.channel];
+      if (lanes > 3) texel.w = from[3 * layout.channel];
+      write_texel(PASS(y), pixel_at(y, run.n, run.row, column), slice, texel);
+    }
   }
 }
 
-__kernel void from_texels(__global float* tensor, const Strided layout, SOURCE(x)) {
+KERNEL void from_texels(__global float* tensor, const Strided layout, SOURCE(x)) {
   const Run run = own_run(x);
-  const int lanes = x.channels - 4 * run.slice;
-  for (int column = run.first; column < run.end; ++column) {
-    const int2 at = texel_at(x, run.n, run.slice, run.row, column);
-    const float4 texel = READ(x, at);
-    __global float* to = tensor + first_element(layout, run) + column * layout.column;
-    to[0] = texel.x;
-    if (lanes > 1) to[layout.channel] = texel.y;
-    if (lanes > 2) to[2 * layout.channel] = texel.z;
-    if (lanes > 3) to[3 * layout.channel] = texel.w;
+  for (int slice = run.first_slice; slice < run.end_slice; ++slice) {
+    const int lanes = x.channels - 4 * slice;
+    for (int column = run.first_column; column < run.end_column; ++column) {
+      const float4 texel = x.is_constant
+                               ? (float4)(x.level)
+                               : read_texel(PASS(x), pixel_at(x, run.n, run.row, column), slice);
+      __global float* to = tensor + element_at(layout, run, column, slice);
+      to[0] = texel.x;
+      if (lanes > 1) to[layout.channel] = texel.y;
+      if (lanes > 2) to[2 * layout.channel] = texel.z;
+      if (lanes > 3) to[3 * layout.channel] = texel.w;
+    }
   }
 }

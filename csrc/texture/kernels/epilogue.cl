@@ -1,27 +1,106 @@
-// The elementwise steps that a kernel applies before it writes.
+// The elementwise steps that a kernel of either family applies before it writes.
+//
+// Build options: ALL_FUNCTIONS (0 or 1). Without it there are only add and clamp, and the program
+// builds much faster. Each graph::Function is defined under its own name.
 
-// `affine` holds a scale and a shift for each slice.
-#define EPILOGUE const Epilogue epilogue, __global const float4 *affine, SOURCE(residual)
-#define PASS_EPILOGUE epilogue, affine, PASS(residual)
+#define EPILOGUE const Epilogue epilogue, __global const float *terms, SOURCE(operand)
+#define PASS_EPILOGUE epilogue, terms, PASS(operand)
 
-INLINE float4 apply_epilogue(EPILOGUE, float4 texel, int n, int slice, int row, int column) {
-  if (epilogue.affine) texel = texel * affine[2 * slice] + affine[2 * slice + 1];
-  if (epilogue.residual) {
-    const int2 at = texel_at(residual, n, slice, row, column);
-    texel += READ(residual, at);
-  }
-  // Not fmax, which would turn NaN into zero.
-  if (epilogue.relu) texel = texel < 0.0f ? (float4)(0.0f) : texel;
-  return texel;
+// Rows 0, 1 and 2 are the scales, shifts and slopes.
+#define TERM(row, slice) \
+  (*(__global const LooseLanes*)(terms + (row) * epilogue.term_pitch + 4 * (slice)))
+
+// Not fmax and fmin, which would swallow NaN.
+INLINE Lanes clamped(Lanes x, float least, float most) {
+  x = x < least ? (Lanes)(least) : x;
+  return x > most ? (Lanes)(most) : x;
 }
 
-__kernel void elementwise(SOURCE(x), DESTINATION(y), EPILOGUE) {
-  const Run run = own_run(y);
-  for (int column = run.first; column < run.end; ++column) {
-    const int2 from = texel_at(x, run.n, run.slice, run.row, column);
-    const int2 to = texel_at(y, run.n, run.slice, run.row, column);
-    const float4 texel =
-        apply_epilogue(PASS_EPILOGUE, READ(x, from), run.n, run.slice, run.row, column);
-    WRITE(y, to, texel);
+INLINE Lanes larger(const Lanes x, const Lanes y) { return (y > x) | (y != y) ? y : x; }
+
+#if ALL_FUNCTIONS
+INLINE Lanes sigmoid(const Lanes x) { return 1.0f / (1.0f + exp(-x)); }
+
+static Lanes apply(int function, const Lanes x, const Lanes y, float a, float b) {
+  switch (function) {
+    case kAffine:
+      return a * x + b;
+    case kClamp:
+      return clamped(x, a, b);
+    case kLeakyRelu:
+      return x > 0.0f ? x : a * x;
+    case kElu:
+      return x > 0.0f ? x : a * expm1(x);
+    case kSoftplus:
+      return a * x > b ? x : log1p(exp(a * x)) / a;
+    case kLog:
+      return a * log(x);
+    case kLog1p:
+      return log1p(x);
+    case kExp:
+      return exp(x);
+    case kSigmoid:
+      return sigmoid(x);
+    case kTanh:
+      return tanh(x);
+    case kSilu:
+      return x * sigmoid(x);
+    case kGelu:
+      return 0.5f * x * (1.0f + erf(x * M_SQRT1_2_F));
+    case kGeluTanh:
+      return x * sigmoid(M_SQRT2_F * M_2_SQRTPI_F * (x + 0.044715f * x * x * x));
+    case kHardsigmoid:
+      return clamped(x + 3.0f, 0.0f, 6.0f) * (1.0f / 6);
+    case kHardswish:
+      return x * (clamped(x + 3.0f, 0.0f, 6.0f) * (1.0f / 6));
+    case kAbs:
+      return fabs(x);
+    case kSquare:
+      return x * x;
+    case kSqrt:
+      return sqrt(x);
+    case kRsqrt:
+      return 1.0f / sqrt(x);
+    case kReciprocal:
+      return 1.0f / x;
+    case kAdd:
+      return x + a * y;
+    case kMultiply:
+      return x * y;
+    case kDivide:
+      return x / y;
+    case kMaximum:
+      return larger(x, y);
+    case kMinimum:
+      return -larger(-x, -y);
+    case kPrelu:
+      return x > 0.0f ? x : y * x;
   }
+  return NAN;
+}
+#endif
+
+INLINE Lanes apply_epilogue(EPILOGUE, Lanes x, int n, int row, int column, int slice) {
+  if (epilogue.term_pitch != 0) x = x * TERM(0, slice) + TERM(1, slice);
+  if (epilogue.combines) {
+    const Lanes y = read_operand(PASS(operand), pixel_at(operand, n, row, column), slice);
+#if ALL_FUNCTIONS
+    x = apply(epilogue.combination, x, y, epilogue.alpha, 0.0f);
+#else
+    x += epilogue.alpha * y;
+#endif
+  }
+#if ALL_FUNCTIONS
+  const Lanes slopes = epilogue.activation == kPrelu ? TERM(2, slice) : x;
+  return apply(epilogue.activation, x, slopes, epilogue.a, epilogue.b);
+#else
+  return clamped(x, epilogue.a, epilogue.b);
+#endif
+}
+
+// Applies the epilogue to a vector of results, and writes its slices before `end`.
+INLINE void finish(DESTINATION(y), EPILOGUE, const Lanes results, int n, int row, int column,
+                   int slice, int end) {
+  write_lanes(PASS(y), pixel_at(y, n, row, column), slice, end,
+              apply_epilogue(PASS_EPILOGUE, results, n, row, column, slice));
 }

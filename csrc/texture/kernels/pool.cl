@@ -1,4 +1,4 @@
-// Max, average and adaptive average pooling.
+// The largest element, the mean or the sum of fixed or adaptive windows.
 
 // The input positions of one window along one axis.
 typedef struct {
@@ -22,32 +22,31 @@ INLINE Reach reach(const Pooling pooling, const Slide slide, int output, int out
   return result;
 }
 
-__kernel void pool2d(SOURCE(x), DESTINATION(y), const Pooling pooling, const Slide down,
-                     const Slide across) {
+KERNEL void pool(SOURCE(x), DESTINATION(y), const Pooling pooling) {
   const Run run = own_run(y);
-  const Reach rows = reach(pooling, down, run.row, y.height, x.height);
-  for (int output = run.first; output < run.end; ++output) {
-    const Reach columns = reach(pooling, across, output, y.width, x.width);
-    float4 largest = -INFINITY;
-    float4 sum = 0.0f;
-    for (int row = rows.first; row < rows.end; row += down.dilation) {
-      // Summing row by row keeps the rounding error of a large window small.
-      float4 row_sum = 0.0f;
-      for (int column = columns.first; column < columns.end; column += across.dilation) {
-        const int2 from = texel_at(x, run.n, run.slice, row, column);
-        const float4 texel = READ(x, from);
-        largest = (texel > largest) | (texel != texel) ? texel : largest;  // NaN wins.
-        row_sum += texel;
-      }
-      sum += row_sum;
-    }
-
+  const Reach rows = reach(pooling, pooling.down, run.row, y.height, x.height);
+  for (int output = run.first_column; output < run.end_column; ++output) {
+    const Reach columns = reach(pooling, pooling.across, output, y.width, x.width);
     float count = pooling.count_padding
                       ? (float)rows.with_padding * columns.with_padding
                       : (float)(rows.end - rows.first) * (columns.end - columns.first);
     if (pooling.divisor != 0) count = pooling.divisor;
-    const float4 result = pooling.take_max ? largest : sum / count;
-    const int2 to = texel_at(y, run.n, run.slice, run.row, output);
-    WRITE(y, to, result);
+
+    for (int slice = run.first_slice; slice < run.end_slice; slice += LANE_SLICES) {
+      const Lanes neutral = pooling.take_max ? -INFINITY : 0.0f;
+      Lanes result = neutral;
+      for (int row = rows.first; row < rows.end; row += pooling.down.dilation) {
+        // Summing row by row keeps the rounding error of a large window small.
+        Lanes of_row = neutral;
+#pragma unroll 1
+        for (int column = columns.first; column < columns.end; column += pooling.across.dilation) {
+          const Lanes lanes = read_lanes(PASS(x), pixel_at(x, run.n, row, column), slice);
+          of_row = pooling.take_max ? larger(of_row, lanes) : of_row + lanes;
+        }
+        result = pooling.take_max ? larger(result, of_row) : result + of_row;
+      }
+      if (!pooling.take_max) result /= count;
+      write_lanes(PASS(y), pixel_at(y, run.n, run.row, output), slice, y.slices, result);
+    }
   }
 }

@@ -46,7 +46,8 @@ TEST_F(Packs, SurviveAFalseAlarm) {
 
 TEST_F(Packs, AreKeptApartByFormat) {
   const auto first = current_pack(frame, graph, request);
-  request.format = {1};
+  const std::array<int64_t, 1> other{1};
+  request.format = other;
   EXPECT_NE(current_pack(frame, graph, request), first);
 }
 

@@ -9,12 +9,13 @@
 namespace torch_accel::graph {
 namespace {
 
-// Takes convs, ReLUs and adds, unless a conv has a stride.
+// Takes everything but max pools, and convs with a stride.
 class StubEngine final : public Engine {
  public:
   [[nodiscard]] core::EngineKind kind() const override { return core::EngineKind::kTexture; }
   [[nodiscard]] bool implements(Op op) const override { return op != Op::kMaxPool2d; }
   [[nodiscard]] bool works_on_host() const override { return false; }
+  [[nodiscard]] bool attracts(Op op) const override { return is_conv(op); }
   [[nodiscard]] Objection unable(const Graph& /*graph*/, const Node& node,
                                  const Context& /*context*/) const override {
     const auto* conv = std::get_if<ConvParams>(&node.head().params);
@@ -98,9 +99,25 @@ TEST_F(Planning, AnIndependentOpOnAtenSplitsNothing) {
   EXPECT_EQ(partition(0).outputs.size(), 1);
 }
 
-TEST_F(Planning, AViewOfATextureIsReadOnceThatHasLeftTheDevice) {
+TEST_F(Planning, AViewSplitsNothing) {
   const ValueId rows = builder.view(conv(x), {1, 4, 3, 6}, {144, 36, 12, 1});
-  EXPECT_EQ(outline({relu(rows)}), "texture: conv2d | texture: relu");
+  EXPECT_EQ(outline({relu(rows)}), "texture: conv2d, relu");
+}
+
+TEST_F(Planning, ALightOpThatOnlyTheDeviceReadsGoesThere) {
+  const ValueId kept = relu(x);
+  EXPECT_EQ(outline({conv(norm(x)), conv(kept), kept}),
+            "aten: relu | texture: batch_norm, conv2d x2");
+}
+
+TEST_F(Planning, AProductFollowsItsInputOntoTheDevice) {
+  const ValueId matrix = builder.view(filter, {4, 4}, {4, 1});
+  const auto linear = [&](ValueId image) {
+    const ValueId rows = builder.view(image, {36, 4}, {1, 36});
+    return builder.step(Op::kMatMul, {rows, matrix, kAbsent}, MatMulParams{})[0];
+  };
+  const ValueId alone = linear(x);
+  EXPECT_EQ(outline({alone, relu(linear(conv(x)))}), "aten: matmul | texture: conv2d, matmul+relu");
 }
 
 TEST_F(Planning, ALightOpAloneIsNotWorthMovingDataFor) {

@@ -46,9 +46,9 @@ TEST(ProgramCache, BuildsEachProgramFromSourceOnce) {
   const auto run = [&](const std::string& options) {
     const auto program = load_program(device(0), cache, source, options);
     const auto buffer = device(0).buffer(sizeof(int), nullptr);
-    device(0).launch(*program, "set", 1, std::array{Argument(buffer.get())});
+    device(0).launch(*program, "set", {{1, 1, 1}}, std::array{Argument(buffer.get())});
     int result = 0;
-    device(0).read(*buffer, std::as_writable_bytes(std::span(&result, 1)));
+    device(0).read(*buffer, std::as_writable_bytes(std::span(&result, 1)), Wait::kYes);
     return result;
   };
   core::reset_counters();
@@ -64,7 +64,7 @@ TEST(ScratchPool, ReusesOnlyWhatWasReturned) {
   const Mem* address = first.get();
   EXPECT_NE(pool.buffer(64).get(), address);
   first = nullptr;
-  EXPECT_NE(pool.image(2, 2).get(), address);
+  EXPECT_NE(pool.image({2, 2}).get(), address);
   EXPECT_EQ(pool.buffer(64).get(), address);
 }
 

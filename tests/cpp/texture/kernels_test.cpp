@@ -1,3 +1,6 @@
+// Python's tests compare every op with ATen. These cover what only a stand-in device can show, and
+// the CPU family's sizes for other machines than this one.
+
 #include "texture/kernels.h"
 
 #include <map>
@@ -9,8 +12,10 @@
 #include "support/sandbox.h"
 #include "texture/executable.h"
 #include "texture/limited_device.h"
+#include "texture/lower.h"
 #include "texture/reference.h"
 #include "texture/support.h"
+#include "texture/tuner.h"
 
 namespace torch_accel::texture {
 namespace {
@@ -19,57 +24,73 @@ using graph::kAbsent;
 using graph::Op;
 using graph::ValueId;
 
-struct Variant {
+struct NamedVariant {
   std::string name;
-  Blocking blocking;
-  bool images;
+  Variant variant;
 };
 
-void PrintTo(const Variant& variant, std::ostream* out) { *out << variant.name; }  // NOLINT
+void PrintTo(const NamedVariant& named, std::ostream* out) { *out << named.name; }  // NOLINT
 
 testing::LimitedDevice& device() {
   static auto* limited = new testing::LimitedDevice(opencl::device(0));
   return *limited;
 }
 
-class EveryBlocking : public ::testing::TestWithParam<Variant> {
+class EveryVariant : public ::testing::TestWithParam<NamedVariant> {
  protected:
-  EveryBlocking() { device().limit_images({8192, 8192}); }
+  EveryVariant() {
+    device().limit_images({8192, 8192});
+    device().limit_allocations(int64_t{1} << 27);
+  }
+  ~EveryVariant() override { Tuner::activate(nullptr); }
 
-  static Kernels& kernels() {
-    static auto* built = new std::map<std::string, Kernels>;
-    const auto& [name, blocking, images] = GetParam();
-    return built->try_emplace(name, device(), blocking, images, core::DiskCache("")).first->second;
+  static const Variant& variant() { return GetParam().variant; }
+
+  // Makes the graph one partition, with random inputs.
+  void prepare(graph::Graph built) {
+    static auto* kernels = new std::map<Variant, Kernels>;
+    graph = std::move(built);
+    frame = std::make_unique<testing::VectorFrame>(graph);
+    graph::optimize(graph);
+    partitions = graph::partition(graph, std::vector<graph::Assignment>(graph.nodes.size()));
+    const auto entry =
+        kernels->try_emplace(variant(), device(), variant(), core::DiskCache("")).first;
+    executable = make_executable(entry->second, graph, partitions.at(0), false);
   }
 
-  // Runs the graph as one partition. `prepare` may change its random inputs.
-  static void expect_reference_results(
-      graph::Graph graph, const std::function<void(testing::VectorFrame&)>& prepare = nullptr) {
-    testing::VectorFrame frame(graph);
-    if (prepare) prepare(frame);
-    const auto want = testing::evaluate_images(graph, frame.values());
-    graph::optimize(graph);
-    for (const graph::Node& node : graph.nodes) {
-      ASSERT_EQ(lacks_kernel(graph, node), std::nullopt);
-      ASSERT_EQ(exceeds_limits(graph, node, device().info(), GetParam().blocking), std::nullopt);
-    }
-    const auto partitions =
-        graph::partition(graph, std::vector<graph::Assignment>(graph.nodes.size()));
+  void expect_reference_results() {
+    const auto want = testing::evaluate_images(graph, frame->values());
     core::reset_counters();
-    make_executable(kernels(), graph, partitions.at(0))->run(frame);
-    for (const ValueId id : graph.outputs) EXPECT_TRUE(testing::are_close(frame[id], want[id]));
+    executable->run(*frame);
+    for (const ValueId id : graph.outputs) EXPECT_TRUE(testing::are_close((*frame)[id], want[id]));
     EXPECT_GT(testing::counter("texture_ops"), 0);
   }
+  void expect_reference_results(graph::Graph built) {
+    prepare(std::move(built));
+    expect_reference_results();
+  }
+
+  [[nodiscard]] bool plan_mentions(const std::string& text) const {
+    return executable->details().find(text) != std::string::npos;
+  }
+
+  graph::Graph graph;
+  std::unique_ptr<testing::VectorFrame> frame;
+  std::vector<graph::Partition> partitions;
+  std::unique_ptr<graph::Executable> executable;
 };
 
-graph::Graph one_conv(const graph::Shape& x, int64_t outputs, const graph::Window& window) {
+graph::Graph one_conv(const graph::Shape& x, int64_t outputs, const graph::Window& window,
+                      int64_t groups = 1) {
   graph::Builder builder;
-  const std::vector inputs{builder.input({x}),
-                           builder.input({{outputs, x[1], window.size[0], window.size[1]}}),
-                           builder.input({{outputs}})};
-  const auto results = builder.step(Op::kConv2d, inputs, graph::ConvParams{window});
+  const std::vector inputs{
+      builder.input({x}), builder.input({{outputs, x[1] / groups, window.size[0], window.size[1]}}),
+      builder.input({{outputs}})};
+  const auto results = builder.step(Op::kConv2d, inputs, graph::ConvParams{window, groups});
   return std::move(builder).finish(results);
 }
+
+constexpr graph::Window kPadded3x3{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
 
 constexpr ValueId kBlockInput = 0;
 constexpr ValueId kBlockVariance = 3;
@@ -94,47 +115,87 @@ graph::Graph residual_block(const graph::Shape& shape) {
   return std::move(builder).finish({y, sum});
 }
 
-TEST_P(EveryBlocking, ConvsOfAnyGeometry) {
+TEST_P(EveryVariant, ConvsOfAnyGeometry) {
   expect_reference_results(one_conv({1, 1, 1, 1}, 1, {}));
-  expect_reference_results(one_conv({2, 3, 9, 8}, 5, {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}));
+  expect_reference_results(one_conv({2, 3, 9, 8}, 5, kPadded3x3));
   expect_reference_results(one_conv({1, 6, 7, 9}, 35, {{1, 1}, {2, 3}, {1, 1}, {1, 0}, {1, 0}}));
   expect_reference_results(one_conv({1, 5, 9, 11}, 4, {{2, 3}, {2, 1}, {3, 2}, {0, 2}, {1, 4}}));
   expect_reference_results(one_conv({1, 3, 9, 9}, 2, {{7, 7}, {2, 2}, {1, 1}, {3, 3}, {3, 3}}));
 }
 
-TEST_P(EveryBlocking, ConvsWithSeveralChunksAndTiles) {
-  expect_reference_results(one_conv({1, 133, 2, 3}, 9, {}));
-  expect_reference_results(one_conv({1, 2, 13, 14}, 3, {{3, 1}}));
+TEST_P(EveryVariant, ConvsWithSeveralChunksAndTiles) {
+  expect_reference_results(one_conv({1, 261, 2, 3}, 9, {}));
+  expect_reference_results(one_conv({1, 2, 19, 17}, 3, {{3, 1}}));
 }
 
-TEST_P(EveryBlocking, ChainsInEveryFoldAndInBuffers) {
-  const graph::Shape shape{2, 10, 5, 4};
-  const std::map<Scope, Extent> limits{{Scope::kTexture, {4, 30}},
+TEST_P(EveryVariant, GroupedConvs) {
+  expect_reference_results(one_conv({2, 37, 5, 4}, 37, kPadded3x3, 37));
+  expect_reference_results(one_conv({1, 8, 4, 3}, 72, {{2, 1}}, 2));
+  expect_reference_results(one_conv({1, 6, 4, 3}, 21, {{1, 2}}, 3));
+}
+
+TEST_P(EveryVariant, EachAlgorithmOfTheCpuFamily) {
+  if (!variant().staged) GTEST_SKIP() << "`check` sweeps the GPU family's blocks";
+  prepare(one_conv({2, 17, 5, 3}, 70, kPadded3x3));
+  const auto tuner = std::make_shared<Tuner>();
+  Tuner::activate(tuner);
+  // The direct kernel and both of Winograd's come first, with two rounds each.
+  for (int choice = 0; choice < 3; ++choice) {
+    expect_reference_results();
+    tuner->end_round();
+    tuner->end_round();
+  }
+}
+
+TEST_P(EveryVariant, ChainsInEveryFoldAndInBuffers) {
+  const std::map<Scope, Extent> limits{{Scope::kTexture, {12, 30}},
                                        {Scope::kTextureNchw, {20, 6}},
                                        {Scope::kTextureWeight, {60, 2}},
                                        {Scope::kGlobal, {6, 6}}};
   for (const auto& [scope, limit] : limits) {
     SCOPED_TRACE(scope_name(scope));
     device().limit_images(limit);
-    EXPECT_EQ(kernels().scope_for(shape), GetParam().images ? scope : Scope::kGlobal);
-    expect_reference_results(residual_block(shape));
+    expect_reference_results(residual_block({2, 10, 5, 4}));
+    EXPECT_TRUE(plan_mentions(core::concat(
+        "-> [2, 10, 5, 4] in ", scope_name(variant().images ? scope : Scope::kGlobal), ",")));
     // Even under the tightest limit, the pooled values fit an image.
-    EXPECT_EQ(testing::counter("image_launches") > 0, GetParam().images);
+    EXPECT_EQ(testing::counter("image_launches") > 0, variant().images);
   }
 }
 
-TEST_P(EveryBlocking, NanAndInfReachOnlyTheirOwnWindows) {
-  expect_reference_results(residual_block({1, 5, 9, 9}), [](testing::VectorFrame& frame) {
-    frame.edit(kBlockInput).front() = std::nanf("");
-    frame.edit(kBlockInput).back() = std::numeric_limits<float>::infinity();
-    frame.edit(kBlockVariance).front() = 1;
-  });
+TEST_P(EveryVariant, NanAndInfReachOnlyTheirOwnWindows) {
+  prepare(residual_block({1, 5, 9, 9}));
+  frame->edit(kBlockInput).front() = std::nanf("");
+  frame->edit(kBlockInput).back() = std::numeric_limits<float>::infinity();
+  frame->edit(kBlockVariance).front() = 1;
+  expect_reference_results();
 }
 
-INSTANTIATE_TEST_SUITE_P(Texture, EveryBlocking,
-                         ::testing::Values(Variant{"NarrowImages", kNarrowCpuBlocking, true},
-                                           Variant{"WideBuffers", kWideCpuBlocking, false},
-                                           Variant{"GpuImages", kGpuBlocking, true}),
+TEST_P(EveryVariant, ValuesThatExceedOneAllocationTogetherGetSeveral) {
+  device().limit_allocations(4000);
+  expect_reference_results(residual_block({1, 3, 14, 14}));
+  EXPECT_FALSE(plan_mentions("in 1 allocations"));
+
+  const graph::Graph large = residual_block({1, 3, 16, 16});
+  const Program program = lower(large, large.nodes, large.outputs, false);
+  EXPECT_NE(exceeds_limits(program, variant(), device().info()).value_or("").find("is 4000"),
+            std::string::npos);
+}
+
+TEST_P(EveryVariant, ARepeatedRunAllocatesNothingAndWaitsOnce) {
+  expect_reference_results(residual_block({1, 5, 4, 4}));
+  device().allocations = device().waits = 0;
+  frame->edit(kBlockInput).front() = 3;
+  expect_reference_results();
+  EXPECT_EQ(device().allocations, 0);
+  EXPECT_EQ(device().waits, 1);
+}
+
+INSTANTIATE_TEST_SUITE_P(Texture, EveryVariant,
+                         ::testing::Values(NamedVariant{"NarrowImages", {kNarrowSizes, true}},
+                                           NamedVariant{"WideBuffers", {kWideSizes, false}},
+                                           NamedVariant{"GpuImages", {std::nullopt, true}},
+                                           NamedVariant{"GpuBuffers", {std::nullopt, false}}),
                          ::testing::PrintToStringParamName());
 
 }  // namespace

@@ -5,7 +5,8 @@
 
 namespace torch_accel::testing {
 
-// A real device that reports and enforces a smaller image limit, and whose new buffers hold NaN.
+// A real device that reports and enforces smaller limits, whose new memory holds NaN, and that
+// counts allocations and waits.
 class LimitedDevice final : public opencl::Device {
  public:
   explicit LimitedDevice(opencl::Device& real) : real_(real), info_(real.info()) {}
@@ -15,22 +16,39 @@ class LimitedDevice final : public opencl::Device {
     info_.max_image_height = std::min(limit.height, real_.info().max_image_height);
   }
 
+  void limit_allocations(int64_t bytes) {
+    info_.max_allocation_bytes = std::min(bytes, real_.info().max_allocation_bytes);
+  }
+
+  int64_t allocations = 0;
+  int64_t waits = 0;
+
   [[nodiscard]] const opencl::DeviceInfo& info() const override { return info_; }
 
   std::unique_ptr<opencl::Mem> buffer(size_t bytes, void* host) override {
+    note_allocation(static_cast<int64_t>(bytes));
     auto made = real_.buffer(bytes, host);
     if (host == nullptr) real_.fill(*made, bytes, std::byte{0xff});
     return made;
   }
-  std::unique_ptr<opencl::Mem> image(int64_t width, int64_t height) override {
-    if (width > info_.max_image_width || height > info_.max_image_height) {
+  std::unique_ptr<opencl::Mem> image(const opencl::ImageFormat& format,
+                                     const void* contents) override {
+    if (format.width > info_.max_image_width || format.height > info_.max_image_height) {
       throw std::logic_error("an image is over the limit");
     }
-    return real_.image(width, height);
+    note_allocation(format.bytes());
+    const std::vector<std::byte> poison(format.bytes(), std::byte{0xff});
+    return real_.image(format, contents == nullptr ? poison.data() : contents);
   }
 
-  void write(opencl::Mem& to, std::span<const std::byte> from) override { real_.write(to, from); }
-  void read(const opencl::Mem& from, std::span<std::byte> to) override { real_.read(from, to); }
+  void write(opencl::Mem& to, std::span<const std::byte> from, opencl::Wait wait) override {
+    waits += static_cast<int64_t>(wait == opencl::Wait::kYes);
+    real_.write(to, from, wait);
+  }
+  void read(const opencl::Mem& from, std::span<std::byte> to, opencl::Wait wait) override {
+    waits += static_cast<int64_t>(wait == opencl::Wait::kYes);
+    real_.read(from, to, wait);
+  }
   void fill(opencl::Mem& to, size_t bytes, std::byte value) override {
     real_.fill(to, bytes, value);
   }
@@ -47,14 +65,25 @@ class LimitedDevice final : public opencl::Device {
   std::string binary_of(const opencl::Program& program) override {
     return real_.binary_of(program);
   }
-  void launch(opencl::Program& program, const std::string& kernel, int64_t items,
+  void launch(opencl::Program& program, const std::string& kernel, const opencl::Grid& grid,
               std::span<const opencl::Argument> arguments) override {
-    // As on a GPU, which rounds the count up.
-    real_.launch(program, kernel, items + 3, arguments);
+    // Kernels must ignore spare work items.
+    opencl::Grid larger = grid;
+    larger.items[0] += 3;
+    real_.launch(program, kernel, larger, arguments);
   }
-  void finish() override { real_.finish(); }
+  void finish() override {
+    ++waits;
+    real_.finish();
+  }
 
  private:
+  void note_allocation(int64_t bytes) {
+    if (bytes > info_.max_allocation_bytes)
+      throw std::logic_error("an allocation is over the limit");
+    ++allocations;
+  }
+
   opencl::Device& real_;
   opencl::DeviceInfo info_;
 };

@@ -61,13 +61,14 @@ class Reference {
 
   [[nodiscard]] double conv(const Position& p) const {
     double sum = term(2, p, 0);
-    slide(std::get<graph::ConvParams>(step_.params).window, p,
-          [&](int64_t i, int64_t j, int64_t row, int64_t column) {
-            for (int64_t channel = 0; channel < shape(0)[1]; ++channel) {
-              sum +=
-                  element(0, {p.n, channel, row, column}) * element(1, {p.channel, channel, i, j});
-            }
-          });
+    const auto& params = std::get<graph::ConvParams>(step_.params);
+    const int64_t inputs = shape(1)[1];
+    const int64_t first = p.channel / (shape(1)[0] / params.groups) * inputs;
+    slide(params.window, p, [&](int64_t i, int64_t j, int64_t row, int64_t column) {
+      for (int64_t k = 0; k < inputs; ++k) {
+        sum += element(0, {p.n, first + k, row, column}) * element(1, {p.channel, k, i, j});
+      }
+    });
     return sum;
   }
 

@@ -1,8 +1,9 @@
-// The fastest way known here to read a working set again and again: four streams of whole vectors,
-// and blocks in alternating order, so that each pass starts with what the cache still holds.
+// The machine's limits.
 
 #include <cstdint>
 
+// The fastest way known here to read a working set again and again: four streams of whole vectors,
+// and blocks in alternating order, so that each pass starts with what the cache still holds.
 extern "C" float read_passes(const float* data, int64_t floats, int64_t passes) {
   using Vector = float __attribute__((vector_size(__BIGGEST_ALIGNMENT__), aligned(4)));
   constexpr int64_t kStreams = 4;
@@ -21,4 +22,23 @@ extern "C" float read_passes(const float* data, int64_t floats, int64_t passes) 
   }
   for (int k = 1; k < 2 * kStreams; ++k) sums[0] += sums[k];
   return sums[0][0];
+}
+
+// Twelve independent chains of whole vectors, which keep two pipelines of latency 6 full.
+extern "C" int multiply_add(int64_t count, int threads) {
+  using Vector = float __attribute__((vector_size(__BIGGEST_ALIGNMENT__)));
+  constexpr int kChains = 12;
+  const int64_t steps = count / threads / kChains / (sizeof(Vector) / sizeof(float));
+  float total = 0;
+#pragma omp parallel num_threads(threads) reduction(+ : total)
+  {
+    Vector sums[kChains];
+    for (int k = 0; k < kChains; ++k) sums[k] = Vector{} + static_cast<float>(k + threads);
+    for (int64_t step = 0; step < steps; ++step) {
+#pragma GCC unroll 12
+      for (int k = 0; k < kChains; ++k) sums[k] = sums[k] * 0.999F + 0.001F;
+    }
+    for (int k = 0; k < kChains; ++k) total += sums[k][0];
+  }
+  return static_cast<int>(total);
 }

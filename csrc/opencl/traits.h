@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+namespace torch_accel::opencl {
+
+using Triple = std::array<int64_t, 3>;
+
+// What no query tells about a device. The figures follow TFLite's GPU delegate.
+struct Traits {
+  bool prefers_images = false;
+  bool prefers_weights_in_images = true;  // Where images are used at all.
+  Triple work_group{8, 2, 1};
+  int64_t wave = 32;               // Work items that run in step.
+  int64_t launches_per_flush = 0;  // Some drivers stall on a long queue. Zero for no flushes.
+};
+
+// From CL_DEVICE_VENDOR, CL_DEVICE_NAME and CL_DEVICE_VERSION.
+Traits gpu_traits(const std::string& vendor, const std::string& name, const std::string& version);
+
+// `group`, with its longest side halved until it has at most `limit` items.
+Triple group_within(Triple group, int64_t limit);
+
+}  // namespace torch_accel::opencl

@@ -1,0 +1,150 @@
+// 3x3 convs of the CPU family with fewer multiplies. A tile of SIDE x SIDE outputs takes one
+// product per point of its transformed inputs. A work item transforms some tiles, and then
+// multiplies and transforms back, a bundle of output channels at a time.
+//
+// Build options: SIDE (2 or 4), SPECTRUM_FLOATS, WINOGRAD_TILES and BUNDLE; NEAR and FAR, the
+// points of the polynomials besides zero and infinity. weights.cpp has the filter's transform.
+
+#define INPUT_SIDE (SIDE + 2)
+#define POINTS (INPUT_SIDE * INPUT_SIDE)
+#define BUNDLE_BLOCKS (BUNDLE / BLOCK)
+#define UNROLLED(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
+
+#if SIDE == 2
+INLINE void transform(const Lanes* d, Lanes* v) {
+  v[0] = d[2] - d[0];
+  v[1] = d[2] + d[1];
+  v[2] = d[2] - d[1];
+  v[3] = d[3] - d[1];
+}
+
+INLINE void transform_back(const Lanes* m, Lanes* y) {
+  y[0] = m[0] + m[1] + m[2];
+  y[1] = m[1] - m[2] + m[3];
+}
+#else
+INLINE void transform(const Lanes* d, Lanes* v) {
+  const float near2 = NEAR * NEAR, far2 = FAR * FAR;
+  const Lanes near_even = d[4] - far2 * d[2], near_odd = d[3] - far2 * d[1];
+  const Lanes far_even = d[4] - near2 * d[2], far_odd = d[3] - near2 * d[1];
+  v[0] = near2 * far2 * d[0] + (d[4] - (near2 + far2) * d[2]);
+  v[1] = near_even + NEAR * near_odd;
+  v[2] = near_even - NEAR * near_odd;
+  v[3] = far_even + FAR * far_odd;
+  v[4] = far_even - FAR * far_odd;
+  v[5] = near2 * far2 * d[1] + (d[5] - (near2 + far2) * d[3]);
+}
+
+INLINE void transform_back(const Lanes* m, Lanes* y) {
+  const Lanes near_even = m[1] + m[2], near_odd = m[1] - m[2];
+  const Lanes far_even = m[3] + m[4], far_odd = m[3] - m[4];
+  y[0] = m[0] + near_even + far_even;
+  y[1] = NEAR * near_odd + FAR * far_odd;
+  y[2] = NEAR * NEAR * near_even + FAR * FAR * far_even;
+  y[3] = NEAR * NEAR * NEAR * near_odd + (FAR * FAR * FAR * far_odd + m[5]);
+}
+#endif
+
+// `patch` is [row][column][BUNDLE], and is overwritten.
+INLINE void transform_tile(float* patch, float* spectrum, size_t point_pitch) {
+  Lanes in[INPUT_SIDE], out[INPUT_SIDE];
+  UNROLLED(j, INPUT_SIDE) {
+    UNROLLED(i, INPUT_SIDE) in[i] = AT(patch + (i * INPUT_SIDE + j) * BUNDLE);
+    transform(in, out);
+    UNROLLED(i, INPUT_SIDE) AT(patch + (i * INPUT_SIDE + j) * BUNDLE) = out[i];
+  }
+#pragma unroll 1
+  for (int i = 0; i < INPUT_SIDE; ++i) {
+    UNROLLED(j, INPUT_SIDE) in[j] = AT(patch + (i * INPUT_SIDE + j) * BUNDLE);
+    transform(in, out);
+    UNROLLED(j, INPUT_SIDE) AT(spectrum + (i * INPUT_SIDE + j) * point_pitch) = out[j];
+  }
+}
+
+// `sums` are [row][column][BUNDLE], with `columns` pixels in a row.
+INLINE void transform_tile_back(const float* products, size_t point_pitch, int columns,
+                                float* sums) {
+  Lanes in[INPUT_SIDE], out[SIDE], halfway[INPUT_SIDE][SIDE];
+#pragma unroll 1
+  for (int i = 0; i < INPUT_SIDE; ++i) {
+    UNROLLED(j, INPUT_SIDE) in[j] = AT(products + (i * INPUT_SIDE + j) * point_pitch);
+    transform_back(in, halfway[i]);
+  }
+#pragma unroll 1
+  for (int j = 0; j < columns; ++j) {
+    UNROLLED(i, INPUT_SIDE) in[i] = halfway[i][j];
+    transform_back(in, out);
+    UNROLLED(i, SIDE) AT(sums + (i * columns + j) * BUNDLE) = out[i];
+  }
+}
+
+typedef struct {
+  int n, row, column;
+} Corner;
+
+INLINE Corner corner_of(const Texels y, int tile) {
+  const int across = ceil_div(y.width, SIDE), down = ceil_div(y.height, SIDE);
+  const Corner corner = {tile / across / down, tile / across % down * SIDE, tile % across * SIDE};
+  return corner;
+}
+
+// `filter` is [bundle][point][block of the bundle][input][BLOCK].
+KERNEL void winograd(SOURCE(x), DESTINATION(y), EPILOGUE, const Convolution conv,
+                     __global const Stored* filter, const ConvTile size) {
+  const int all_tiles = y.batch * ceil_div(y.height, SIDE) * ceil_div(y.width, SIDE);
+  const int parts = ceil_div(all_tiles, size.columns);
+  const int first_tile = (int)get_global_id(0) % parts * size.columns;
+  const int tiles = min(size.columns, all_tiles - first_tile);
+  const int first_block = (int)get_global_id(0) / parts * size.blocks;
+  const int end_block = min(first_block + size.blocks, ceil_div(y.slices, BLOCK_SLICES));
+  if (first_block >= end_block) return;
+
+  // One more block per point, or all points would compete for the same sets of the cache.
+  const int tile_pitch = ceil_div(x.channels, LANES) * LANES;
+  const int spectrum_pitch = tiles * tile_pitch + BLOCK;
+  const int product_pitch = (tiles + 2) * BUNDLE + BLOCK;
+  PRIVATE_FLOATS(spectra, SPECTRUM_FLOATS);  // [point][tile][input]
+  PRIVATE_FLOATS(products, POINTS * ((WINOGRAD_TILES + 2) * BUNDLE + BLOCK));
+  PRIVATE_FLOATS(patch, POINTS * BUNDLE);
+  int origins[WINOGRAD_TILES + SHORT_STRIP] = {0};
+
+  for (int tile = 0; tile < tiles; ++tile) {
+    origins[tile] = tile * tile_pitch;
+    const Corner corner = corner_of(y, first_tile + tile);
+    const Range rows = {corner.row - conv.down.pad, INPUT_SIDE, 1};
+    const Range columns = {corner.column - conv.across.pad, INPUT_SIDE, 1};
+    for (int first = 0; first < x.channels; first += BUNDLE) {
+      const int channels = min(BUNDLE, x.channels - first);
+      stage(PASS(x), corner.n, rows, columns, first / 4, channels, BUNDLE, patch);
+#pragma unroll 1
+      for (int k = 0; k < channels; k += LANES) {
+        transform_tile(patch + k, spectra + origins[tile] + first + k, spectrum_pitch);
+      }
+    }
+  }
+
+  const Walk walk = {1, 0, 1, 0, x.channels};
+  const size_t panel_size = x.channels * BLOCK;
+  filter += (size_t)first_block * POINTS * panel_size;
+  for (int bundle = first_block; bundle < end_block; bundle += BUNDLE_BLOCKS) {
+    const int blocks = min(BUNDLE_BLOCKS, end_block - bundle);
+    for (int point = 0; point < POINTS; ++point) {
+      for (int block = 0; block < blocks; ++block, filter += panel_size) {
+        const Panel panel = {filter, filter + panel_size};
+        multiply(tiles, spectra + point * spectrum_pitch, origins, walk, panel, false,
+                 products + point * product_pitch + block * BLOCK, BUNDLE);
+      }
+    }
+    for (int tile = 0; tile < tiles; ++tile) {
+      const Corner corner = corner_of(y, first_tile + tile);
+      const Range rows = {corner.row, min(SIDE, y.height - corner.row), 1};
+      const Range columns = {corner.column, min(SIDE, y.width - corner.column), 1};
+#pragma unroll 1
+      for (int k = 0; k < blocks * BLOCK; k += LANES) {
+        transform_tile_back(products + tile * BUNDLE + k, product_pitch, columns.count, patch + k);
+      }
+      flush(PASS(y), PASS_EPILOGUE, corner.n, rows, columns, bundle * BLOCK_SLICES,
+            min((bundle + blocks) * BLOCK_SLICES, y.slices), BUNDLE, patch);
+    }
+  }
+}

@@ -1,0 +1,199 @@
+#include "texture/memory_plan.h"
+
+#include <algorithm>
+
+#include "core/arithmetic.h"
+#include "texture/lower.h"
+
+namespace torch_accel::texture {
+namespace {
+
+constexpr int64_t kAlignment = 128;
+
+// An activation, and the first and last commands that use it.
+struct Tenant {
+  SlotId slot = kNoSlot;
+  int64_t first = -1;
+  int64_t last = -1;
+  int64_t bytes = 0;
+
+  [[nodiscard]] bool meets(const Tenant& other) const {
+    return first <= other.last && other.first <= last;
+  }
+};
+
+// The largest first.
+std::vector<Tenant> tenants_of(const Program& program, const Variant& variant) {
+  std::vector<Tenant> tenants(program.slots.size());
+  for (int64_t index = 0; index < std::ssize(program.commands); ++index) {
+    const Command& command = program.commands[index];
+    const auto* conversion = std::get_if<Conversion>(&command.work);
+    for (const SlotId id : {command.x.slot, command.y.slot, command.epilogue.operand.slot,
+                            conversion != nullptr ? conversion->floats : kNoSlot}) {
+      if (id == kNoSlot || !program.slots[id].is_activation()) continue;
+      const int64_t first = tenants[id].slot == kNoSlot ? index : tenants[id].first;
+      tenants[id] = {id, first, index, buffer_bytes(program.slots[id], variant)};
+    }
+  }
+  std::erase_if(tenants, [](const Tenant& tenant) { return tenant.slot == kNoSlot; });
+  std::ranges::stable_sort(tenants, std::greater(), &Tenant::bytes);
+  return tenants;
+}
+
+int64_t largest_live_set(const Program& program, const std::vector<Tenant>& tenants,
+                         const Variant& variant) {
+  std::vector<int64_t> live(program.commands.size() + 1);
+  for (const Tenant& tenant : tenants) {
+    const Slot& slot = program.slots[tenant.slot];
+    const int64_t bytes = core::product(slot.shape) *
+                          (slot.kind == Slot::Kind::kTexels ? variant.element_bytes() : 4);
+    live[tenant.first] += bytes;
+    live[tenant.last + 1] -= bytes;
+  }
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  return std::ranges::max(live);
+}
+
+// Each tenant takes the lowest gap of the first buffer that has one.
+void plan_buffers(const std::vector<Tenant>& tenants, int64_t limit, MemoryPlan& plan) {
+  const auto offset_of = [&](const Tenant& t) { return plan.homes[t.slot].placing.offset_bytes; };
+  std::vector<std::vector<Tenant>> buffers;  // Their tenants, by offset.
+  const size_t first_store = plan.stores.size();
+  for (const Tenant& tenant : tenants) {
+    for (size_t index = 0;; ++index) {
+      if (index == buffers.size()) {
+        buffers.emplace_back();
+        plan.stores.emplace_back();
+      }
+      int64_t offset = 0;
+      for (const Tenant& other : buffers[index]) {
+        if (!other.meets(tenant)) continue;
+        if (offset + tenant.bytes <= offset_of(other)) break;
+        offset = std::max(offset, offset_of(other) + other.bytes);
+      }
+      if (offset > 0 && offset + tenant.bytes > limit) continue;
+      plan.homes[tenant.slot] = {static_cast<int>(first_store + index),
+                                 {Scope::kGlobal, 0, offset}};
+      int64_t& bytes = plan.stores[first_store + index].bytes;
+      bytes = std::max(bytes, offset + tenant.bytes);
+      buffers[index].insert(std::ranges::upper_bound(buffers[index], offset, {}, offset_of),
+                            tenant);
+      break;
+    }
+  }
+}
+
+// Each tenant takes the image that has to grow least for it, or a new one if that is less.
+class ImagePlanner {
+ public:
+  // A new image gets as many slices side by side as fit `new_width`.
+  ImagePlanner(const opencl::DeviceInfo& device, bool half, int64_t new_width)
+      : limit_{device.max_image_width, device.max_image_height},
+        most_bytes_(largest_allocation(device)),
+        half_(half),
+        new_width_(new_width) {}
+
+  void add(const Tenant& tenant, const Axes& shape, MemoryPlan& plan) {
+    Placing& placing = plan.homes[tenant.slot].placing;
+    const Option fresh = best_in({new_width_, 0, half_}, shape, placing.scope);
+    const Extent own = extent_of(shape, placing.scope, fresh.slice_shift);
+    Option best{{own.width, own.height, half_}, fresh.slice_shift};
+    best.growth = best.image.bytes();
+    size_t chosen = tenants_.size();
+    for (size_t index = 0; index < tenants_.size(); ++index) {
+      if (std::ranges::any_of(tenants_[index], [&](auto& other) { return other.meets(tenant); })) {
+        continue;
+      }
+      const Option option = best_in(plan.stores[index].image, shape, placing.scope);
+      // On a tie the later image wins. It is smaller, and leaves the larger one free.
+      if (option.growth <= best.growth) {
+        best = option;
+        chosen = index;
+      }
+    }
+    if (chosen == tenants_.size()) {
+      tenants_.emplace_back();
+      plan.stores.emplace_back();
+    }
+    tenants_[chosen].push_back(tenant);
+    plan.stores[chosen] = {best.image.bytes(), best.image};
+    plan.homes[tenant.slot].store = static_cast<int>(chosen);
+    placing.slice_shift = best.slice_shift;
+  }
+
+ private:
+  struct Option {
+    opencl::ImageFormat image;
+    int slice_shift = 0;
+    int64_t growth = std::numeric_limits<int64_t>::max();
+  };
+
+  [[nodiscard]] Option best_in(const opencl::ImageFormat& image, const Axes& shape,
+                               Scope scope) const {
+    Option best;
+    for (int shift = 0; int64_t{1} << shift < 2 * slices_of(shape); ++shift) {
+      const auto [width, height] = extent_of(shape, scope, shift);
+      const opencl::ImageFormat grown{std::max(width, image.width), std::max(height, image.height),
+                                      half_};
+      if (!limit_.holds({grown.width, grown.height}) || grown.bytes() > most_bytes_) continue;
+      const int64_t growth = grown.bytes() - image.bytes();
+      if (growth < best.growth) best = {grown, shift, growth};
+    }
+    return best;
+  }
+
+  Extent limit_;
+  int64_t most_bytes_;
+  bool half_;
+  int64_t new_width_;
+  std::vector<std::vector<Tenant>> tenants_;  // Of each image.
+};
+
+}  // namespace
+
+int64_t largest_allocation(const opencl::DeviceInfo& device) {
+  return std::min<int64_t>(device.max_allocation_bytes, kMostElements * sizeof(float));
+}
+
+int64_t buffer_bytes(const Slot& slot, const Variant& variant) {
+  if (slot.kind != Slot::Kind::kTexels) return core::round_up(4 * slot.shape[kColumn], kAlignment);
+  // A vector may be read from the last texel on.
+  const int64_t elements = (texel_count(slot.shape) - 1) * kTexelLanes + variant.lanes();
+  return core::round_up(elements * variant.element_bytes(), kAlignment);
+}
+
+int64_t MemoryPlan::bytes() const {
+  int64_t total = 0;
+  for (const Store& store : stores) total += store.bytes;
+  return total;
+}
+
+MemoryPlan plan_memory(const Program& program, const std::vector<Scope>& scopes,
+                       const Variant& variant, const opencl::DeviceInfo& device) {
+  const std::vector<Tenant> tenants = tenants_of(program, variant);
+  MemoryPlan empty{{}, {}, largest_live_set(program, tenants, variant)};
+  for (const Scope scope : scopes) empty.homes.push_back({-1, {scope}});
+  std::vector<Tenant> in_images;
+  std::vector<Tenant> in_buffers;
+  std::set<int64_t> widths{0};
+  for (const Tenant& tenant : tenants) {
+    const Scope scope = scopes[tenant.slot];
+    (scope == Scope::kGlobal ? in_buffers : in_images).push_back(tenant);
+    if (scope == Scope::kGlobal) continue;
+    widths.insert(extent_of(program.slots[tenant.slot].shape, scope).width);
+  }
+
+  // Wide images can take in wide values too, but waste more on odd counts of slices.
+  std::optional<MemoryPlan> best;
+  for (const int64_t width : widths) {
+    MemoryPlan plan = empty;
+    ImagePlanner images(device, variant.half, width);
+    for (const Tenant& tenant : in_images)
+      images.add(tenant, program.slots[tenant.slot].shape, plan);
+    if (!best || plan.bytes() < best->bytes()) best = std::move(plan);
+  }
+  plan_buffers(in_buffers, largest_allocation(device), *best);
+  return std::move(*best);
+}
+
+}  // namespace torch_accel::texture

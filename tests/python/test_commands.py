@@ -1,0 +1,122 @@
+"""`python -m torch_accel` with info, check and tune."""
+
+import re
+import sys
+
+import pytest
+import torch
+from helpers import command, run_python
+from torch import nn
+
+from torch_accel import _check
+from torch_accel.__main__ import main
+
+
+@pytest.fixture
+def call(monkeypatch, capsys):
+    """Run a command in this process, and return its status and its two outputs."""
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["torch_accel", *map(str, words)])
+        try:
+            status = main()
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def model_file(tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 20, 3), nn.ReLU(), nn.Conv2d(20, 20, 3), nn.MaxPool2d(2))
+    torch.jit.save(torch.jit.script(model), path := tmp_path / "model.pt")
+    return path
+
+
+def test_info_names_the_devices():
+    assert f"accel:0: {torch.accel.get_device_name()}" in command("info").stdout
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--precision fp32",
+        "--precision fp16 --kernels cpu --storage buffer",
+        "--precision fp16 --kernels gpu --storage image",
+    ],
+)
+def test_check_passes_and_names_the_driver(call, words):
+    status, out, _ = call("check", *words.split())
+    assert status == 0, out
+    assert "OpenCL device 0: " in out
+    assert re.search(r"\n[1-9]\d+ passed, 0 failed\n$", out)
+
+
+def test_check_reports_a_wrong_result_and_a_fallback(call, monkeypatch):
+    class Unsteady(nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x) + float(torch.jit.is_tracing())
+
+    broken = [
+        _check.Case("wrong", Unsteady(5, 2, 1)),
+        _check.Case("elsewhere", nn.Sequential(nn.Conv2d(5, 2, 1), nn.Softmax(1))),
+    ]
+    monkeypatch.setattr(_check, "cases", lambda: broken)
+    status, out, _ = call("check", "--precision=fp32", "--kernels=cpu", "--storage=buffer")
+    assert status == 1
+    assert re.search(r"FAILED wrong +largest difference 1e\+00", out)
+    assert re.search("FAILED elsewhere +it did not run on the texture engine", out)
+
+
+def test_check_without_opencl_says_what_to_install(tmp_path):
+    assert "pocl" in command("check", expect=1, OCL_ICD_VENDORS=str(tmp_path)).stdout
+
+
+def test_a_new_process_uses_what_tune_has_saved(model_file, tmp_path):
+    cache = tmp_path / "cache"
+    variables = {"TORCH_ACCEL_CACHE_DIR": str(cache), "TORCH_ACCEL_KERNELS": "cpu"}
+    done = command("tune", model_file, "--input", "1x3x30x30", "--seconds", "20", **variables)
+    assert done.stderr.rstrip().endswith("100%")
+    chosen = re.findall(r"^conv2d .* \d+  (\w.*)$", done.stdout, re.MULTILINE)
+    assert len(chosen) == 2
+
+    script = f"""
+        import torch
+        model = torch.jit.load({str(model_file)!r}).eval()
+        with torch.no_grad():
+            for _ in range(3):
+                model(torch.randn(1, 3, 30, 30))
+    """
+    variables |= {"TORCH_ACCEL_ENABLE": "1", "TORCH_ACCEL_PLACEMENT": "always"}
+    log = run_python(script, TORCH_ACCEL_LOG="debug", **variables).stderr
+    assert all(f"{choice} (tuned)" in log for choice in chosen)
+
+
+def test_tune_stops_when_its_time_is_up(call, model_file):
+    status, out, err = call("tune", model_file, "--input=1x3x9x9", "--seconds=1e-9")
+    assert (status, err.count("%")) == (0, 1)
+    assert "max_pool2d [1, 20, 2, 2]" in out
+
+
+@pytest.mark.parametrize(
+    ("prepare", "words", "problem"),
+    [
+        (lambda path: path.unlink(), [], "cannot read"),
+        (lambda path: path.write_bytes(b""), [], "not a whole TorchScript file"),
+        (lambda path: path.write_bytes(path.read_bytes()[:900]), [], "not a whole TorchScript"),
+        (lambda path: torch.save({"w": torch.ones(1)}, path), [], "not a whole TorchScript"),
+        (lambda path: torch.jit.script(nn.ReLU()).save(path), [], "no op of this model"),
+        (None, ["--input=1x4x9x9"], "does not run on 1x4x9x9"),
+        (None, ["--input=1x3x9x9"] * 2, "does not run on 1x3x9x9 and"),
+        (None, ["--input=1,3"], "not a shape"),
+        (None, ["--input=99999x99999"], "more than 2^30"),
+        (None, ["--seconds=nan"], "not a positive number"),
+    ],
+)
+def test_tune_explains_bad_input(call, model_file, prepare, words, problem):
+    if prepare:
+        prepare(model_file)
+    status, _, err = call("tune", model_file, *words)
+    assert status != 0
+    assert problem in err.splitlines()[-1]

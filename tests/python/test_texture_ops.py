@@ -1,0 +1,138 @@
+"""Ops that stay in a texture partition, in both storages and both families."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import WARM_UP_CALLS, assert_same, clone_to, compiled, counted, stock, with_statistics
+from torch import nn
+
+pytestmark = pytest.mark.usefixtures("no_grad", "storage")
+
+# y is [2, 10, 9, 8], and holds NaN and both infinities.
+STATEMENTS = [
+    *(f"F.{name}(y)" for name in ["relu6", "leaky_relu", "sigmoid", "tanh", "silu", "gelu"]),
+    *(f"F.{name}(y)" for name in ["hardswish", "hardsigmoid", "elu", "softplus"]),
+    "F.gelu(y, approximate='tanh')",
+    "y.clamp(-0.25, 0.5).clamp(min=1.0, max=0.0) + y.clamp(max=0.1)",
+    "F.prelu(y, w)",
+    "F.prelu(y + y.relu(), w[3:4])",
+    "F.prelu(F.max_pool2d(y, 2), w)",
+    "F.batch_norm(F.max_pool2d(y, 2), w, v, v, w).relu_()",
+    "y * 0.5 - 3",
+    "torch.add(y, y.tanh(), alpha=0.25)",
+    "w.view(1, 10, 1, 1) * y + v.view(10, 1, 1)",
+    "y[:, :1] * y + y[:1] + y[:, 5:6, :1]",
+    "y[..., :1] / (y[:, :, :1].abs() + 1)",
+    "torch.maximum(y, w[:8]) + torch.minimum(y, -y)",
+    "F.max_pool2d(y, 3, 2, 1)",
+    "F.max_pool2d(y, (2, 3), (3, 2), 1, 2, True)",
+    "F.avg_pool2d(y, 3, 2, 1, True)",
+    "F.avg_pool2d(y, (2, 4), 3, 1, True, False)",
+    "F.avg_pool2d(y, 2, divisor_override=3)",
+    "F.adaptive_avg_pool2d(y, (3, 13))",
+    "F.adaptive_max_pool2d(y, (2, 3))",
+    "F.max_pool1d(y.flatten(2), 3, 2, 1) + F.avg_pool1d(y.flatten(2), 2)",
+    "F.adaptive_avg_pool1d(y[:, :, 2], 3)",
+    "y.mean((2, 3))",
+    "y.mean(2).relu()",
+    "y.sum((0, 3), keepdim=True)",
+    "torch.cat([y.mean(1, keepdim=True), y.amax(1, keepdim=True)], 1)",
+    "F.interpolate(y, scale_factor=2.0)",
+    "F.interpolate(y, scale_factor=1.7)",
+    "F.interpolate(y, scale_factor=0.6, recompute_scale_factor=True)",
+    "F.interpolate(y, size=(4, 19))",
+    "F.interpolate(y.tanh(), scale_factor=2.5, mode='bilinear')",
+    "F.interpolate(y.tanh(), size=(9, 3), mode='bilinear', align_corners=True)",
+    "F.interpolate(y.tanh()[:, :, 0], scale_factor=3.0, mode='linear')",
+    "torch.cat([y[:, :8], y.relu()], 1)",
+    "torch.cat([y, y.relu(), y[:, 3:4]], 1).relu()",
+    "torch.cat([y, y[:, :, 1::3]], 2).relu()",
+    "torch.cat([y, torch.zeros_like(y)], 0).relu()",
+    "y.chunk(2, 1)[0] * y.chunk(2, 1)[1].sigmoid()",
+    "y.split([4, 6], 1)[1].relu()",
+    "F.pad(y, [1, 2, 0, 3], value=-1.5)",
+    "F.pad(y, [0, 0, 1, 0, 3, 2]).relu()",
+    *(f"F.pad(y, [1, 3, 2, 0], '{mode}')" for mode in ("reflect", "replicate", "circular")),
+    "y.view(2, 2, 5, 9, 8).transpose(1, 2).contiguous().view(2, 10, 9, 8).relu()",
+    "y.transpose(2, 3).relu()",
+    "y.permute(0, 2, 3, 1).relu()",
+    "F.linear(y.mean((2, 3)), m[:, :10], v).relu()",
+    "F.linear(F.max_pool2d(y, 4).flatten(1), m)",
+    "y * F.linear(y.mean((2, 3)), m[:, 10:20]).sigmoid().view(2, 10, 1, 1)",
+    "F.conv1d(y[:, :, 5], m.view(10, 10, 4), v)",
+    "F.conv2d(y[:, 4:8, ::2], m.view(10, 4, 2, 5))",
+    "F.conv_transpose2d(y, m.view(10, 10, 2, 2), v, 3, 8, 2)[..., :9, :8] + y",
+]
+
+SOURCE = """
+def forward(x, filter, w, v, m):
+    y = F.conv2d(x, filter)
+    return {}
+"""
+
+
+def operands():
+    x = torch.randn(2, 3, 9, 8)
+    x[0, 0, 3, 3], x[0, 1, 8, 7] = torch.nan, torch.inf
+    terms = [torch.randn(10, 3, 1, 1), torch.randn(10), torch.rand(10) + 0.5, torch.randn(10, 40)]
+    return [x, *terms]
+
+
+def script(statement):
+    return torch.jit.CompilationUnit(SOURCE.format(statement), _frames_up=1).forward
+
+
+@pytest.mark.parametrize("statement", STATEMENTS)
+@pytest.mark.usefixtures("family")
+def test_one_partition_gives_stocks_result(statement):
+    inputs, names = operands(), {"torch": torch, "F": F}
+    exec(SOURCE.format(statement), names)
+    want = stock(names["forward"], *inputs)
+    ours, inputs = script(statement), [tensor.to("accel") for tensor in inputs]
+    for _ in range(WARM_UP_CALLS):
+        ours(*inputs)
+    got, counts = counted(ours, *inputs)
+    if "gelu(y)" in statement:  # At infinity, ATen's own kernels disagree.
+        got, want = (y.cpu().where(want.isfinite(), 0) for y in (got, want))
+    assert_same(got, want)
+    assert got.stride() == want.stride()
+    assert [counts[name] for name in ("fusion_groups", "pim_ops", "aten_ops")] == [1, 0, 0]
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.conv = nn.BatchNorm2d(3), nn.Conv2d(3, 3, 3, padding=1)
+
+    def forward(self, x, other):
+        return self.conv(self.norm(x / 255)) * 0.1 + 2 * other.relu()
+
+
+@pytest.mark.parametrize("form", ["scripted", "traced"])
+def test_light_ops_before_and_beside_a_conv_join_its_partition(device, form):
+    model, inputs = with_statistics(Scaled()), torch.randn(2, 1, 3, 5, 5)
+    ours = compiled(form, clone_to(device, model), *inputs.to(device))
+    for _ in range(WARM_UP_CALLS + 1):
+        got, counts = counted(ours, *inputs.to(device))
+    assert_same(got, stock(model, *inputs))
+    assert [counts[name] for name in ("fusion_groups", "pim_ops", "aten_ops")] == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "F.interpolate(y, scale_factor=2.0, mode='bicubic').tanh()",
+        "F.interpolate(y, scale_factor=1.05)",
+        "F.adaptive_max_pool2d_with_indices(y.tanh(), 2)[1]",
+        "y.tanh()[1:].sum((1, 2, 3))",
+    ],
+)
+def test_forms_without_a_kernel_run_on_aten(statement):
+    inputs = operands()
+    want = stock(script(statement), *inputs)
+    ours, inputs = script(statement), [tensor.to("accel") for tensor in inputs]
+    for _ in range(WARM_UP_CALLS + 1):
+        got, counts = counted(ours, *inputs)
+    assert_same(got, want)
+    assert counts["fusion_groups"] > 0
+    assert counts["aten_ops"] > 0

@@ -1,0 +1,99 @@
+"""`python -m torch_accel check`: every texture kernel against ATen, on this machine's device."""
+
+import argparse
+import itertools
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from .. import _info
+from .._native import native
+from .._options import options
+from .._stats import reset_stats, stats
+from .._tune import WARM_UP_CALLS, tuning
+from .cases import Case, cases
+
+CHOICES = {"kernels": ["gpu", "cpu"], "storage": ["image", "buffer"], "precision": ["fp32", "fp16"]}
+# Relative and absolute. Half keeps three digits, and a device may round it toward zero.
+TOLERANCES = {"fp32": (1e-3, 1e-4), "fp16": (1e-2, 2e-2)}
+# A tuner's first choices are one for each program, and each takes two rounds.
+SWEEP_ROUNDS = 12
+
+
+@dataclass
+class Verdict:
+    passed: bool
+    text: str
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    for name, values in CHOICES.items():
+        parser.add_argument(f"--{name}", choices=values, help="only this one (default: both)")
+
+
+def _outputs(case: Case, x: torch.Tensor) -> Iterator[torch.Tensor]:
+    """The engine's results. Raises if any op ran elsewhere."""
+    with options(enable="0"):
+        model = torch.jit.trace(case.model, x, check_trace=False)
+        for _ in range(WARM_UP_CALLS):
+            model(x)
+    reset_stats()
+    yield model(x)
+    counts = stats()
+    if counts["aten_ops"] or counts["pim_ops"] or not counts["fusion_groups"]:
+        raise RuntimeError("it did not run on the texture engine; TORCH_ACCEL_LOG=info says why")
+    with tuning() as tuner:
+        for _ in range(SWEEP_ROUNDS if case.sweeps else 0):
+            yield model(x)
+            tuner.end_round()
+
+
+def judge(case: Case, **settings: str) -> Verdict:
+    rtol, atol = TOLERANCES[settings["precision"]]
+    case.model.eval()
+    x = torch.randn(case.shape)
+    with options(enable="0"):
+        want = case.model(x)
+    worst, passed = 0.0, True
+    try:
+        with options(enable="texture", placement="always", **settings), warnings.catch_warnings():
+            # The engine warns when a kernel does not build.
+            warnings.filterwarnings("error", "torch_accel")
+            warnings.filterwarnings("ignore", category=DeprecationWarning)
+            for got in _outputs(case, x):
+                passed = passed and torch.allclose(got, want, rtol, atol)
+                worst = max(worst, (got - want).abs().nan_to_num(torch.inf).max().item())
+    except (RuntimeError, UserWarning) as error:
+        return Verdict(False, str(error).strip())
+    return Verdict(passed, f"largest difference {worst:.0e}")
+
+
+@torch.no_grad()
+def run(arguments: argparse.Namespace) -> int:
+    _info.run()
+    try:
+        has_images = native.opencl_device(0).max_image_width > 0
+    except (RuntimeError, ValueError) as error:
+        print(f"\nNothing to check: {str(error).removeprefix('torch_accel: ')}")
+        return 1
+    torch.manual_seed(0)
+    asked = [
+        [getattr(arguments, name)] if getattr(arguments, name) else values
+        for name, values in CHOICES.items()
+    ]
+    verdicts = []
+    for values in itertools.product(*asked):
+        settings = dict(zip(CHOICES, values, strict=True))
+        print("\n" + ", ".join(f"{name}={value}" for name, value in settings.items()))
+        if settings["storage"] == "image" and not has_images:
+            print("  skipped: the device has no images")
+            continue
+        for case in cases():
+            verdicts.append(verdict := judge(case, **settings))
+            status = "ok" if verdict.passed else "FAILED"
+            print(f"  {status:7}{case.name:28}{verdict.text}", flush=True)
+    failures = sum(not verdict.passed for verdict in verdicts)
+    print(f"\n{len(verdicts) - failures} passed, {failures} failed")
+    return 1 if failures else 0

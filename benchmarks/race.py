@@ -23,7 +23,9 @@ class Contender:
             if name
             not in (
                 "TORCH_ACCEL_ENABLE",
+                "TORCH_ACCEL_KERNELS",
                 "TORCH_ACCEL_PLACEMENT",
+                "TORCH_ACCEL_STORAGE",
                 "TORCH_ACCEL_PRECISION",
                 "ENABLE_PIM",
             )

@@ -47,6 +47,15 @@ class Session:
             stamps.append(time.perf_counter())
         return np.diff(stamps)
 
+    def first_calls(self, workload, arguments, count):
+        """The seconds of each of a new job's first calls, and the counters after them."""
+        job, stamps = getattr(workloads, workload)(**arguments), []
+        for _ in range(count):
+            start = time.perf_counter()
+            job()
+            stamps.append(time.perf_counter() - start)
+        return stamps, counters()
+
     def resident_bytes_after(self, calls):
         for _ in range(calls):
             self.job()

@@ -94,13 +94,18 @@ def _prepare(model, form):
 
 
 def vision(name, form="frozen", batch=1, device="cpu", peer=None):
-    """Random weights: the time does not depend on them. The copies to and from accel count."""
+    """Random weights: the time does not depend on them. The copies to and from accel count.
+
+    A peer compiles the model in its first call, as we do.
+    """
     model, x = with_random_weights(name), torch.randn(batch, 3, 224, 224)
     if peer:
         file, inputs = io.BytesIO(), {"x": x.numpy()}
         torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)
-        run = getattr(peers, peer)(file.getvalue(), inputs, torch.get_num_threads())
-        return lambda: run(inputs)[0]
+        start = cache(
+            lambda: getattr(peers, peer)(file.getvalue(), inputs, torch.get_num_threads())
+        )
+        return lambda: start()(inputs)[0]
     if device == "accel":
         import torch_accel  # noqa: F401
     model = _prepare(model.to(device), form)

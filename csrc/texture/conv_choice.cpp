@@ -6,7 +6,7 @@
 namespace torch_accel::texture {
 
 const char* ConvChoice::kernel_name() const {
-  constexpr std::array kNames{"staged_conv",  "staged_depthwise",  "winograd",
+  constexpr std::array kNames{"staged_conv",  "staged_depthwise",  "staged_expansion", "winograd",
                               "blocked_conv", "blocked_depthwise", "gathering_conv"};
   return kNames.at(static_cast<size_t>(kernel));
 }

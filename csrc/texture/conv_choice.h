@@ -9,6 +9,7 @@ namespace torch_accel::texture {
 enum class ConvKernel : uint8_t {
   kStagedConv,
   kStagedDepthwise,
+  kStagedExpansion,
   kWinograd,
   kBlockedConv,
   kBlockedDepthwise,
@@ -29,6 +30,7 @@ struct ConvChoice {
   arguments::ConvTile tile{};  // In the CPU family.
   int64_t side = 0;            // Of Winograd's tiles.
   opencl::Triple block{};      // In the GPU family: columns, rows and slices.
+  double estimate = 0;         // In the CPU family: roughly its cycles.
   bool is_tuned = false;
 
   [[nodiscard]] const char* kernel_name() const;

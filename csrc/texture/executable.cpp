@@ -5,6 +5,7 @@
 #include "core/arithmetic.h"
 #include "core/counters.h"
 #include "core/text.h"
+#include "texture/expansions.h"
 #include "texture/launch.h"
 #include "texture/lower.h"
 #include "texture/tuner.h"
@@ -21,7 +22,7 @@ std::string label_of(const Command& command) {
     return concat(command.name, " ",
                   shape_text((command.y.slot == kNoSlot ? command.x : command.y).shape));
   }
-  const auto& [input, output, window, groups] = conv->problem;
+  const auto& [input, output, window, groups, narrow_channels] = conv->problem;
   std::string label = concat(command.name, " ", core::join(window.size, "x"));
   const auto add_unless_ones = [&](const char* name, const graph::Pair& pair) {
     if (pair != graph::Pair{1, 1}) label += concat(name, core::join(pair, "x"));
@@ -29,11 +30,13 @@ std::string label_of(const Command& command) {
   add_unless_ones(" stride ", window.stride);
   add_unless_ones(" dilation ", window.dilation);
   if (groups > 1) label += concat(" groups ", groups);
+  if (narrow_channels > 0) label = concat("1x1 from ", narrow_channels, ", ", label);
   return concat(label, " ", shape_text(input), " -> ", shape_text(output));
 }
 
 PlannedProgram plan(Kernels& kernels, const graph::Graph& graph, Program program) {
   const opencl::DeviceInfo& device = kernels.device().info();
+  fuse_expansions(program, {kernels.variant(), device, kernels.variant().images});
   const std::vector<Scope> scopes = plan_scopes(program, kernels.variant(), device);
   MemoryPlan memory = plan_memory(program, scopes, kernels.variant(), device);
   return {kernels, graph, std::move(program), std::move(memory)};
@@ -106,7 +109,8 @@ class Executable final : public graph::Executable {
     const ConvSetting setting{kernels.variant(), kernels.device().info(),
                               scope_of(command.x.slot) != Scope::kGlobal};
     return {label_of(command), key_of(command), conv_choices(problem, setting),
-            core::product(problem.output) * problem.taps() * problem.group_inputs()};
+            core::product(problem.output) * problem.taps() * problem.group_inputs() +
+                core::product(problem.input) * problem.narrow_channels};
   }
 
   // Calls `reached(i)` before launch i, and with their count after the last.

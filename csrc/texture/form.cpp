@@ -79,7 +79,7 @@ std::optional<View> view_within(SlotId slot, const Form& whole, const Form& want
     const int64_t step = stride / whole.strides[*along];
     if (axis == kChannel ? *along != kChannel || step != 1 : *along == kChannel)
       return std::nullopt;
-    view.steps[axis][*along] = step;
+    if (axis != kChannel) view.steps[axis][*along] = step;
     (step < 0 ? lowest : highest)[*along] += (wanted.shape[axis] - 1) * step;
   }
   for (size_t axis = 0; axis < whole.shape.size(); ++axis) {

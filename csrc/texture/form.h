@@ -47,6 +47,7 @@ struct View {
   bool broadcasts_channel = false;
   float constant = 0;
 
+  bool operator==(const View&) const = default;
   // Every `step`-th position along `axis`, from `first` on.
   [[nodiscard]] View every(Axis axis, int64_t first, int64_t step) const;
 };

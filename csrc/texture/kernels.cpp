@@ -74,6 +74,9 @@ opencl::Program& Kernels::conv_program(const ConvChoice& choice, bool all_functi
                      " -DWINOGRAD_TILES=", kMostWinogradTiles, " -DNEAR=", kWinogradPoints[0],
                      "f -DFAR=", kWinogradPoints[1], "f");
   }
+  if (choice.kernel == ConvKernel::kStagedExpansion) {
+    options = concat(" -DEXPANDED_PIXELS=", variant_.staged->expanded_pixels());
+  }
   return program({"staging.cl", file}, options, all_functions);
 }
 

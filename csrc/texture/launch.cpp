@@ -1,11 +1,6 @@
 #include "texture/launch.h"
 
-#include <algorithm>
-#include <bit>
-
-#include "core/half.h"
-#include "graph/packs.h"
-#include "opencl/transfer.h"
+#include "core/counters.h"
 #include "texture/lower.h"
 
 namespace torch_accel::texture {
@@ -16,12 +11,6 @@ using opencl::Mem;
 
 const Mem* as_mem(const std::shared_ptr<const void>& pack) {
   return static_cast<const Mem*>(pack.get());
-}
-
-std::shared_ptr<const void> resident(opencl::Device& device, std::span<const std::byte> bytes) {
-  std::shared_ptr<Mem> buffer = device.buffer(bytes.size(), nullptr);
-  opencl::upload(device, *buffer, bytes);
-  return buffer;
 }
 
 bool needs_all_functions(const Epilogue& epilogue) {
@@ -78,14 +67,23 @@ Launch::Launch(const PlannedProgram& planned, const Command& command, const Conv
                          planned.kernels.variant())),
       x_(texels_of(command.x)),
       y_(texels_of(command.y)),
-      operand_(texels_of(command.epilogue.operand)) {
+      operand_(texels_of(command.epilogue.operand)),
+      packs_(planned, command, choice) {
   Kernels& kernels = planned.kernels;
-  const bool all_functions = needs_all_functions(command.epilogue);
+  bool all_functions = needs_all_functions(command.epilogue);
   if (const auto* conv = std::get_if<Conv>(&command.work)) {
+    if (conv->expansion) {
+      all_functions = all_functions || needs_all_functions(conv->expansion->epilogue);
+      const auto inputs = static_cast<int>(conv->problem.narrow_channels);
+      expansion_packs_.emplace(
+          planned, *conv->expansion,
+          ConvChoice{.kernel = ConvKernel::kStagedConv, .tile = {1, 1, 1, inputs}});
+    }
     kernel_ = choice.kernel_name();
     program_ = &kernels.conv_program(choice, all_functions);
     grid_ = choice.grid;
-    prepare_filter(*conv);
+    const Axes& shape = planned.program.slots[conv->filter].shape;
+    filter_ = texels_of(view_of(conv->filter, shape, shape));
   } else if (const auto* conversion = std::get_if<Conversion>(&command.work)) {
     kernel_ = conversion->to_texels ? "to_texels" : "from_texels";
     program_ = &kernels.light_program("convert.cl");
@@ -95,7 +93,6 @@ Launch::Launch(const PlannedProgram& planned, const Command& command, const Conv
     if (std::holds_alternative<arguments::Upsampling>(command.work)) kernel_ = "resize";
     program_ = &kernels.light_program(kernel_ + ".cl", all_functions);
   }
-  prepare_terms();
 }
 
 arguments::Texels Launch::texels_of(const View& view) const {
@@ -105,101 +102,9 @@ arguments::Texels Launch::texels_of(const View& view) const {
                     planned_.memory.homes[view.slot].placing, variant);
 }
 
-void Launch::prepare_terms() {
-  const auto& [terms, combination, operand, activation] = command_.epilogue;
-  const int64_t channels = command_.y.shape[kChannel];
-  term_key_ = {reinterpret_cast<intptr_t>(&planned_.kernels.device()), channels,
-               std::bit_cast<int64_t>(terms.epsilon)};
-  for (const graph::ValueId id : terms.values) {
-    term_key_.push_back(static_cast<int64_t>(id != graph::kAbsent));
-    if (id != graph::kAbsent) term_sources_.push_back(id);
-  }
-  if (term_sources_.empty() && std::holds_alternative<Conv>(command_.work)) {
-    neutral_terms_ = build_terms(nullptr);
-  }
-  const bool has_terms = !term_sources_.empty() || neutral_terms_;
-  const graph::Mapping binary = combination.value_or(graph::Mapping{});
-  epilogue_ = {has_terms ? static_cast<int>(term_pitch(channels)) : 0,
-               static_cast<int>(combination.has_value()),
-               static_cast<int>(binary.function),
-               binary.a,
-               static_cast<int>(activation.function),
-               activation.a,
-               activation.b};
-}
-
-void Launch::prepare_filter(const Conv& conv) {
-  const Variant& variant = planned_.kernels.variant();
-  const Axes& shape = planned_.program.slots[conv.filter].shape;
-  filter_ = texels_of(view_of(conv.filter, shape, shape));
-  const auto [runs, block, inputs, chunk, side] = filter_format(conv.problem, choice_, variant);
-  const auto& [first, group, output, input, row, column] = conv.layout;
-  const auto scope = static_cast<int64_t>(planned_.memory.homes[conv.filter].placing.scope);
-  filter_key_ = {reinterpret_cast<intptr_t>(&planned_.kernels.device()),
-                 variant.element_bytes(),
-                 scope,
-                 runs,
-                 block,
-                 inputs,
-                 chunk,
-                 side,
-                 conv.problem.groups,
-                 first,
-                 group,
-                 output,
-                 input,
-                 row,
-                 column};
-}
-
-std::shared_ptr<const void> Launch::build_filter(graph::Frame& frame) const {
-  const Conv& conv = std::get<Conv>(command_.work);
-  const Slot& slot = planned_.program.slots[conv.filter];
-  const Variant& variant = planned_.kernels.variant();
-  const std::vector<float> floats = pack_filter(frame.read_floats(slot.value), conv,
-                                                filter_format(conv.problem, choice_, variant));
-  std::vector<uint16_t> halves(variant.half ? floats.size() : 0);
-  if (variant.half) std::ranges::transform(floats, halves.begin(), core::to_half);
-  const auto bytes =
-      variant.half ? std::as_bytes(std::span(halves)) : std::as_bytes(std::span(floats));
-
-  opencl::Device& device = planned_.kernels.device();
-  const Scope scope = planned_.memory.homes[conv.filter].placing.scope;
-  if (scope == Scope::kGlobal) return resident(device, bytes);
-  const auto [width, height] = extent_of(slot.shape, scope);
-  core::count(core::Counter::kBytesToDevice, std::ssize(bytes));
-  return std::shared_ptr<Mem>(device.image({width, height, variant.half}, bytes.data()));
-}
-
-std::shared_ptr<const void> Launch::build_terms(graph::Frame* frame) const {
-  const ChannelTerms& terms = command_.epilogue.terms;
-  std::array<std::span<const float>, ChannelTerms::kCount> floats;
-  for (size_t i = 0; i < floats.size(); ++i) {
-    const graph::ValueId id = terms.values[i];
-    if (id == graph::kAbsent) continue;
-    floats[i] = {frame->read_floats(id), static_cast<size_t>(planned_.graph[id].elements())};
-  }
-  const std::vector<float> packed = pack_terms(floats, terms.epsilon, command_.y.shape[kChannel]);
-  return resident(planned_.kernels.device(), std::as_bytes(std::span(packed)));
-}
-
 Launch::Weights Launch::weights(graph::Frame& frame) const {
-  Weights weights{nullptr, neutral_terms_};
-  if (const auto* conv = std::get_if<Conv>(&command_.work)) {
-    const graph::ValueId& id = planned_.program.slots[conv->filter].value;
-    weights.filter = current_pack(frame, planned_.graph,
-                                  {{&id, 1},
-                                   graph::PackKind::kConvFilter,
-                                   filter_key_,
-                                   [&] { return build_filter(frame); },
-                                   conv->phases});
-  }
-  if (!term_sources_.empty()) {
-    weights.terms = current_pack(frame, planned_.graph,
-                                 {term_sources_, graph::PackKind::kChannelAffine, term_key_,
-                                  [&] { return build_terms(&frame); }});
-  }
-  return weights;
+  return {packs_.current(frame),
+          expansion_packs_ ? expansion_packs_->current(frame) : Packs::Current{}};
 }
 
 void Launch::enqueue(const Workspace& workspace, const Weights& weights) const {
@@ -225,8 +130,8 @@ void Launch::enqueue(const Workspace& workspace, const Weights& weights) const {
   if (const auto* upsampling = std::get_if<arguments::Upsampling>(&command_.work)) {
     return list.value(*upsampling).enqueue(*program_, kernel_, grid_);
   }
-  list.value(epilogue_)
-      .buffer(as_mem(weights.terms))
+  list.value(packs_.epilogue())
+      .buffer(as_mem(weights.own.terms))
       .source(operand_, mem(command_.epilogue.operand));
   const auto* conv = std::get_if<Conv>(&command_.work);
   if (conv == nullptr) return list.enqueue(*program_, kernel_, grid_);
@@ -236,11 +141,16 @@ void Launch::enqueue(const Workspace& workspace, const Weights& weights) const {
                                            static_cast<int>(problem.groups)};
   list.value(convolution);
   if (reads_filter_as_texels(problem, planned_.kernels.variant())) {
-    list.source(filter_, as_mem(weights.filter));
+    list.source(filter_, as_mem(weights.own.filter));
   } else {
-    list.buffer(as_mem(weights.filter));
+    list.buffer(as_mem(weights.own.filter));
   }
   if (choice_.tile.blocks != 0) list.value(choice_.tile);
+  if (expansion_packs_) {
+    list.value(expansion_packs_->epilogue())
+        .buffer(as_mem(weights.expansion.terms))
+        .buffer(as_mem(weights.expansion.filter));
+  }
   list.enqueue(*program_, kernel_, grid_);
 }
 

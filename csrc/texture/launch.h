@@ -1,17 +1,9 @@
 #pragma once
 
-#include "texture/weights.h"
+#include "texture/packs.h"
 #include "texture/workspace.h"
 
 namespace torch_accel::texture {
-
-// A program with everything that was planned for it.
-struct PlannedProgram {
-  Kernels& kernels;
-  const graph::Graph& graph;
-  Program program;
-  MemoryPlan memory;
-};
 
 // A command with its kernel and its addresses. Throws core::Error if the kernel does not build.
 class Launch {
@@ -19,10 +11,9 @@ class Launch {
   // Only a conv heeds `choice`.
   Launch(const PlannedProgram& planned, const Command& command, const ConvChoice& choice);
 
-  // The packed weights on the device, which must live until the queue has finished.
   struct Weights {
-    std::shared_ptr<const void> filter;
-    std::shared_ptr<const void> terms;
+    Packs::Current own;
+    Packs::Current expansion;
   };
   [[nodiscard]] Weights weights(graph::Frame& frame) const;
 
@@ -32,10 +23,6 @@ class Launch {
 
  private:
   [[nodiscard]] arguments::Texels texels_of(const View& view) const;
-  void prepare_terms();
-  void prepare_filter(const Conv& conv);
-  [[nodiscard]] std::shared_ptr<const void> build_filter(graph::Frame& frame) const;
-  [[nodiscard]] std::shared_ptr<const void> build_terms(graph::Frame* frame) const;
 
   const PlannedProgram& planned_;
   const Command& command_;
@@ -47,12 +34,8 @@ class Launch {
   arguments::Texels y_;
   arguments::Texels operand_;
   arguments::Texels filter_{};
-  arguments::Epilogue epilogue_{};
-
-  std::vector<int64_t> filter_key_;
-  std::vector<graph::ValueId> term_sources_;
-  std::vector<int64_t> term_key_;
-  std::shared_ptr<const void> neutral_terms_;  // For a conv that has none.
+  Packs packs_;
+  std::optional<Packs> expansion_packs_;
 };
 
 }  // namespace torch_accel::texture

@@ -19,8 +19,6 @@ Epilogue lower_epilogue(Emitter& out, const graph::Node& node, size_t first, con
 
 // Weights are packed on the host before the partition starts, so it may not compute them.
 void require_weight(const graph::Graph& graph, graph::ValueId id);
-// Kernels index with ints, and add window terms to their coordinates.
-constexpr int64_t kMostElements = int64_t{1} << 30;
 void require_small_window(const graph::Window& window, const Axes& output);
 arguments::Slide slide_of(const graph::Window& window, size_t axis);
 

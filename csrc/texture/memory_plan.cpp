@@ -1,9 +1,9 @@
 #include "texture/memory_plan.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/arithmetic.h"
-#include "texture/lower.h"
 
 namespace torch_accel::texture {
 namespace {
@@ -55,7 +55,7 @@ int64_t largest_live_set(const Program& program, const std::vector<Tenant>& tena
 }
 
 // Each tenant takes the lowest gap of the first buffer that has one.
-void plan_buffers(const std::vector<Tenant>& tenants, int64_t limit, MemoryPlan& plan) {
+void fill_buffers(const std::vector<Tenant>& tenants, int64_t limit, MemoryPlan& plan) {
   const auto offset_of = [&](const Tenant& t) { return plan.homes[t.slot].placing.offset_bytes; };
   std::vector<std::vector<Tenant>> buffers;  // Their tenants, by offset.
   const size_t first_store = plan.stores.size();
@@ -83,19 +83,38 @@ void plan_buffers(const std::vector<Tenant>& tenants, int64_t limit, MemoryPlan&
   }
 }
 
+// Largest first is not always best. Each further try starts with the tenant that ended up highest.
+MemoryPlan with_buffers(const MemoryPlan& start, std::vector<Tenant> tenants, int64_t limit) {
+  constexpr int kMostTries = 8;
+  constexpr double kGoodEnough = 1.05;
+  MemoryPlan best;
+  for (int attempt = 0; attempt < kMostTries; ++attempt) {
+    MemoryPlan plan = start;
+    fill_buffers(tenants, limit, plan);
+    const auto highest = std::ranges::max_element(tenants, {}, [&](const Tenant& tenant) {
+      return plan.homes[tenant.slot].placing.offset_bytes + tenant.bytes;
+    });
+    if (attempt == 0 || plan.bytes() < best.bytes()) best = std::move(plan);
+    if (highest == tenants.begin() ||
+        static_cast<double>(best.bytes()) <= kGoodEnough * static_cast<double>(best.live_bytes)) {
+      break;
+    }
+    std::rotate(tenants.begin(), highest, highest + 1);
+  }
+  return best;
+}
+
 // Each tenant takes the image that has to grow least for it, or a new one if that is less.
 class ImagePlanner {
  public:
   // A new image gets as many slices side by side as fit `new_width`.
   ImagePlanner(const opencl::DeviceInfo& device, bool half, int64_t new_width)
-      : limit_{device.max_image_width, device.max_image_height},
-        most_bytes_(largest_allocation(device)),
-        half_(half),
-        new_width_(new_width) {}
+      : device_(device), half_(half), new_width_(new_width) {}
 
   void add(const Tenant& tenant, const Axes& shape, MemoryPlan& plan) {
     Placing& placing = plan.homes[tenant.slot].placing;
-    const Option fresh = best_in({new_width_, 0, half_}, shape, placing.scope);
+    Option fresh = best_in({new_width_, 0, half_}, shape, placing.scope);
+    if (fresh.image.width == 0) fresh = best_in({0, 0, half_}, shape, placing.scope);
     const Extent own = extent_of(shape, placing.scope, fresh.slice_shift);
     Option best{{own.width, own.height, half_}, fresh.slice_shift};
     best.growth = best.image.bytes();
@@ -131,29 +150,24 @@ class ImagePlanner {
   [[nodiscard]] Option best_in(const opencl::ImageFormat& image, const Axes& shape,
                                Scope scope) const {
     Option best;
-    for (int shift = 0; int64_t{1} << shift < 2 * slices_of(shape); ++shift) {
+    for (int shift = 0; shift < slice_shifts(shape); ++shift) {
       const auto [width, height] = extent_of(shape, scope, shift);
       const opencl::ImageFormat grown{std::max(width, image.width), std::max(height, image.height),
                                       half_};
-      if (!limit_.holds({grown.width, grown.height}) || grown.bytes() > most_bytes_) continue;
+      if (!can_make(grown, device_)) continue;
       const int64_t growth = grown.bytes() - image.bytes();
       if (growth < best.growth) best = {grown, shift, growth};
     }
     return best;
   }
 
-  Extent limit_;
-  int64_t most_bytes_;
+  const opencl::DeviceInfo& device_;
   bool half_;
   int64_t new_width_;
   std::vector<std::vector<Tenant>> tenants_;  // Of each image.
 };
 
 }  // namespace
-
-int64_t largest_allocation(const opencl::DeviceInfo& device) {
-  return std::min<int64_t>(device.max_allocation_bytes, kMostElements * sizeof(float));
-}
 
 int64_t buffer_bytes(const Slot& slot, const Variant& variant) {
   if (slot.kind != Slot::Kind::kTexels) return core::round_up(4 * slot.shape[kColumn], kAlignment);
@@ -192,8 +206,7 @@ MemoryPlan plan_memory(const Program& program, const std::vector<Scope>& scopes,
       images.add(tenant, program.slots[tenant.slot].shape, plan);
     if (!best || plan.bytes() < best->bytes()) best = std::move(plan);
   }
-  plan_buffers(in_buffers, largest_allocation(device), *best);
-  return std::move(*best);
+  return with_buffers(*best, std::move(in_buffers), largest_allocation(device));
 }
 
 }  // namespace torch_accel::texture

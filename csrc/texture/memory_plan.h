@@ -4,9 +4,6 @@
 
 namespace torch_accel::texture {
 
-// The most bytes in one buffer or image that the kernels can use.
-int64_t largest_allocation(const opencl::DeviceInfo& device);
-
 // What an activation takes up in a buffer.
 int64_t buffer_bytes(const Slot& slot, const Variant& variant);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <memory>
 #include <variant>
 
 #include "graph/ir.h"
@@ -10,6 +11,9 @@
 namespace torch_accel::texture {
 
 // A partition as commands over numbered slots. It knows no device, scope or address.
+
+// Kernels index with ints, and add window terms to their coordinates.
+constexpr int64_t kMostElements = int64_t{1} << 30;
 
 struct Slot {
   enum class Kind : uint8_t {
@@ -55,6 +59,7 @@ struct ConvProblem {
   Axes output;
   graph::Window window;  // Its padding may be negative, and only that before counts.
   int64_t groups = 1;
+  int64_t narrow_channels = 0;  // If not zero, a 1x1 conv of so many makes the input on the way.
 
   [[nodiscard]] int64_t group_inputs() const { return input[kChannel] / groups; }
   [[nodiscard]] int64_t group_outputs() const { return output[kChannel] / groups; }
@@ -76,11 +81,14 @@ struct FilterLayout {
   int64_t column = 0;
 };
 
+struct Command;
+
 struct Conv {
   ConvProblem problem;
   SlotId filter;
   FilterLayout layout;
   int64_t phases = 1;  // How many convs share the weights of one transposed conv.
+  std::shared_ptr<const Command> expansion{};  // That 1x1 conv, whose source the command reads.
 };
 
 struct Elementwise {};

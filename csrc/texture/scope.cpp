@@ -1,6 +1,8 @@
 #include "texture/scope.h"
 
 #include <algorithm>
+#include <bit>
+#include <ranges>
 
 #include "core/arithmetic.h"
 #include "texture/conv_choice.h"
@@ -16,9 +18,8 @@ constexpr int kOneBand = 30;
 constexpr std::array kValueFolds{Scope::kTexture, Scope::kTextureNchw, Scope::kTextureWeight};
 constexpr std::array kFilterFolds{Scope::kTextureWeight, Scope::kTextureNchw, Scope::kTexture};
 
-Scope first_fit(const Axes& shape, std::span<const Scope> folds, Extent limit) {
-  const auto found =
-      std::ranges::find_if(folds, [&](Scope fold) { return limit.holds(extent_of(shape, fold)); });
+Scope first_fit(std::span<const Scope> folds, const auto& fits) {
+  const auto found = std::ranges::find_if(folds, fits);
   return found == folds.end() ? Scope::kGlobal : *found;
 }
 
@@ -66,20 +67,43 @@ Extent extent_of(const Axes& shape, Scope scope, int slice_shift) {
   return {abreast * shape[kRow] * shape[kColumn], bands};
 }
 
+int slice_shifts(const Axes& shape) {
+  return 1 + static_cast<int>(std::bit_width(static_cast<uint64_t>(slices_of(shape) - 1)));
+}
+
+int64_t largest_allocation(const opencl::DeviceInfo& device) {
+  return std::min<int64_t>(device.max_allocation_bytes, kMostElements * sizeof(float));
+}
+
+bool can_make(const opencl::ImageFormat& image, const opencl::DeviceInfo& device) {
+  return image.width <= device.max_image_width && image.height <= device.max_image_height &&
+         image.bytes() <= largest_allocation(device);
+}
+
 std::vector<Scope> plan_scopes(const Program& program, const Variant& variant,
                                const opencl::DeviceInfo& device) {
   std::vector<Scope> scopes(program.slots.size(), Scope::kGlobal);
   if (!variant.images) return scopes;
-  const Extent limit{device.max_image_width, device.max_image_height};
+  const auto fits = [&](const Axes& shape, Scope fold, int slice_shift) {
+    const auto [width, height] = extent_of(shape, fold, slice_shift);
+    return can_make({width, height, variant.half}, device);
+  };
   for (size_t id = 0; id < scopes.size(); ++id) {
     const Slot& slot = program.slots[id];
-    if (slot.kind == Slot::Kind::kTexels) scopes[id] = first_fit(slot.shape, kValueFolds, limit);
+    if (slot.kind != Slot::Kind::kTexels) continue;
+    scopes[id] = first_fit(kValueFolds, [&](Scope fold) {
+      const int shifts = fold == Scope::kTexture ? slice_shifts(slot.shape) : 1;
+      return std::ranges::any_of(std::views::iota(0, shifts),
+                                 [&](int shift) { return fits(slot.shape, fold, shift); });
+    });
   }
   for (const Command& command : program.commands) {
     const auto* conv = std::get_if<Conv>(&command.work);
     if (conv != nullptr && device.traits.prefers_weights_in_images &&
         reads_filter_as_texels(conv->problem, variant)) {
-      scopes[conv->filter] = first_fit(program.slots[conv->filter].shape, kFilterFolds, limit);
+      scopes[conv->filter] = first_fit(kFilterFolds, [&](Scope fold) {
+        return fits(program.slots[conv->filter].shape, fold, 0);
+      });
     }
   }
   return scopes;

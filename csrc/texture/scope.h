@@ -19,10 +19,6 @@ enum class Scope : uint8_t {
 struct Extent {
   int64_t width = 0;  // In texels.
   int64_t height = 0;
-
-  [[nodiscard]] bool holds(const Extent& other) const {
-    return other.width <= width && other.height <= height;
-  }
   bool operator==(const Extent&) const = default;
 };
 
@@ -30,8 +26,15 @@ std::string_view scope_name(Scope scope);
 
 // In an image that is wider than a fold, 2^slice_shift slices can lie side by side.
 Extent extent_of(const Axes& shape, Scope scope, int slice_shift = 0);
+// How many shifts, from zero on, give different extents.
+int slice_shifts(const Axes& shape);
+
+// The most bytes in one buffer or image that the kernels can use.
+int64_t largest_allocation(const opencl::DeviceInfo& device);
+bool can_make(const opencl::ImageFormat& image, const opencl::DeviceInfo& device);
 
 // A scope for each slot: the first fold that fits the device, if its kernels can use an image.
+// A value that is too tall for the first fold may have its slices side by side in it.
 std::vector<Scope> plan_scopes(const Program& program, const Variant& variant,
                                const opencl::DeviceInfo& device);
 

@@ -29,6 +29,8 @@ constexpr double kStripStart = 25;
 constexpr double kWeightsFromCache = 1.5;
 constexpr double kWeightsFromMemory = 6;
 constexpr double kWorkItem = 400;
+constexpr double kDepthwiseTap = 1.5;
+constexpr double kActivatedBlock = 3;
 constexpr double kTransformedVector = 5;
 // Depthwise tiles pass three times over their floats, which pays only within the first-level cache.
 constexpr int64_t kDepthwiseTileFloats = 7000;
@@ -67,11 +69,11 @@ class Search {
       // Half weights are too coarse for the larger tile.
       if (!setting_.variant.half) add_winograd(4);
     }
-    std::ranges::stable_sort(found_, {}, &Rated::cost);
+    std::ranges::stable_sort(found_, {}, &ConvChoice::estimate);
     std::set<int64_t> sides;
     std::vector<ConvChoice> best;
     std::vector<ConvChoice> others;
-    for (const auto& [choice, cost] : found_) {
+    for (const ConvChoice& choice : found_) {
       if (sides.insert(choice.side).second) {
         best.push_back(choice);
       } else if (others.size() < kMostChoices) {
@@ -83,11 +85,6 @@ class Search {
   }
 
  private:
-  struct Rated {
-    ConvChoice choice;
-    double cost;
-  };
-
   // How many input channels to stage at a time. It does not depend on the image's size, so that one
   // packed filter serves all sizes.
   [[nodiscard]] int64_t chunk() const {
@@ -129,35 +126,75 @@ class Search {
     choice.grid.items[0] = items;
     const auto waves = static_cast<double>(ceil_div(items, setting_.device.compute_units));
     // Units never finish together, so a few long items cost more than their sum.
-    found_.push_back({choice, (item_cost + kWorkItem) * (waves + 0.15)});
+    choice.estimate = (item_cost + kWorkItem) * (waves + 0.15);
+    found_.push_back(choice);
+  }
+
+  struct Tile {
+    int64_t rows;
+    int64_t columns;
+    int64_t blocks;
+    int64_t patch_pixels;
+    int64_t places;  // How many such tiles cover the output's pixels.
+
+    [[nodiscard]] int64_t pixels() const { return rows * columns; }
+  };
+
+  // These three give the cost of a work item but for its flush, or nothing if it does not fit.
+
+  [[nodiscard]] std::optional<double> dense_cost(const Tile& tile) const {
+    const int64_t channels = chunk();
+    if (tile.patch_pixels > sizes_.patch_floats / channels) return std::nullopt;
+    const int64_t chunks = ceil_div(problem_.group_inputs(), channels);
+    return moving(chunks * tile.patch_pixels, channels, kStagedPixel) +
+           multiplying(tile.pixels(), channels * problem_.taps(), chunks * tile.blocks,
+                       tile.places);
+  }
+
+  [[nodiscard]] std::optional<double> depthwise_cost(const Tile& tile) const {
+    const int64_t channels = tile.blocks * sizes_.block();
+    if (tile.patch_pixels > sizes_.patch_floats / channels) return std::nullopt;
+    const bool is_cached = (tile.patch_pixels + tile.pixels()) * channels <= kDepthwiseTileFloats;
+    return moving(tile.patch_pixels, channels, kStagedPixel) +
+           weighing(tile) * (is_cached ? 1 : 1.3);
+  }
+
+  [[nodiscard]] std::optional<double> expansion_cost(const Tile& tile) const {
+    const int64_t narrow = problem_.narrow_channels;
+    const int64_t inner = std::min(staged(window_, 0, tile.rows), problem_.input[kRow]) *
+                          std::min(staged(window_, 1, tile.columns), problem_.input[kColumn]);
+    if (tile.patch_pixels > sizes_.expanded_pixels() || inner > sizes_.patch_floats / narrow) {
+      return std::nullopt;
+    }
+    return moving(inner, narrow, kStagedPixel) +
+           multiplying(inner, narrow, tile.blocks, tile.places) +
+           kActivatedBlock * static_cast<double>(inner * tile.blocks) + weighing(tile);
+  }
+
+  [[nodiscard]] double weighing(const Tile& tile) const {
+    return kDepthwiseTap * static_cast<double>(core::round_up(tile.pixels(), kShortStrip) *
+                                               tile.blocks * problem_.taps());
   }
 
   void add_tile(int64_t rows, int64_t columns, int64_t blocks, int64_t channel_parts) {
-    const bool is_depthwise = problem_.is_depthwise();
-    const int64_t pixels = rows * columns;
-    const int64_t outputs = blocks * sizes_.block();
-    const int64_t channels = is_depthwise ? outputs : chunk();
-    const int64_t patch_pixels = staged(window_, 0, rows) * staged(window_, 1, columns);
-    if (patch_pixels > sizes_.patch_floats / channels) return;
-    if ((pixels + kShortStrip - 1) * outputs > sizes_.sum_floats) return;
-
     const Axes& output = problem_.output;
-    const int64_t places =
-        output[kBatch] * ceil_div(output[kRow], rows) * ceil_div(output[kColumn], columns);
-    double cost = moving(pixels, outputs, kFlushedPixel);
-    if (is_depthwise) {
-      const bool is_cached = (patch_pixels + pixels) * channels <= kDepthwiseTileFloats;
-      cost += moving(patch_pixels, channels, kStagedPixel) +
-              static_cast<double>(core::round_up(pixels, kShortStrip) * blocks * problem_.taps()) *
-                  (is_cached ? 1.5 : 2);
+    const Tile tile{
+        rows, columns, blocks, staged(window_, 0, rows) * staged(window_, 1, columns),
+        output[kBatch] * ceil_div(output[kRow], rows) * ceil_div(output[kColumn], columns)};
+    const int64_t outputs = blocks * sizes_.block();
+    if ((tile.pixels() + kShortStrip - 1) * outputs > sizes_.sum_floats) return;
+    const auto add_if_it_fits = [&](ConvKernel kernel, std::optional<double> cost) {
+      if (!cost) return;
+      add({.kernel = kernel, .tile = tile_of(rows, columns, blocks, chunk())},
+          tile.places * channel_parts, *cost + moving(tile.pixels(), outputs, kFlushedPixel));
+    };
+    if (problem_.narrow_channels > 0) {
+      add_if_it_fits(ConvKernel::kStagedExpansion, expansion_cost(tile));
+    } else if (problem_.is_depthwise()) {
+      add_if_it_fits(ConvKernel::kStagedDepthwise, depthwise_cost(tile));
     } else {
-      const int64_t chunks = ceil_div(problem_.group_inputs(), channels);
-      cost += moving(chunks * patch_pixels, channels, kStagedPixel) +
-              multiplying(pixels, channels * problem_.taps(), chunks * blocks, places);
+      add_if_it_fits(ConvKernel::kStagedConv, dense_cost(tile));
     }
-    add({.kernel = is_depthwise ? ConvKernel::kStagedDepthwise : ConvKernel::kStagedConv,
-         .tile = tile_of(rows, columns, blocks, is_depthwise ? 1 : channels)},
-        places * channel_parts, cost);
   }
 
   void add_tiles() {
@@ -208,7 +245,7 @@ class Search {
   const graph::Window& window_;
   const ConvSetting& setting_;
   const StagedSizes& sizes_;
-  std::vector<Rated> found_;
+  std::vector<ConvChoice> found_;
 };
 
 }  // namespace

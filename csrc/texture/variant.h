@@ -17,6 +17,7 @@ struct StagedSizes {
   int64_t spectrum_floats;  // and Winograd's transformed input.
 
   [[nodiscard]] int64_t block() const { return 2 * lanes; }
+  [[nodiscard]] int64_t expanded_pixels() const { return 2 * tile_pixels; }
   auto operator<=>(const StagedSizes&) const = default;
 };
 

@@ -164,7 +164,7 @@ std::vector<float> pack_filter(const float* weights, const Conv& conv, const Fil
 }
 
 int64_t term_pitch(int64_t channels) {
-  return core::round_up(channels, kWideSizes.lanes) + kWideSizes.lanes;
+  return core::round_up(channels, kLargestBlock) + kWideSizes.lanes;
 }
 
 std::vector<float> pack_terms(std::span<const std::span<const float>> terms, double epsilon,

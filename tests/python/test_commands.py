@@ -8,6 +8,7 @@ import torch
 from helpers import command, run_python
 from torch import nn
 
+import torch_accel
 from torch_accel import _check
 from torch_accel.__main__ import main
 
@@ -32,6 +33,18 @@ def model_file(tmp_path):
     model = nn.Sequential(nn.Conv2d(3, 20, 3), nn.ReLU(), nn.Conv2d(20, 20, 3), nn.MaxPool2d(2))
     torch.jit.save(torch.jit.script(model), path := tmp_path / "model.pt")
     return path
+
+
+def test_check_covers_each_kind_of_conv(capfd):
+    with torch_accel.options(log="debug"), torch.no_grad():
+        for kernels in ("cpu", "gpu"):
+            for case in _check.cases():
+                _check.judge(case, kernels=kernels, storage="buffer", precision="fp32")
+    convs = set(re.findall(r"filter in \w+: (\w+)", capfd.readouterr().err))
+    assert convs >= {
+        *("staged_conv", "staged_depthwise", "staged_expansion"),
+        *("blocked_conv", "blocked_depthwise", "gathering_conv"),
+    }
 
 
 def test_info_names_the_devices():

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from helpers import (
+    WARM_UP_CALLS,
     assert_same,
     check,
     clone_to,
@@ -13,6 +14,7 @@ from helpers import (
     seeded,
     stock,
     to,
+    with_statistics,
 )
 from hypothesis import given
 from hypothesis import strategies as st
@@ -127,6 +129,31 @@ def test_views_are_read_where_they_lie_and_layouts_are_kept():
         want = conv(view(base))
         assert_same(got, want)
         assert (got.stride(), counts["texture_ops"]) == (want.stride(), 1)
+
+
+@seeded(30)
+@given(
+    geometry=st.tuples(pairs(1, 5), pairs(1, 2), pairs(0, 3), pairs(1, 2)),
+    channels=pairs(1, 40),
+    size=pairs(9, 40),
+    activation=st.sampled_from(["ReLU6", "Hardswish", "PReLU"]),
+)
+def check_an_expansion(geometry, channels, size, activation):
+    torch.manual_seed(0)
+    narrow, wide = channels
+    layers = [nn.Conv2d(narrow, wide, 1), nn.BatchNorm2d(wide), getattr(nn, activation)()]
+    model = with_statistics(nn.Sequential(*layers, nn.Conv2d(wide, wide, *geometry, groups=wide)))
+    x = torch.randn(2, narrow, *size)
+    x[1, 0, 0, 5] = torch.nan
+    ours = compiled("traced", clone_to("accel", model), x.to("accel"))
+    assert check(model, ours, "accel", x, warm_up=WARM_UP_CALLS)["texture_ops"] == 4
+
+
+@pytest.mark.usefixtures("storage")
+def test_a_pointwise_conv_moves_into_the_depthwise_one_after_it(capfd):
+    with torch_accel.options(kernels="cpu", log="debug"):
+        check_an_expansion()
+    assert capfd.readouterr().err.count("staged_expansion") >= 10
 
 
 @pytest.mark.parametrize("storage", ["image"], indirect=True)

@@ -6,9 +6,17 @@
 #define EPILOGUE const Epilogue epilogue, __global const float *terms, SOURCE(operand)
 #define PASS_EPILOGUE epilogue, terms, PASS(operand)
 
-// Rows 0, 1 and 2 are the scales, shifts and slopes.
-#define TERM(row, slice) \
-  (*(__global const LooseLanes*)(terms + (row) * epilogue.term_pitch + 4 * (slice)))
+typedef struct {
+  Lanes scale, shift, slope;
+} Terms;
+
+INLINE Terms terms_of(const Epilogue epilogue, __global const float* terms, int slice) {
+#define ROW(row) *(__global const LooseLanes*)(terms + row * epilogue.term_pitch + 4 * slice)
+  const Terms result = {ROW(0), ROW(1),
+                        ALL_FUNCTIONS && epilogue.activation == kPrelu ? ROW(2) : 0.0f};
+#undef ROW
+  return result;
+}
 
 // Not fmax and fmin, which would swallow NaN.
 INLINE Lanes clamped(Lanes x, float least, float most) {
@@ -21,12 +29,13 @@ INLINE Lanes larger(const Lanes x, const Lanes y) { return (y > x) | (y != y) ? 
 #if ALL_FUNCTIONS
 INLINE Lanes sigmoid(const Lanes x) { return 1.0f / (1.0f + exp(-x)); }
 
+INLINE Lanes hardsigmoid(const Lanes x) { return clamped(x + 3.0f, 0.0f, 6.0f) * (1.0f / 6); }
+
+// All but the two in `activated`.
 static Lanes apply(int function, const Lanes x, const Lanes y, float a, float b) {
   switch (function) {
     case kAffine:
       return a * x + b;
-    case kClamp:
-      return clamped(x, a, b);
     case kLeakyRelu:
       return x > 0.0f ? x : a * x;
     case kElu:
@@ -50,9 +59,7 @@ static Lanes apply(int function, const Lanes x, const Lanes y, float a, float b)
     case kGeluTanh:
       return x * sigmoid(M_SQRT2_F * M_2_SQRTPI_F * (x + 0.044715f * x * x * x));
     case kHardsigmoid:
-      return clamped(x + 3.0f, 0.0f, 6.0f) * (1.0f / 6);
-    case kHardswish:
-      return x * (clamped(x + 3.0f, 0.0f, 6.0f) * (1.0f / 6));
+      return hardsigmoid(x);
     case kAbs:
       return fabs(x);
     case kSquare:
@@ -80,8 +87,24 @@ static Lanes apply(int function, const Lanes x, const Lanes y, float a, float b)
 }
 #endif
 
+INLINE Lanes activated(const Epilogue epilogue, const Lanes x, const Lanes slope) {
+#if ALL_FUNCTIONS
+  // MobileNetV3's is as light as a clamp, so a call would show.
+  if (epilogue.activation == kHardswish) return x * hardsigmoid(x);
+  if (epilogue.activation != kClamp) {
+    return apply(epilogue.activation, x, slope, epilogue.a, epilogue.b);
+  }
+#endif
+  return clamped(x, epilogue.a, epilogue.b);
+}
+
 INLINE Lanes apply_epilogue(EPILOGUE, Lanes x, int n, int row, int column, int slice) {
-  if (epilogue.term_pitch != 0) x = x * TERM(0, slice) + TERM(1, slice);
+  Lanes slope = 0.0f;
+  if (epilogue.term_pitch != 0) {
+    const Terms own = terms_of(epilogue, terms, slice);
+    x = x * own.scale + own.shift;
+    slope = own.slope;
+  }
   if (epilogue.combines) {
     const Lanes y = read_operand(PASS(operand), pixel_at(operand, n, row, column), slice);
 #if ALL_FUNCTIONS
@@ -90,12 +113,7 @@ INLINE Lanes apply_epilogue(EPILOGUE, Lanes x, int n, int row, int column, int s
     x += epilogue.alpha * y;
 #endif
   }
-#if ALL_FUNCTIONS
-  const Lanes slopes = epilogue.activation == kPrelu ? TERM(2, slice) : x;
-  return apply(epilogue.activation, x, slopes, epilogue.a, epilogue.b);
-#else
-  return clamped(x, epilogue.a, epilogue.b);
-#endif
+  return activated(epilogue, x, slope);
 }
 
 // Applies the epilogue to a vector of results, and writes its slices before `end`.

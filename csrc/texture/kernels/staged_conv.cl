@@ -13,7 +13,7 @@ KERNEL void staged_conv(SOURCE(x), DESTINATION(y), EPILOGUE, const Convolution c
   const int first_block = tile.channel_part % parts * size.blocks;
   const int blocks = min(size.blocks, group_blocks - first_block);
   const int pixels = tile.rows.outputs.count * tile.columns.outputs.count;
-  const size_t channel_weights = conv.down.size * conv.across.size * BLOCK;
+  const size_t channel_weights = block_weights(conv);
   filter += (size_t)(group * group_blocks + first_block) * inputs * channel_weights;
 
   PRIVATE_FLOATS(patch, PATCH_FLOATS + LANES);

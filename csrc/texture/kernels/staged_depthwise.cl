@@ -1,38 +1,5 @@
 // Depthwise convs of the CPU family.
 
-// One block of channels, for a strip of pixels. `row_step` and `column_step` are between taps.
-INLINE void weigh_strip(const float* patch, const int* origins, const Convolution conv,
-                        int row_step, int column_step, __global const Stored* weights, float* sums,
-                        size_t pitch) {
-  const int height = SHORT_STRIP;
-  const float* windows[STRIP];
-  Lanes low[STRIP], high[STRIP];
-  EACH_OF_STRIP(p) {
-    windows[p] = patch + origins[p];
-    low[p] = high[p] = 0.0f;
-  }
-  int i = 0;
-  do {
-    size_t k = i * row_step;
-    int j = conv.across.size;
-#pragma unroll 1
-    do {
-      const Lanes low_weights = LOAD(weights);
-      const Lanes high_weights = LOAD(weights + LANES);
-      EACH_OF_STRIP(p) {
-        low[p] += AT(windows[p] + k) * low_weights;
-        high[p] += AT(windows[p] + k + LANES) * high_weights;
-      }
-      weights += BLOCK;
-      k += column_step;
-    } while (--j > 0);
-  } while (++i < conv.down.size);
-  EACH_OF_STRIP(p) {
-    AT(sums + p * pitch) = low[p];
-    AT(sums + p * pitch + LANES) = high[p];
-  }
-}
-
 // `filter` is [block][window row][window column][BLOCK].
 KERNEL void staged_depthwise(SOURCE(x), DESTINATION(y), EPILOGUE, const Convolution conv,
                              __global const Stored* filter, const ConvTile size) {
@@ -54,11 +21,9 @@ KERNEL void staged_depthwise(SOURCE(x), DESTINATION(y), EPILOGUE, const Convolut
   find_origins(tile, pitch, origins);
   for (int first = 0; first < pixels; first += SHORT_STRIP) {
     for (int block = 0; block < blocks; ++block) {
-      weigh_strip(
-          patch + block * BLOCK, origins + first, conv,
-          conv.down.dilation * tile.columns.inputs.count * pitch, conv.across.dilation * pitch,
-          filter + (size_t)(first_block + block) * conv.down.size * conv.across.size * BLOCK,
-          sums + first * pitch + block * BLOCK, pitch);
+      weigh_strip(patch + block * BLOCK, pitch, origins + first, tile, conv,
+                  filter + (first_block + block) * block_weights(conv),
+                  sums + first * pitch + block * BLOCK, pitch);
     }
   }
   flush(PASS(y), PASS_EPILOGUE, tile.n, tile.rows.outputs, tile.columns.outputs, first_slice,

@@ -63,35 +63,41 @@ INLINE Tile own_tile(const Texels y, const Convolution conv, const ConvTile size
   return tile;
 }
 
+// Volatile, or the loops around it become calls of memset and memcpy.
+#define PUT(to, lanes) (*(volatile LooseLanes*)(to) = (lanes))
+
 // Fills `patch` as [row][column][pitch], with zeros for padding. A pixel's last vector may run into
 // the next pixel, which then overwrites it.
 INLINE void stage(SOURCE(x), int n, const Range rows, const Range columns, int first_slice,
-                  int channels, int pitch, float* patch) {
-  for (int i = 0; i < rows.count; ++i) {
+                  size_t channels, size_t pitch, float* patch) {
+  const int before = min(ceil_div(max(-columns.first, 0), columns.step), columns.count);
+  const int end = min(ceil_div(max(x.width - columns.first, 0), columns.step), columns.count);
+  const ptrdiff_t column_step = (ptrdiff_t)4 * x.per_column.x * columns.step;
+  for (int i = 0; i < rows.count; ++i, patch += columns.count * pitch) {
     const int row = rows.first + i * rows.step;
-    const int width = is_within(row, x.height) ? x.width : 0;
-    int column = columns.first;
-    for (int j = 0; j < columns.count; ++j, column += columns.step, patch += pitch) {
-      const Pixel pixel = pixel_at(x, n, row, column);
-      size_t k = 0;
-      if (!is_within(column, width)) {
+    const int inside = is_within(row, x.height) ? max(end - before, 0) : 0;
+    float* to = patch + before * pitch;
 #pragma unroll 1
-        do {
-          // Volatile, or the loop becomes a call of memset.
-          *(volatile LooseLanes*)(patch + k) = 0.0f;
-        } while ((k += LANES) < channels);
-      } else if (IN_IMAGE(x)) {
-        do {
-          vstore4(read_texel(PASS(x), pixel, first_slice + k / 4), 0, patch + k);
-        } while ((k += 4) < channels);
-      } else {
-        __global const Stored* from = IN_BUFFER(x, pixel, first_slice);
+    for (float* pad = patch; pad < to; pad += LANES) PUT(pad, 0.0f);
+    const int column = columns.first + before * columns.step;
+    if (IN_IMAGE(x)) {
+      for (int j = 0; j < inside; ++j, to += pitch) {
+        const Pixel pixel = pixel_at(x, n, row, column + j * columns.step);
+        for (size_t k = 0; k < channels; k += 4) {
+          vstore4(read_texel(PASS(x), pixel, first_slice + k / 4), 0, to + k);
+        }
+      }
+    } else if (inside > 0) {
+      __global const Stored* from = IN_BUFFER(x, pixel_at(x, n, row, column), first_slice);
 #pragma unroll 1
-        do {
-          *(volatile LooseLanes*)(patch + k) = LOAD(from + k);
-        } while ((k += LANES) < channels);
+      for (int j = 0; j < inside; ++j, to += pitch, from += column_step) {
+        PUT(to, LOAD(from));
+#pragma unroll 1
+        for (size_t k = LANES; k < channels; k += LANES) PUT(to + k, LOAD(from + k));
       }
     }
+#pragma unroll 1
+    for (; to < patch + columns.count * pitch; to += LANES) PUT(to, 0.0f);
   }
 }
 
@@ -115,31 +121,34 @@ INLINE void flush(DESTINATION(y), EPILOGUE, int n, const Range rows, const Range
   const size_t usual_floats = is_usual ? 4 * (end_slice - first_slice) / LANES * LANES : 0;
   __global const float* scales = terms + 4 * first_slice;
   __global const float* shifts = scales + epilogue.term_pitch;
-#define SCALED(k)                                             \
-  (AT(sums + k) * *(__global const LooseLanes*)(scales + k) + \
-   *(__global const LooseLanes*)(shifts + k))
-  for (int row = rows.first; row < rows.first + rows.count; ++row) {
-    for (int column = columns.first; column < columns.first + columns.count; ++column) {
-      __global Stored* to = IN_BUFFER(y, pixel_at(y, n, row, column), first_slice);
-      if (epilogue.combines) {
-        __global const Stored* added =
-            IN_BUFFER(operand, pixel_at(operand, n, row, column), first_slice);
-#pragma unroll 1
-        for (size_t k = 0; k < usual_floats; k += LANES) {
-          STORE(to + k, clamped(SCALED(k) + LOAD(added + k), epilogue.a, epilogue.b));
-        }
-      } else {
-#pragma unroll 1
-        for (size_t k = 0; k < usual_floats; k += LANES) {
-          STORE(to + k, clamped(SCALED(k), epilogue.a, epilogue.b));
-        }
-      }
-      sums += pitch;
+  const ptrdiff_t to_step = (ptrdiff_t)4 * y.per_column.x;
+  const ptrdiff_t added_step = (ptrdiff_t)4 * operand.per_column.x;
+#define TERM(row, k) (*(__global const LooseLanes*)(row + k))
+#define FLUSH_ROW(result)                                                    \
+  _Pragma("unroll 1") for (int j = columns.count; j > 0; --j) {              \
+    size_t k = 0;                                                            \
+    _Pragma("unroll 1") do {                                                 \
+      const Lanes scaled = AT(from + k) * TERM(scales, k) + TERM(shifts, k); \
+      STORE(to + k, clamped(result, epilogue.a, epilogue.b));                \
+    }                                                                        \
+    while ((k += LANES) < usual_floats);                                     \
+    from += pitch, to += to_step, added += added_step;                       \
+  }
+  for (int i = 0; usual_floats > 0 && i < rows.count; ++i) {
+    const float* from = sums + i * columns.count * pitch;
+    const int row = rows.first + i;
+    __global Stored* to = IN_BUFFER(y, pixel_at(y, n, row, columns.first), first_slice);
+    __global const Stored* added =
+        IN_BUFFER(operand, pixel_at(operand, n, row, columns.first), first_slice);
+    if (epilogue.combines) {
+      FLUSH_ROW(scaled + LOAD(added + k))
+    } else {
+      FLUSH_ROW(scaled)
     }
   }
-#undef SCALED
+#undef FLUSH_ROW
+#undef TERM
   if (first_slice + usual_floats / 4 == end_slice) return;
-  sums -= rows.count * columns.count * pitch;
   for (int row = rows.first; row < rows.first + rows.count; ++row) {
     for (int column = columns.first; column < columns.first + columns.count; ++column) {
 #pragma unroll 1
@@ -234,5 +243,45 @@ INLINE void multiply(int pixels, const float* patch, const int* origins, const W
     origins += height;
     sums += height * pitch;
     ahead += walk.rows * walk.runs * walk.length * ahead_step;
+  }
+}
+
+// Of one block and one input channel.
+INLINE size_t block_weights(const Convolution conv) {
+  return (size_t)conv.down.size * conv.across.size * BLOCK;
+}
+
+// A depthwise conv of one block of channels, for a short strip of pixels.
+INLINE void weigh_strip(const float* patch, int patch_pitch, const int* origins, const Tile tile,
+                        const Convolution conv, __global const Stored* weights, float* sums,
+                        size_t pitch) {
+  const int row_step = conv.down.dilation * tile.columns.inputs.count * patch_pitch;
+  const int column_step = conv.across.dilation * patch_pitch;
+  const int height = SHORT_STRIP;
+  const float* windows[STRIP];
+  Lanes low[STRIP], high[STRIP];
+  EACH_OF_STRIP(p) {
+    windows[p] = patch + origins[p];
+    low[p] = high[p] = 0.0f;
+  }
+  int i = 0;
+  do {
+    size_t k = i * row_step;
+    int j = conv.across.size;
+#pragma unroll 1
+    do {
+      const Lanes low_weights = LOAD(weights);
+      const Lanes high_weights = LOAD(weights + LANES);
+      EACH_OF_STRIP(p) {
+        low[p] += AT(windows[p] + k) * low_weights;
+        high[p] += AT(windows[p] + k + LANES) * high_weights;
+      }
+      weights += BLOCK;
+      k += column_step;
+    } while (--j > 0);
+  } while (++i < conv.down.size);
+  EACH_OF_STRIP(p) {
+    AT(sums + p * pitch) = low[p];
+    AT(sums + p * pitch + LANES) = high[p];
   }
 }

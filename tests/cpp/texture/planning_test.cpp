@@ -78,7 +78,8 @@ TEST_F(Planned, TheLimitsDecideTheFold) {
     return scope_of(y, Slot::Kind::kTexels, device_with(limit));
   };
   EXPECT_EQ(fold({200, 30}), Scope::kTexture);
-  EXPECT_EQ(fold({200, 29}), Scope::kTextureNchw);
+  EXPECT_EQ(fold({21, 10}), Scope::kTexture);  // With its slices side by side.
+  EXPECT_EQ(fold({200, 9}), Scope::kTextureNchw);
   EXPECT_EQ(fold({200, 5}), Scope::kTextureWeight);
   EXPECT_EQ(fold({104, 5}), Scope::kGlobal);
 }
@@ -97,7 +98,7 @@ TEST_F(Planned, ReadersOfFloatsCostOneConversionAndDemoteNothing) {
   const ValueId flat = relu(builder.view(y, {2, 350}, {350, 1}));
   const ValueId odd = relu(builder.view(y, {2, 1, 5, 7}, {350, 35, 7, 1}, 35));
   finish({flat, odd, conv(y)});
-  const opencl::DeviceInfo device = device_with({35, 30});
+  const opencl::DeviceInfo device = device_with({7, 30});
   EXPECT_EQ(scope_of(y, Slot::Kind::kTexels, device), Scope::kTexture);
   EXPECT_EQ(scope_of(odd, Slot::Kind::kTexels, device), Scope::kTexture);
   EXPECT_EQ(scope_of(flat, Slot::Kind::kTexels, device), Scope::kGlobal);
@@ -161,7 +162,7 @@ void expect_intact_operands(const Program& program, const MemoryPlan& plan,
     const auto texels = texels_of(addressing(view_of(id, shape, shape), shape, placing, variant));
     ASSERT_EQ(std::set(texels.begin(), texels.end()).size(), texels.size());
     for (const auto& texel : texels) {
-      ASSERT_TRUE(room.holds({texel.first + 1, texel.second + 1}));
+      ASSERT_TRUE(texel.first < room.width && texel.second < room.height);
       if (writes) owners[{store, texel}] = id;
       ASSERT_EQ(owners.at({store, texel}), id);
     }

@@ -13,7 +13,7 @@ DEMO_PACKAGES := ocl-icd-libopencl1 pocl-opencl-icd pocketsphinx-testdata
 TEST_PACKAGES := libgtest-dev oclgrind
 SOURCES = $(shell find csrc tests/cpp -name '*.cpp' -o -name '*.h' -o -name '*.cl')
 
-.PHONY: demo test test-arm bench lint format build build-tests all-packages clean
+.PHONY: demo test test-arm test-intel bench lint format build build-tests all-packages clean
 .NOTPARALLEL:
 
 # The demo says which of its inputs are missing and runs the rest, so only the build's are required.
@@ -35,6 +35,18 @@ test-arm:
 	  -DTORCH_ACCEL_EXTENSION=OFF -DTORCH_ACCEL_TESTS=ON
 	cmake --build build/arm -j $(JOBS) --target engine_tests
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/engine_tests --gtest_brief=1
+
+# The texture tests on Intel's CPU runtime, which needs a newer libstdc++ than Debian's.
+INTEL := $(CURDIR)/build/intel
+ON_INTEL := OCL_ICD_VENDORS='$(INTEL)/etc/OpenCL/vendors' LD_PRELOAD='$(INTEL)/lib/libstdc++.so.6'
+test-intel: all-packages build-tests .venv/demo.done .venv/dev.done build/intel.done
+	$(ON_INTEL) build/dev/engine_tests --gtest_brief=1
+	$(ON_INTEL) $(BIN)/pytest -q -m texture
+
+build/intel.done:
+	@command -v micromamba >/dev/null || { echo "Intel's runtime comes from conda-forge: install micromamba." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix '$(INTEL)' --channel conda-forge intel-opencl-rt
+	@touch $@
 
 bench: all-packages build .venv/demo.done .venv/dev.done .venv/bench.done
 	$(BIN)/pytest -q benchmarks

@@ -2,6 +2,7 @@
 
 #include <list>
 #include <mutex>
+#include <set>
 
 #include "opencl/device.h"
 
@@ -15,12 +16,12 @@ class ScratchPool {
   using Loan = std::shared_ptr<Mem>;
 
   ScratchPool(Device& device, int64_t idle_budget_bytes)
-      : device_(device), idle_budget_bytes_(idle_budget_bytes) {}
+      : device_(device), budgets_{idle_budget_bytes} {}
 
   Loan buffer(int64_t bytes) { return lend({bytes, {}}); }
   Loan image(const ImageFormat& format) { return lend({format.bytes(), format}); }
-  // Raises the budget, if needed, so that loans of this size in all can be kept.
-  void make_room_for(int64_t bytes);
+  // While the result lives, the budget is at least `bytes`.
+  [[nodiscard]] std::shared_ptr<void> make_room_for(int64_t bytes);
 
  private:
   struct Size {
@@ -34,13 +35,16 @@ class ScratchPool {
   };
 
   Loan lend(Size size);
+  std::unique_ptr<Mem> allocate(Size size);
+  // With the mutex held.
+  void shrink_to(int64_t bytes);
   std::unique_ptr<Mem> take_idle(Size size);
   void take_back(Size size, std::unique_ptr<Mem> mem);
 
   Device& device_;
-  int64_t idle_budget_bytes_;
   std::mutex mutex_;
-  std::list<Idle> idle_;  // The most recently returned first.
+  std::multiset<int64_t> budgets_;  // The largest holds.
+  std::list<Idle> idle_;            // The most recently returned first.
   int64_t idle_bytes_ = 0;
 };
 

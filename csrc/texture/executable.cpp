@@ -62,7 +62,7 @@ class Executable final : public graph::Executable {
         bytes += 4 * slot.shape[kColumn];
     }
     // Twice, for the partitions beside this one.
-    kernels.pool().make_room_for(2 * bytes);
+    room_in_pool_ = kernels.pool().make_room_for(2 * bytes);
   }
 
   void run(graph::Frame& frame) const override {
@@ -163,6 +163,7 @@ class Executable final : public graph::Executable {
   PlannedProgram planned_;
   std::vector<Launch> launches_;
   int64_t op_count_ = 0;
+  std::shared_ptr<void> room_in_pool_;
   mutable std::once_flag tasks_made_;
   mutable std::vector<Task> tasks_;  // By command, once a tuner has asked.
 };

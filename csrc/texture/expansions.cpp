@@ -10,7 +10,7 @@ constexpr double kLaunchCost = 40000;
 
 bool is_pointwise(const Command& command, const Program& program) {
   const auto* conv = std::get_if<Conv>(&command.work);
-  if (conv == nullptr || command.epilogue.combination) return false;
+  if (conv == nullptr || conv->expansion || command.epilogue.combination) return false;
   const ConvProblem& problem = conv->problem;
   constexpr graph::Pair kOnes{1, 1};
   return problem.groups == 1 && problem.window.size == kOnes && problem.window.stride == kOnes &&

@@ -36,7 +36,7 @@ std::vector<Tenant> tenants_of(const Program& program, const Variant& variant) {
     }
   }
   std::erase_if(tenants, [](const Tenant& tenant) { return tenant.slot == kNoSlot; });
-  std::ranges::stable_sort(tenants, std::greater(), &Tenant::bytes);
+  std::ranges::sort(tenants, {}, [](const Tenant& t) { return std::pair(-t.bytes, t.slot); });
   return tenants;
 }
 

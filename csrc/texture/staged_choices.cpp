@@ -69,7 +69,10 @@ class Search {
       // Half weights are too coarse for the larger tile.
       if (!setting_.variant.half) add_winograd(4);
     }
-    std::ranges::stable_sort(found_, {}, &ConvChoice::estimate);
+    // Of two tiles that cost the same, the wider one reads longer runs.
+    std::ranges::sort(found_, {}, [](const ConvChoice& choice) {
+      return std::tuple(choice.estimate, choice.tile.rows, choice.tile.columns, choice.tile.blocks);
+    });
     std::set<int64_t> sides;
     std::vector<ConvChoice> best;
     std::vector<ConvChoice> others;

@@ -69,8 +69,8 @@ void Tuner::Search::start_finals() {
   std::vector<size_t> ranking(seconds.size());
   std::iota(ranking.begin(), ranking.end(), 0);
   // The default keeps its place.
-  std::ranges::stable_sort(ranking.begin() + 1, ranking.end(), {},
-                           [&](size_t choice) { return time_of(choice); });
+  std::ranges::sort(ranking.begin() + 1, ranking.end(), {},
+                    [&](size_t choice) { return time_of(choice); });
   std::erase_if(ranking, [&](size_t choice) { return choice != 0 && seconds[choice].empty(); });
   for (size_t rank = 0; rank < ranking.size(); ++rank) {
     auto& times = seconds[ranking[rank]];

@@ -51,6 +51,7 @@ def test_info_names_the_devices():
     assert f"accel:0: {torch.accel.get_device_name()}" in command("info").stdout
 
 
+@pytest.mark.texture
 @pytest.mark.parametrize(
     "words",
     [

@@ -96,6 +96,7 @@ class RandomGraph(nn.Module):
         )
 
 
+@pytest.mark.texture
 @pytest.mark.parametrize("seed", range(GRAPHS))
 @pytest.mark.usefixtures("no_grad", "family")
 def test_a_random_graph_matches_stock(storage, seed):

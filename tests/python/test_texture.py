@@ -22,7 +22,7 @@ from torch import nn
 
 import torch_accel
 
-pytestmark = pytest.mark.usefixtures("no_grad")
+pytestmark = [pytest.mark.texture, pytest.mark.usefixtures("no_grad")]
 
 
 def pairs(least, most):
@@ -154,6 +154,15 @@ def test_a_pointwise_conv_moves_into_the_depthwise_one_after_it(capfd):
     with torch_accel.options(kernels="cpu", log="debug"):
         check_an_expansion()
     assert capfd.readouterr().err.count("staged_expansion") >= 10
+
+
+@pytest.mark.parametrize("padding", [1, 40])
+@pytest.mark.usefixtures("storage", "family")
+def test_a_conv_of_one_channel_is_both_pointwise_and_depthwise(padding):
+    model = nn.Sequential(nn.Conv2d(8, 1, 1), nn.Conv2d(1, 1, 1), nn.Conv2d(1, 1, 3, 1, padding))
+    ours = compiled("scripted", clone_to("accel", model))
+    counts = check(model, ours, "accel", torch.randn(1, 8, 16, 16), warm_up=WARM_UP_CALLS)
+    assert counts["texture_ops"] == 3
 
 
 @pytest.mark.parametrize("storage", ["image"], indirect=True)

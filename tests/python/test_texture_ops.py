@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from helpers import WARM_UP_CALLS, assert_same, clone_to, compiled, counted, stock, with_statistics
 from torch import nn
 
-pytestmark = pytest.mark.usefixtures("no_grad", "storage")
+pytestmark = [pytest.mark.texture, pytest.mark.usefixtures("no_grad", "storage")]
 
 # y is [2, 10, 9, 8], and holds NaN and both infinities.
 STATEMENTS = [

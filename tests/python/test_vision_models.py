@@ -10,7 +10,7 @@ from helpers import WARM_UP_CALLS, check, clone_to, compiled, counted
 import torch_accel
 from torch_accel.demo import assets
 
-pytestmark = pytest.mark.usefixtures("no_grad")
+pytestmark = [pytest.mark.texture, pytest.mark.usefixtures("no_grad")]
 
 PHOTOS = ["coffee.png", "chelsea.png", "astronaut.png", "rocket.jpg", "motorcycle_left.png"]
 random_model = functools.cache(vision_models.with_random_weights)

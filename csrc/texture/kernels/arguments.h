@@ -21,7 +21,7 @@ struct Texels {
   struct Offset per_slice;
   int slice_shift, first_slice;
   int in_image;
-  // Only `read_operand` heeds these: one channel stands for all, or `level` for everything.
+  // For elementwise operands and fills: one channel stands for all, or `level` for everything.
   int broadcasts_channel, is_constant;
   float level;
 };

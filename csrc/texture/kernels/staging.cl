@@ -222,7 +222,7 @@ INLINE void multiply_strip(const int height, const float* patch, const int* orig
 INLINE void multiply(int pixels, const float* patch, const int* origins, const Walk walk,
                      const Panel panel, bool adds, float* sums, int pitch) {
   int strips = ceil_div(pixels, STRIP);
-  const int ahead_step = ceil_div(BLOCK, strips);
+  const int ahead_step = ceil_div(BLOCK, max(strips, 1));
   __global const Stored* ahead = panel.next;
   for (; pixels > 0; --strips) {
     int height = SHORT_STRIP;

@@ -6,6 +6,7 @@
 #include "opencl/program_cache.h"
 #include "opencl/scratch_pool.h"
 #include "support/sandbox.h"
+#include "texture/limited_device.h"
 
 namespace torch_accel::opencl {
 namespace {
@@ -56,6 +57,18 @@ TEST(ProgramCache, BuildsEachProgramFromSourceOnce) {
   EXPECT_EQ(run("-DVALUE=2"), 2);
   EXPECT_EQ(run("-DVALUE=1"), 1);
   EXPECT_EQ(testing::counter("kernel_builds"), 2);
+}
+
+TEST(ScratchPool, KeepsMoreWhileRoomIsMade) {
+  testing::LimitedDevice counted(device(0));
+  ScratchPool pool(counted, 64);
+  auto room = pool.make_room_for(1024);
+  pool.buffer(1024);
+  pool.buffer(1024);
+  EXPECT_EQ(counted.allocations, 1);
+  room.reset();
+  pool.buffer(1024);
+  EXPECT_EQ(counted.allocations, 2);
 }
 
 TEST(ScratchPool, ReusesOnlyWhatWasReturned) {

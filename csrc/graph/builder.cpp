@@ -1,6 +1,15 @@
 #include "graph/builder.h"
 
 namespace torch_accel::graph {
+namespace {
+
+// Whether every engine writes the op's result through its strides.
+bool writes_any_layout(Op op) {
+  return is_conv(op) || op == Op::kBatchNorm || op == Op::kRelu || op == Op::kAdd ||
+         op == Op::kMap || is_resampling(op);
+}
+
+}  // namespace
 
 ValueId Builder::add(Value value) {
   if (value.strides.empty()) value.strides = row_major(value.shape);
@@ -20,11 +29,18 @@ ValueId Builder::view(ValueId of, Shape shape, Shape strides, int64_t offset) {
 }
 
 std::vector<ValueId> Builder::step(Op op, std::vector<ValueId> inputs, Params params,
-                                   const std::vector<Value>& declared, std::string_view name) {
+                                   const std::vector<Value>& declared, std::string_view name,
+                                   const Shape& strides) {
   Step step{
       op, std::move(inputs), {}, std::move(params), std::string(name.empty() ? op_name(op) : name)};
-  for (Value& result : infer(graph_, step, declared))
-    step.outputs.push_back(add(std::move(result)));
+  std::vector<Value> results = infer(graph_, step, declared);
+  if (!strides.empty()) {
+    Value& first = results.front();
+    require(writes_any_layout(op) || same_layout(first.shape, first.strides, strides), step.name,
+            " gives its result an unusual layout");
+    first.strides = strides;
+  }
+  for (Value& result : results) step.outputs.push_back(add(std::move(result)));
   graph_.nodes.push_back({{std::move(step)}});
   return graph_.nodes.back().writes();
 }

@@ -12,8 +12,10 @@ class Builder {
   // `offset` counts from the first element of `of`.
   ValueId view(ValueId of, Shape shape, Shape strides, int64_t offset = 0);
   // kAssemble and kOpaque need their results declared; adaptive pools and kUpsample, their size.
+  // `strides`, if any, are those that ATen gives the first result, and replace the inferred ones.
   std::vector<ValueId> step(Op op, std::vector<ValueId> inputs, Params params = {},
-                            const std::vector<Value>& declared = {}, std::string_view name = "");
+                            const std::vector<Value>& declared = {}, std::string_view name = "",
+                            const Shape& strides = {});
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
   Graph finish(std::vector<ValueId> outputs) &&;

@@ -70,8 +70,7 @@ Shape broadcast_strides(const Value& value, const Shape& shape) {
 }
 
 Shape elementwise_strides(const Shape& shape, std::span<const Value* const> operands) {
-  if (std::ranges::all_of(operands, [](const Value* v) { return is_row_major(*v); }) &&
-      !is_channels_last(*operands.front())) {
+  if (std::ranges::all_of(operands, [](const Value* v) { return is_row_major(*v); })) {
     return row_major(shape);
   }
   std::vector<Shape> all;

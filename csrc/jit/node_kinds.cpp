@@ -17,6 +17,8 @@ bool is_tensor_free(c10::ArrayRef<const Value*> values) {
   return std::ranges::none_of(values, [](const Value* v) { return holds_tensors(*v->type()); });
 }
 
+bool is_list(const Value* value) { return value->type()->kind() == TypeKind::ListType; }
+
 // A trace has one op for all convs.
 bool is_any_conv(const Node* node) {
   return is_one_of(node->kind(), {ops::_convolution, ops::convolution, ops::_convolution_mode});
@@ -66,6 +68,7 @@ bool is_query(const Node* node) {
                  ops::dim, ops::len, ops::numel, ops::__getitem__})) {
     return true;
   }
+  if (is_one_of(kind, {ops::list, ops::slice, ops::add}) && is_list(node->input(0))) return true;
   if (is_one_of(kind, {ops::__is__, ops::__isnot__})) {
     // Whether two tensors are the same object is not in the key.
     return std::ranges::any_of(node->inputs(), &Value::mustBeNone);
@@ -103,8 +106,15 @@ bool is_query(const Node* node) {
 }
 
 bool edits_list(const Node* node) {
-  return is_one_of(node->kind(), {ops::append, ops::pop}) &&
-         node->input(0)->node()->kind() == prim::ListConstruct;
+  static const auto kExtend = c10::Symbol::aten("extend");
+  static const auto kReverse = c10::Symbol::aten("reverse");
+  if (!is_one_of(node->kind(), {ops::append, ops::pop, ops::insert, kExtend, ops::_set_item,
+                                kReverse, ops::Delete})) {
+    return false;
+  }
+  const Value* list = node->input(0);
+  return is_list(list) && (is_one_of(list->node()->kind(), {prim::ListConstruct, ops::list}) ||
+                           table_op(list->node()));
 }
 
 bool is_plain_type(const c10::Type& type) {

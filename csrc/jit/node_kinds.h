@@ -20,7 +20,7 @@ bool computes_itself(const Node* node);
 // tuples. Its result is then fixed by a plan's key.
 bool is_query(const Node* node);
 
-// Whether the node adds to, or takes from, a list straight from its construction.
+// Whether the node changes a list that comes straight from the op that made it.
 bool edits_list(const Node* node);
 
 bool holds_tensors(const c10::Type& type);

@@ -137,8 +137,14 @@ void lower_conv1d(Emitter& out, const graph::Step& step) {
                                         {groups, outputs / groups, 1, channels, taps});
   const Array products = out.scratch(terms);
   out.map({Function::kMultiply}, windows, filters, products);
-  out.emit(Reduce{products.at, y.at, y.elements(), channels * taps, false, 1});
-  if (bias.given()) out.map({Function::kAdd, 1}, y, row_major_array(bias, {outputs, 1}), y);
+  const bool is_row_major = graph::is_row_major(out.value(step.outputs[0]));
+  const Array sums = is_row_major ? y : out.scratch(y.shape);
+  out.emit(Reduce{products.at, sums.at, y.elements(), channels * taps, false, 1});
+  if (bias.given()) {
+    out.map({Function::kAdd, 1}, sums, row_major_array(bias, {outputs, 1}), y);
+  } else if (!is_row_major) {
+    out.copy(sums, y);
+  }
 }
 
 }  // namespace torch_accel::pim

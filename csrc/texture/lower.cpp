@@ -65,7 +65,8 @@ void lower_resampling(Emitter& out, const Step& step) {
   const auto* upsample = std::get_if<graph::UpsampleParams>(&step.params);
   if (upsample == nullptr) return out.add({step.name, pooling_of(step, y.shape), x, y});
   using Mode = graph::UpsampleParams::Mode;
-  const arguments::Upsampling upsampling{static_cast<int>(upsample->mode != Mode::kNearest),
+  const int axes = static_cast<int>(result.shape.size()) - 2;
+  const arguments::Upsampling upsampling{upsample->mode == Mode::kNearest ? 0 : axes,
                                          upsample->steps[0], upsample->steps[1],
                                          upsample->mode == Mode::kLinear ? 0.5F : 0.0F};
   out.add({step.name, upsampling, x, y});

@@ -63,6 +63,9 @@ Values clone(Tracer& tracer, Arguments in) {
   const auto format = in[1].toOptional<at::MemoryFormat>().value_or(at::MemoryFormat::Preserve);
   if (format == at::MemoryFormat::Contiguous)
     return Assembly(x.sizes().vec(), false).add(x).emit(tracer);
+  if (format == at::MemoryFormat::ChannelsLast && x.dim() == 4) {
+    return Assembly(x.sizes().vec(), true).add(x).emit(tracer);
+  }
   require(format == at::MemoryFormat::Preserve, "the copy has a special memory format");
   return Assembly(x.sizes().vec(), preserved_strides(x)).add(x).emit(tracer);
 }
@@ -76,6 +79,13 @@ Values to_dtype(Tracer& /*tracer*/, Arguments in) {
   require(
       in[0].toTensor().scalar_type() == in[1].toScalarType() && !in[3].toBool() && in[4].isNone(),
       "the type changes");
+  return {in[0]};
+}
+
+Values type_as(Tracer& tracer, Arguments in) {
+  const auto& [x, model] = std::tie(in[0].toTensor(), in[1].toTensor());
+  require(x.scalar_type() == model.scalar_type() && tracer.device_of(x) == tracer.device_of(model),
+          "the type or the device changes");
   return {in[0]};
 }
 
@@ -153,6 +163,58 @@ Values cat(Tracer& tracer, Arguments in) {
     for (at::Tensor& piece : pieces) piece = piece.unsqueeze(in[1].toInt());
   }
   return join(tracer, pieces, axis_of(in[1].toInt(), pieces.front().dim()));
+}
+
+// Of a shuffle of [N, C, H, W]. It sets the count of pieces, and so of launches on textures.
+int64_t shuffle_factor(Arguments in) {
+  constexpr int64_t kMostFactor = 8;
+  const int64_t factor = in[1].toInt();
+  require(in[0].toTensor().dim() == 4 && factor > 0 && factor <= kMostFactor,
+          "the shuffle has an unusual input or factor");
+  return factor;
+}
+
+// x, factor
+template <bool Spreads>
+Values pixel_shuffle(Tracer& tracer, Arguments in) {
+  const at::Tensor& x = in[0].toTensor();
+  const int64_t factor = shuffle_factor(in);
+  const int64_t phases = factor * factor;
+  require(Spreads ? x.size(1) % phases == 0 : x.size(2) % factor == 0 && x.size(3) % factor == 0,
+          "the factor does not divide the input");
+  const auto scaled = [&](int64_t axis, int64_t by) {
+    return Spreads == (axis != 1) ? x.size(axis) * by : x.size(axis) / by;
+  };
+  Assembly result({x.size(0), scaled(1, phases), scaled(2, factor), scaled(3, factor)},
+                  is_channels_last(x));
+  const Shape to = result.strides();
+  for (int64_t phase = 0; phase < phases; ++phase) {
+    const int64_t row = phase / factor;
+    const int64_t column = phase % factor;
+    if (Spreads) {
+      result.add(x.slice(1, phase, {}, phases), row * to[2] + column * to[3],
+                 {to[0], to[1], to[2] * factor, to[3] * factor});
+    } else {
+      result.add(x.slice(2, row, {}, factor).slice(3, column, {}, factor), phase * to[1],
+                 {to[0], to[1] * phases, to[2], to[3]});
+    }
+  }
+  return result.emit(tracer);
+}
+
+// x, groups
+Values channel_shuffle(Tracer& tracer, Arguments in) {
+  const at::Tensor& x = in[0].toTensor();
+  const int64_t groups = shuffle_factor(in);
+  require(x.size(1) % groups == 0, "the groups do not divide the channels");
+  Assembly result(x.sizes().vec(), is_channels_last(x));
+  const Shape to = result.strides();
+  const int64_t size = x.size(1) / groups;
+  for (int64_t group = 0; group < groups; ++group) {
+    result.add(x.narrow(1, group * size, size), group * to[1],
+               {to[0], to[1] * groups, to[2], to[3]});
+  }
+  return result.emit(tracer);
 }
 
 // x, amounts from the last axis on, value
@@ -301,6 +363,7 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"alias", kView},
     {"chunk", kView},
     {"expand", kView},
+    {"expand_as", kView},
     {"narrow", kView},
     {"permute", kView},
     {"select.int", kView},
@@ -318,12 +381,17 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"unfold", kView},
     {"unsqueeze", kView},
     {"view", kView},
+    {"view_as", kView},
     {"unsafe_chunk", kView, unsafe_chunk},
     {"detach", kView, detach},
     {"contiguous", kView, contiguous},
     {"flatten.using_ints", kView, flatten},
     {"reshape", kView, reshape},
     {"to.dtype", kView, to_dtype},
+    {"type_as", kView, type_as},
+    {"pixel_shuffle", kPure, pixel_shuffle<true>},
+    {"pixel_unshuffle", kPure, pixel_shuffle<false>},
+    {"channel_shuffle", kPure, channel_shuffle},
     {"clone", kPure, clone},
     {"copy", kStrict, copy},
     {"cat", kPure, cat<false>},

@@ -15,6 +15,8 @@ using graph::require;
 
 // An opaque step is run once on dummies, which for a large product would double the call's time.
 constexpr int64_t kLargestOpaqueAnchor = int64_t{1} << 16;
+// Beyond this, the inferred strides have to do. They are right for whole images in either layout.
+constexpr int64_t kLargestDummyBytes = int64_t{1} << 24;
 
 const OpRow* find_row(const std::string& name) {
   static const auto* rows = [] {
@@ -89,10 +91,31 @@ Values trace_opaque(Tracer& tracer, const OpRow& row, Arguments arguments,
   return tracer.emit_opaque(reason, models, device);
 }
 
+// With an unusual operand, each of ATen's kernels has its own rule for the result's strides. They
+// decide whether a later reshape is a view, so they are learnt by running the op on dummies.
+void learn_strides(Tracer& tracer, const OpRow& row, Arguments arguments) {
+  const auto is_unusual = [](const at::Tensor& tensor) {
+    return tensor.dim() > 2 && tensor.strides() != graph::row_major(tensor.sizes().vec());
+  };
+  const auto is_large = [](const at::Tensor& tensor) {
+    return static_cast<int64_t>(tensor.storage().nbytes()) > kLargestDummyBytes;
+  };
+  const Tensors operands = tensors_in(arguments);
+  if (row.kind != OpRow::Kind::kPure || (row.anchor && !is_conv(*row.anchor)) ||
+      std::ranges::none_of(operands, is_unusual) || std::ranges::any_of(operands, is_large)) {
+    return;
+  }
+  Tensors dummies;
+  std::ranges::transform(operands, std::back_inserter(dummies), dummy_for);
+  const at::Tensor model = StockCall(row, arguments)(dummies).front();
+  if (model.is_non_overlapping_and_dense()) tracer.set_next_strides(model.strides().vec());
+}
+
 Values trace_plain(Tracer& tracer, const OpRow& row, Arguments arguments) {
   if (row.translate == nullptr) return StockCall(row, arguments).results(tensors_in(arguments));
   tracer.set_stock(std::string(row.name.substr(0, row.name.find('.'))), arguments,
                    StockCall(row, arguments));
+  learn_strides(tracer, row, arguments);
   try {
     return row.translate(tracer, arguments);
   } catch (const graph::Unplannable& error) {
@@ -126,6 +149,17 @@ std::optional<TableOp> find_op(std::string_view name, std::string_view overload)
     return std::nullopt;
   }
   return TableOp{row, in_place};
+}
+
+Values with_indices(Tracer& tracer, const IValue& largest, const IValue& x,
+                    std::function<at::Tensor(const at::Tensor&)> find_indices) {
+  tracer.set_stock("argmax", x, [find = std::move(find_indices)](const Tensors& in) {
+    return Tensors{find(in[0])};
+  });
+  const at::Tensor& model = largest.toTensor();
+  const at::Tensor indices =
+      at::detail::empty_strided_meta(model.sizes(), model.strides(), at::kLong);
+  return {largest, tracer.emit_opaque("no engine gives indices", {indices}, tracer.device())[0]};
 }
 
 float number(const IValue& scalar) {

@@ -51,6 +51,11 @@ std::span<const OpRow> layout_rows();
 // plan depends on the contents of that tensor; so ATen cannot run it as part of a graph.
 Values trace_packed(Tracer& tracer, graph::Cell cell, Arguments in);
 
+// `largest` and its indices in `x`. They are a step of their own, which is dropped if nothing reads
+// it.
+Values with_indices(Tracer& tracer, const c10::IValue& largest, const c10::IValue& x,
+                    std::function<at::Tensor(const at::Tensor&)> find_indices);
+
 // A scalar argument that a step can hold as a float.
 float number(const c10::IValue& scalar);
 // A size, stride or the like of a window with 1 or 2 axes; with one, its height is `neutral`.

@@ -26,6 +26,16 @@ Values reduce(Tracer& tracer, Arguments in) {
                      graph::ReduceParams{Kind, axes, in[2].toBool()});
 }
 
+// x, axis, keepdim
+Values max_with_indices(Tracer& tracer, Arguments in) {
+  const IValue largest =
+      reduce<Reduction::kMax>(tracer, {in[0], graph::Shape{in[1].toInt()}, in[2]})[0];
+  return with_indices(tracer, largest, in[0],
+                      [axis = in[1].toInt(), keeps = in[2].toBool()](const at::Tensor& x) {
+                        return std::get<1>(x.max(axis, keeps));
+                      });
+}
+
 // x, dtype
 template <Reduction Kind>
 Values reduce_all(Tracer& tracer, Arguments in) {
@@ -107,6 +117,7 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"sum.dim_IntList", kPure, reduce<Reduction::kSum>},
     {"mean", kPure, reduce_all<Reduction::kMean>},
     {"mean.dim", kPure, reduce<Reduction::kMean>},
+    {"max.dim", kPure, max_with_indices},
     {"amax", kPure, reduce<Reduction::kMax>},
     {"linalg_vector_norm", kPure, vector_norm},
     {"norm.ScalarOpt_dim", kPure, vector_norm},

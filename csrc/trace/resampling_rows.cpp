@@ -50,16 +50,11 @@ Values adaptive_pool(Tracer& tracer, Arguments in) {
   return tracer.emit(Kind, planes(tracer, in[0], Axes), {}, {{in[1].toIntVector()}});
 }
 
-// The indices are a step of their own, which is dropped if nothing reads them.
 Values adaptive_max_pool2d(Tracer& tracer, Arguments in) {
   const IValue largest = adaptive_pool<Op::kAdaptiveMaxPool2d, 2>(tracer, in)[0];
-  tracer.set_stock("adaptive_max_pool2d", in[0], [size = in[1].toIntVector()](const Tensors& x) {
-    return Tensors{std::get<1>(at::adaptive_max_pool2d(x[0], size))};
+  return with_indices(tracer, largest, in[0], [size = in[1].toIntVector()](const at::Tensor& x) {
+    return std::get<1>(at::adaptive_max_pool2d(x, size));
   });
-  const at::Tensor& model = largest.toTensor();
-  const at::Tensor indices =
-      model.new_empty_strided(model.sizes(), model.strides(), model.options().dtype(at::kLong));
-  return {largest, tracer.emit_opaque("no engine gives indices", {indices}, tracer.device())[0]};
 }
 
 // As ATen's area_pixel_compute_scale. `factor` is zero if the caller gave none.

@@ -100,6 +100,7 @@ std::vector<ValueId> Tracer::values_of(Arguments placeholders) {
 void Tracer::set_stock(std::string name, Arguments arguments,
                        std::function<Tensors(const Tensors&)> run) {
   next_name_ = std::move(name);
+  next_strides_.clear();
   next_stock_ = {{}, std::move(run)};
   for (const at::Tensor& tensor : tensors_in(arguments))
     next_stock_.operands.push_back(value_of(tensor));
@@ -108,7 +109,7 @@ void Tracer::set_stock(std::string name, Arguments arguments,
 Values Tracer::emit(graph::Op op, std::vector<ValueId> inputs, const graph::Params& params,
                     const std::vector<graph::Value>& declared) {
   const std::vector<ValueId> ids =
-      builder_.step(op, std::move(inputs), params, declared, next_name_);
+      builder_.step(op, std::move(inputs), params, declared, next_name_, next_strides_);
   stock_steps_[ids.front()] = std::move(next_stock_);
   Values results;
   for (const ValueId id : ids) {

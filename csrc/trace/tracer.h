@@ -50,6 +50,8 @@ class Tracer {
   // How ATen runs the next step: `run` gets the tensors in `arguments`.
   void set_stock(std::string name, Arguments arguments, std::function<Tensors(const Tensors&)> run);
   void rename_next(std::string name) { next_name_ = std::move(name); }
+  // The strides that ATen is known to give its first result.
+  void set_next_strides(graph::Shape strides) { next_strides_ = std::move(strides); }
   // Adds that step, and returns placeholders for its results.
   Values emit(graph::Op op, std::vector<graph::ValueId> inputs, const graph::Params& params = {},
               const std::vector<graph::Value>& declared = {});
@@ -85,6 +87,7 @@ class Tracer {
   std::unordered_map<const c10::StorageImpl*, Root> roots_;
   Values inputs_;
   std::string next_name_;
+  graph::Shape next_strides_;
   StockStep next_stock_;
   std::unordered_map<graph::ValueId, StockStep> stock_steps_;
 };

@@ -60,7 +60,9 @@ def test_any_short_conv1d_runs_on_pim(device, channels, geometry, batch, bias):
     inputs, outputs, groups = channels
     conv = nn.Conv1d(inputs * groups, outputs * groups, *geometry, groups, bias)
     x = torch.randn(batch, 8, inputs * groups).transpose(1, 2)
-    assert check(conv, clone_to(device, conv), device, x)["pim_ops"] == 1
+    ours = clone_to(device, conv)
+    assert check(conv, ours, device, x)["pim_ops"] == 1
+    assert ours(x.to(device)).stride() == stock(conv, x).stride()
 
 
 def test_gradients_flow_through_products(device):

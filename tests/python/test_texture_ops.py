@@ -3,7 +3,17 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import WARM_UP_CALLS, assert_same, clone_to, compiled, counted, stock, with_statistics
+from helpers import (
+    WARM_UP_CALLS,
+    assert_same,
+    check,
+    clone_to,
+    compiled,
+    counted,
+    stock,
+    to,
+    with_statistics,
+)
 from torch import nn
 
 pytestmark = [pytest.mark.texture, pytest.mark.usefixtures("no_grad", "storage")]
@@ -54,6 +64,13 @@ STATEMENTS = [
     "F.pad(y, [0, 0, 1, 0, 3, 2]).relu()",
     *(f"F.pad(y, [1, 3, 2, 0], '{mode}')" for mode in ("reflect", "replicate", "circular")),
     "y.view(2, 2, 5, 9, 8).transpose(1, 2).contiguous().view(2, 10, 9, 8).relu()",
+    "F.interpolate(y[:, :, 8], scale_factor=2.0, mode='linear')",
+    "F.pixel_shuffle(y[:, :8], 2)",
+    "F.pixel_unshuffle(y[:, :, :8], 4)",
+    "torch.channel_shuffle(y, 5)",
+    "y * y.mean((2, 3), keepdim=True).expand_as(y).type_as(y)",
+    "torch.max(y, 1, keepdim=True)[0]",
+    "y.contiguous(memory_format=torch.channels_last).relu()",
     "y.transpose(2, 3).relu()",
     "y.permute(0, 2, 3, 1).relu()",
     "F.linear(y.mean((2, 3)), m[:, :10], v).relu()",
@@ -97,6 +114,53 @@ def test_one_partition_gives_stocks_result(statement):
     assert_same(got, want)
     assert got.stride() == want.stride()
     assert [counts[name] for name in ("fusion_groups", "pim_ops", "aten_ops")] == [1, 0, 0]
+
+
+def edits_lists(x, w):
+    parts = list(F.conv2d(x, w).chunk(2, 1))
+    parts.append(parts[-1].relu())
+    parts.insert(0, parts.pop().tanh())
+    parts[1] = parts[1] * 2
+    parts.extend(parts[:1] + parts[2:])
+    parts.reverse()
+    del parts[1]
+    return F.conv2d(torch.cat(parts, 1)[:, :8], w), parts
+
+
+def test_lists_that_a_region_makes_may_change_within_it(device):
+    inputs = torch.randn(1, 8, 5, 5), torch.randn(8, 8, 1, 1)
+    counts = check(
+        edits_lists, torch.jit.script(edits_lists), device, *inputs, warm_up=WARM_UP_CALLS
+    )
+    assert (counts["fusion_groups"], counts["aten_ops"]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda y, w: F.conv2d(y[:, :1].relu(), w[:, :1]),
+        lambda y, w: F.conv2d(F.conv2d(y, w[:1]).sigmoid(), w[:, :1]),
+        lambda y, w: F.conv2d(F.conv2d(y, w[:1]) * 2, w[:, :1]),
+        lambda y, w: F.conv2d(F.relu6(F.conv2d(y, w[:1])), w[:, :1]),
+        lambda y, w: F.avg_pool1d(y[:, :, 0], 2),
+        lambda y, w: F.conv1d(y[:, :, 0], w[..., 0].transpose(1, 2).contiguous().transpose(1, 2)),
+        lambda y, _: torch.stack([y[:1], y[1:]], 1),
+        lambda y, _: F.pixel_shuffle(y, 2),
+    ],
+)
+def test_strides_after_unusual_layouts_are_stocks(device, after):
+    """They decide whether a later reshape is a view."""
+
+    def model(x, w):
+        return after(F.conv2d(x, w), w)
+
+    inputs = torch.randn(2, 8, 8, 9).to(memory_format=torch.channels_last), torch.randn(8, 8, 3, 3)
+    want, moved = stock(model, *inputs), to(device, inputs)
+    ours = torch.jit.trace(model, moved, check_trace=False)
+    for _ in range(WARM_UP_CALLS + 1):
+        got, counts = counted(ours, *moved)
+    assert_same(got, want, atol=1e-3)
+    assert (got.stride(), counts["fusion_groups"] > 0) == (want.stride(), True)
 
 
 class Scaled(nn.Module):

@@ -64,7 +64,7 @@ struct Pooling {
 };
 
 struct Upsampling {
-  int linear;
+  int linear_axes;  // Zero for nearest. With one, it is the columns.
   // An output's position in the input is step * (index + centre) - centre.
   float row_step, column_step, centre;
 };

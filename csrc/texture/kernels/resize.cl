@@ -24,11 +24,13 @@ KERNEL void resize(SOURCE(x), DESTINATION(y), const Upsampling upsampling) {
         neighbours(column, y.width, x.width, upsampling.column_step, upsampling.centre);
 #define CORNER(row, column) read_lanes(PASS(x), pixel_at(x, run.n, rows.row, columns.column), slice)
     Lanes result = CORNER(low, low);
-    if (upsampling.linear) {
-      const Lanes top = (1.0f - columns.share) * result + columns.share * CORNER(low, high);
+    if (upsampling.linear_axes > 0) {
+      result = (1.0f - columns.share) * result + columns.share * CORNER(low, high);
+    }
+    if (upsampling.linear_axes > 1) {
       const Lanes bottom =
           (1.0f - columns.share) * CORNER(high, low) + columns.share * CORNER(high, high);
-      result = (1.0f - rows.share) * top + rows.share * bottom;
+      result = (1.0f - rows.share) * result + rows.share * bottom;
     }
     write_lanes(PASS(y), pixel_at(y, run.n, run.row, column), slice, y.slices, result);
   }

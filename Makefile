@@ -7,8 +7,6 @@ WERROR ?= OFF
 
 BIN := .venv/bin
 PIP := $(BIN)/pip install --disable-pip-version-check
-# Two processes: most tests use one core, and each further process would build the kernels again.
-PYTEST := $(BIN)/pytest -q --numprocesses 2 --dist worksteal
 APT := sh scripts/install_system_packages.sh
 BUILD_PACKAGES := ccache cmake g++ ninja-build opencl-headers python3-dev python3-venv
 DEMO_PACKAGES := ocl-icd-libopencl1 pocl-opencl-icd pocketsphinx-testdata
@@ -25,9 +23,10 @@ demo:
 	@$(MAKE) --no-print-directory .venv/demo.done || echo "Going on without the demo's packages."
 	$(BIN)/python -m torch_accel demo
 
+# Two processes: most tests use one core, and each further process would build the kernels again.
 test: all-packages build-tests .venv/demo.done .venv/dev.done
 	build/dev/engine_tests --gtest_brief=1
-	$(PYTEST)
+	$(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
 # The NEON kernels, under emulation.
 test-arm:
@@ -43,7 +42,7 @@ INTEL := $(CURDIR)/build/intel
 ON_INTEL := OCL_ICD_VENDORS='$(INTEL)/etc/OpenCL/vendors' LD_PRELOAD='$(INTEL)/lib/libstdc++.so.6'
 test-intel: all-packages build-tests .venv/demo.done .venv/dev.done build/intel.done
 	$(ON_INTEL) build/dev/engine_tests --gtest_brief=1
-	$(ON_INTEL) $(PYTEST) -m texture
+	$(ON_INTEL) $(BIN)/pytest -q -m texture
 
 build/intel.done:
 	@command -v micromamba >/dev/null || { echo "Intel's runtime comes from conda-forge: install micromamba." >&2; exit 1; }

@@ -5,7 +5,7 @@ import os
 import torch
 
 from . import __version__
-from ._native import native
+from ._native import native, problem_of
 
 
 def _describe(device: native.OpenclDevice) -> str:
@@ -28,5 +28,5 @@ def run() -> int:
         for index in range(native.device_count()):
             print(f"accel:{index}: {native.opencl_device(index).name}")
     except RuntimeError as error:
-        print(f"texture: unavailable: {str(error).removeprefix('torch_accel: ')}")
+        print(f"texture: unavailable: {problem_of(error)}")
     return 0

@@ -6,4 +6,12 @@ _torch_accel.load()
 
 from _torch_accel import _C as native  # noqa: E402
 
-__all__ = ["native"]
+__all__ = ["WARM_UP_CALLS", "native", "problem_of"]
+
+# TorchScript profiles a module's first call, and runs the fusion pass on the second.
+WARM_UP_CALLS = 2
+
+
+def problem_of(error: Exception) -> str:
+    """A native error's message without the package's name, for quoting in another."""
+    return str(error).removeprefix("torch_accel: ")

@@ -12,11 +12,9 @@ from pathlib import Path
 import torch
 
 from ._model_file import UsageError, last_line, load_script, parse_shape
-from ._native import native
+from ._native import WARM_UP_CALLS, native, problem_of
 from ._options import options
 
-# TorchScript profiles a module's first call and optimises it on the second.
-WARM_UP_CALLS = 2
 DEFAULT_SHAPE = (1, 3, 224, 224)
 BAR_WIDTH = 30
 
@@ -128,7 +126,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         device = native.opencl_device(0).name
     except (RuntimeError, ValueError) as error:
-        raise UsageError(str(error).removeprefix("torch_accel: ")) from error
+        raise UsageError(problem_of(error)) from error
 
     print(f"Tuning on {device}; building its kernels may take seconds each.", file=sys.stderr)
     with options(enable="1", placement="always"):

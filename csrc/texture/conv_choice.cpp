@@ -4,6 +4,13 @@
 #include "core/text.h"
 
 namespace torch_accel::texture {
+namespace {
+
+bool must_gather(const ConvProblem& problem) {
+  return !problem.is_depthwise() && !problem.has_whole_slices();
+}
+
+}  // namespace
 
 const char* ConvChoice::kernel_name() const {
   constexpr std::array kNames{"staged_conv",  "staged_depthwise",  "staged_expansion", "winograd",
@@ -26,7 +33,7 @@ std::string ConvChoice::text() const {
 }
 
 std::vector<ConvChoice> conv_choices(const ConvProblem& problem, const ConvSetting& setting) {
-  if (problem.is_depthwise() || problem.has_whole_slices()) {
+  if (!must_gather(problem)) {
     auto choices = (setting.variant.staged ? staged_choices : blocked_choices)(problem, setting);
     if (!choices.empty()) return choices;
   }
@@ -34,7 +41,7 @@ std::vector<ConvChoice> conv_choices(const ConvProblem& problem, const ConvSetti
 }
 
 bool reads_filter_as_texels(const ConvProblem& problem, const Variant& variant) {
-  return !variant.staged && (problem.is_depthwise() || problem.has_whole_slices());
+  return !variant.staged && !must_gather(problem);
 }
 
 opencl::Grid grid_of_runs(const Axes& shape, const Variant& variant) {

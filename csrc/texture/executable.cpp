@@ -19,8 +19,7 @@ using core::shape_text;
 std::string label_of(const Command& command) {
   const auto* conv = std::get_if<Conv>(&command.work);
   if (conv == nullptr) {
-    return concat(command.name, " ",
-                  shape_text((command.y.slot == kNoSlot ? command.x : command.y).shape));
+    return concat(command.name, " ", shape_text(command.shape()));
   }
   const auto& [input, output, window, groups, narrow_channels] = conv->problem;
   std::string label = concat(command.name, " ", core::join(window.size, "x"));

@@ -29,9 +29,10 @@ bool is_depthwise_of(const Command& command, const View& wide) {
          (window.size[1] > 1 || window.stride[1] == 1);
 }
 
+// Infinite if no staged kernel fits.
 double estimate(const ConvProblem& problem, const ConvSetting& setting) {
   const std::vector<ConvChoice> choices = staged_choices(problem, setting);
-  return choices.empty() ? std::numeric_limits<double>::max() / 4 : choices.front().estimate;
+  return choices.empty() ? std::numeric_limits<double>::infinity() : choices.front().estimate;
 }
 
 }  // namespace
@@ -52,10 +53,9 @@ void fuse_expansions(Program& program, const ConvSetting& setting) {
       const ConvProblem& pointwise = std::get<Conv>(kept.back().work).problem;
       ConvProblem fused = conv.problem;
       fused.narrow_channels = pointwise.input[kChannel];
-      const std::vector<ConvChoice> choices = staged_choices(fused, setting);
       const double apart =
           estimate(pointwise, setting) + estimate(conv.problem, setting) + kLaunchCost;
-      if (!choices.empty() && choices.front().estimate < apart) {
+      if (estimate(fused, setting) < apart) {
         conv.problem = fused;
         command.x = kept.back().x;
         conv.expansion = std::make_shared<Command>(std::move(kept.back()));

@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 
+#include "core/arithmetic.h"
 #include "graph/value.h"
 
 namespace torch_accel::texture {
@@ -12,9 +13,7 @@ constexpr int64_t kTexelLanes = 4;
 using Axes = std::array<int64_t, 4>;
 enum Axis : uint8_t { kBatch, kChannel, kRow, kColumn };
 
-inline int64_t slices_of(const Axes& shape) {
-  return (shape[kChannel] + kTexelLanes - 1) / kTexelLanes;
-}
+inline int64_t slices_of(const Axes& shape) { return core::ceil_div(shape[kChannel], kTexelLanes); }
 inline int64_t texel_count(const Axes& shape) {
   return shape[kBatch] * slices_of(shape) * shape[kRow] * shape[kColumn];
 }

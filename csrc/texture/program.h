@@ -106,6 +106,9 @@ struct Command {
   View x;
   View y;
   Epilogue epilogue{};
+
+  // Of what it makes.
+  [[nodiscard]] const Axes& shape() const { return (y.slot == kNoSlot ? x : y).shape; }
 };
 
 struct Program {

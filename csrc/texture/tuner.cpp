@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "core/fork.h"
+
 namespace torch_accel::texture {
 namespace {
 
@@ -16,7 +18,7 @@ constexpr int64_t kFinalTurns = 9;
 constexpr double kLeastGain = 1.03;
 
 struct ActiveTuner {
-  std::mutex mutex;
+  std::mutex& mutex = core::make_fork_safe_mutex();
   std::shared_ptr<Tuner> tuner;
 };
 

@@ -71,17 +71,23 @@ at::Tensor dummy_for(const at::Tensor& placeholder) {
   return dummy;
 }
 
+Tensors dummies_for(const Tensors& placeholders) {
+  Tensors dummies;
+  std::ranges::transform(placeholders, std::back_inserter(dummies), dummy_for);
+  return dummies;
+}
+
 // Learns the shapes and types of the results by running the op. PyTorch's own shape functions are
 // partly in Python, which this thread may not enter.
 Values trace_opaque(Tracer& tracer, const OpRow& row, Arguments arguments,
                     const std::string& reason) {
-  Tensors dummies;
+  const Tensors operands = tensors_in(arguments);
   c10::Device device(c10::kCPU);
-  for (const at::Tensor& tensor : tensors_in(arguments)) {
+  for (const at::Tensor& tensor : operands) {
     require(!row.anchor || tensor.numel() <= kLargestOpaqueAnchor, reason);
     if (device.is_cpu()) device = tracer.device_of(tensor);
-    dummies.push_back(dummy_for(tensor));
   }
+  const Tensors dummies = dummies_for(operands);
   const Tensors models = StockCall(row, arguments)(dummies);
   for (const at::Tensor& model : models) {
     const auto is_alias = [&](const at::Tensor& dummy) { return model.is_alias_of(dummy); };
@@ -105,9 +111,7 @@ void learn_strides(Tracer& tracer, const OpRow& row, Arguments arguments) {
       std::ranges::none_of(operands, is_unusual) || std::ranges::any_of(operands, is_large)) {
     return;
   }
-  Tensors dummies;
-  std::ranges::transform(operands, std::back_inserter(dummies), dummy_for);
-  const at::Tensor model = StockCall(row, arguments)(dummies).front();
+  const at::Tensor model = StockCall(row, arguments)(dummies_for(operands)).front();
   if (model.is_non_overlapping_and_dense()) tracer.set_next_strides(model.strides().vec());
 }
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import torch
 
 from .. import _info
-from .._native import native
+from .._native import WARM_UP_CALLS, native, problem_of
 from .._options import options
 from .._stats import reset_stats, stats
-from .._tune import WARM_UP_CALLS, tuning
+from .._tune import tuning
 from .cases import Case, cases
 
 CHOICES = {"kernels": ["gpu", "cpu"], "storage": ["image", "buffer"], "precision": ["fp32", "fp16"]}
@@ -76,7 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         has_images = native.opencl_device(0).max_image_width > 0
     except (RuntimeError, ValueError) as error:
-        print(f"\nNothing to check: {str(error).removeprefix('torch_accel: ')}")
+        print(f"\nNothing to check: {problem_of(error)}")
         return 1
     torch.manual_seed(0)
     asked = [

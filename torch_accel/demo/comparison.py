@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import torch
 
 from .. import options, reset_stats, stats
+from .._native import WARM_UP_CALLS
 
 Job = Callable[[], torch.Tensor]
 
 _ENGINES = ("pim", "texture", "opencl", "aten")
-_WARM_UP_CALLS = 2  # TorchScript optimises a module on its second call.
 _ROUNDS = 5
 
 
@@ -53,7 +53,7 @@ def compare(
     contenders = ((stock, {"enable": "0"}), (accelerated, settings))
     times: list[list[float]] = [[], []]
     results = [torch.empty(0)] * 2
-    for _ in range(_WARM_UP_CALLS + _ROUNDS):
+    for _ in range(WARM_UP_CALLS + _ROUNDS):
         for index, (job, chosen) in enumerate(contenders):
             reset_stats()
             with options(**chosen):
@@ -61,7 +61,7 @@ def compare(
                 results[index] = job()
                 times[index].append((time.perf_counter() - start) / units_per_job)
     want, got = results
-    stock_seconds, seconds = (statistics.median(each[_WARM_UP_CALLS:]) for each in times)
+    stock_seconds, seconds = (statistics.median(each[WARM_UP_CALLS:]) for each in times)
     return Outcome(
         answer=describe(got),
         difference=float((got - want).abs().max()),

@@ -5,6 +5,7 @@ import copy
 import torch
 
 from .. import _device_module
+from .._native import problem_of
 from . import assets
 from .comparison import Outcome, compare
 from .resnet import ResNet18
@@ -14,7 +15,7 @@ def run() -> Outcome:
     try:
         device_name = _device_module.get_device_name()
     except (RuntimeError, ValueError) as error:
-        raise assets.UnavailableError(str(error).removeprefix("torch_accel: ")) from error
+        raise assets.UnavailableError(problem_of(error)) from error
     photo, labels = assets.photo(), assets.imagenet_labels()
     stock = ResNet18().eval()
     stock.load_state_dict(assets.resnet_weights(18))

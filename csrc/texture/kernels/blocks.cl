@@ -4,12 +4,6 @@
 // Build options: BLOCK_COLUMNS, BLOCK_ROWS and BLOCK_SLICES.
 
 #define BLOCK_PIXELS (BLOCK_COLUMNS * BLOCK_ROWS)
-#define UNROLLED(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
-
-// The first output pixel of a work item.
-typedef struct {
-  int n, row, column;
-} Corner;
 
 INLINE Corner own_corner(const Texels y) {
   const int blocks_down = ceil_div(y.height, BLOCK_ROWS);

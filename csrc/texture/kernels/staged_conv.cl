@@ -12,7 +12,6 @@ KERNEL void staged_conv(SOURCE(x), DESTINATION(y), EPILOGUE, const Convolution c
   if (group >= conv.groups) return;
   const int first_block = tile.channel_part % parts * size.blocks;
   const int blocks = min(size.blocks, group_blocks - first_block);
-  const int pixels = tile.rows.outputs.count * tile.columns.outputs.count;
   const size_t channel_weights = block_weights(conv);
   filter += (size_t)(group * group_blocks + first_block) * inputs * channel_weights;
 
@@ -35,7 +34,7 @@ KERNEL void staged_conv(SOURCE(x), DESTINATION(y), EPILOGUE, const Convolution c
                                                      : 0;
       const Panel panel = {filter + (block * inputs + first) * channel_weights,
                            filter + next * channel_weights};
-      multiply(pixels, patch, origins, walk, panel, first > 0, sums + block * BLOCK,
+      multiply(tile.pixels, patch, origins, walk, panel, first > 0, sums + block * BLOCK,
                blocks * BLOCK);
     }
   }

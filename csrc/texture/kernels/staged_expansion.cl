@@ -16,12 +16,8 @@ KERNEL void staged_expansion(SOURCE(x), DESTINATION(y), EPILOGUE, const Convolut
                              const Epilogue wide_epilogue, __global const float* wide_terms,
                              __global const Stored* wide_filter) {
   const Tile tile = own_tile(y, conv, size);
-  const int first_block = tile.channel_part * size.blocks;
-  const int first_slice = first_block * BLOCK_SLICES;
-  if (first_slice >= y.slices) return;
-  const int end_slice = min(first_slice + size.blocks * BLOCK_SLICES, y.slices);
-  const int blocks = ceil_div(end_slice - first_slice, BLOCK_SLICES);
-  const int pixels = tile.rows.outputs.count * tile.columns.outputs.count;
+  const Channels own = own_channels(y, tile, size);
+  if (own.blocks == 0) return;
   const Range rows = clipped(tile.rows.inputs, x.height);
   const Range columns = clipped(tile.columns.inputs, x.width);
   const int inner_pixels = rows.count * columns.count;
@@ -47,12 +43,12 @@ KERNEL void staged_expansion(SOURCE(x), DESTINATION(y), EPILOGUE, const Convolut
 
   const Walk walk = {1, 0, 1, 0, x.channels};
   const size_t panel_size = x.channels * BLOCK;
-  for (int block = 0; block < blocks; ++block) {
-    __global const Stored* weights = wide_filter + (first_block + block) * panel_size;
+  for (int block = 0; block < own.blocks; ++block) {
+    __global const Stored* weights = wide_filter + (own.first_block + block) * panel_size;
     const Panel panel = {weights, weights + panel_size};
     multiply(inner_pixels, narrow, narrow_origins, walk, panel, false, products, BLOCK);
 
-    const int slice = first_slice + block * BLOCK_SLICES;
+    const int slice = own.first_slice + block * BLOCK_SLICES;
     const Terms low = terms_of(wide_epilogue, wide_terms, slice);
     const Terms high = terms_of(wide_epilogue, wide_terms, slice + LANE_SLICES);
     const float* from = products;
@@ -66,12 +62,12 @@ KERNEL void staged_expansion(SOURCE(x), DESTINATION(y), EPILOGUE, const Convolut
       }
     }
 
-    for (int first = 0; first < pixels; first += SHORT_STRIP) {
+    for (int first = 0; first < tile.pixels; first += SHORT_STRIP) {
       weigh_strip(wide, BLOCK, origins + first, tile, conv,
-                  filter + (first_block + block) * block_weights(conv),
-                  sums + (first * blocks + block) * BLOCK, blocks * BLOCK);
+                  filter + (own.first_block + block) * block_weights(conv),
+                  sums + (first * own.blocks + block) * BLOCK, own.blocks * BLOCK);
     }
   }
-  flush(PASS(y), PASS_EPILOGUE, tile.n, tile.rows.outputs, tile.columns.outputs, first_slice,
-        end_slice, blocks * BLOCK, sums);
+  flush(PASS(y), PASS_EPILOGUE, tile.n, tile.rows.outputs, tile.columns.outputs, own.first_slice,
+        own.end_slice, own.blocks * BLOCK, sums);
 }

@@ -9,7 +9,7 @@
 #define SHORT_STRIP 4
 #define AT(floats) (*(LooseLanes*)(floats))
 #define PRIVATE_FLOATS(name, count) float name[count] __attribute__((aligned(64)))
-#define EACH_OF_STRIP(p) _Pragma("unroll") for (int p = 0; p < STRIP; ++p) if (p < height)
+#define EACH_OF_STRIP(p) UNROLLED(p, STRIP) if (p < height)
 
 // OpenCL's own prefetch does nothing on PoCL.
 #if defined(__x86_64__) || defined(__aarch64__)
@@ -45,6 +45,7 @@ INLINE Span span(const Slide slide, int tile, int tile_size, int extent) {
 typedef struct {
   int n;
   Span rows, columns;
+  int pixels;
   int channel_part;
 } Tile;
 
@@ -58,6 +59,7 @@ INLINE Tile own_tile(const Texels y, const Convolution conv, const ConvTile size
   item /= tiles_across;
   tile.rows = span(conv.down, item % tiles_down, size.rows, y.height);
   item /= tiles_down;
+  tile.pixels = tile.rows.outputs.count * tile.columns.outputs.count;
   tile.n = item % y.batch;
   tile.channel_part = item / y.batch;
   return tile;
@@ -249,6 +251,21 @@ INLINE void multiply(int pixels, const float* patch, const int* origins, const W
 // Of one block and one input channel.
 INLINE size_t block_weights(const Convolution conv) {
   return (size_t)conv.down.size * conv.across.size * BLOCK;
+}
+
+// The channels of a depthwise conv that one work item makes.
+typedef struct {
+  int first_block, blocks;  // No blocks, for a work item past the end.
+  int first_slice, end_slice;
+} Channels;
+
+INLINE Channels own_channels(const Texels y, const Tile tile, const ConvTile size) {
+  Channels own;
+  own.first_block = tile.channel_part * size.blocks;
+  own.first_slice = own.first_block * BLOCK_SLICES;
+  own.end_slice = min(own.first_slice + size.blocks * BLOCK_SLICES, y.slices);
+  own.blocks = ceil_div(max(own.end_slice - own.first_slice, 0), BLOCK_SLICES);
+  return own;
 }
 
 // A depthwise conv of one block of channels, for a short strip of pixels.

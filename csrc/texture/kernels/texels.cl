@@ -14,6 +14,7 @@ typedef struct Pooling Pooling;
 typedef struct Upsampling Upsampling;
 
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLLED(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
 #define PASTE_TOKENS(a, b) a##b
 #define PASTE(a, b) PASTE_TOKENS(a, b)
 
@@ -165,6 +166,11 @@ INLINE Lanes read_operand(SOURCE(x), const Pixel pixel, int slice) {
   const Lanes lanes = read_lanes(PASS(x), pixel, x.broadcasts_channel ? 0 : slice);
   return x.broadcasts_channel ? (Lanes)(lanes.s0) : lanes;
 }
+
+// The first output pixel of a block or a tile.
+typedef struct {
+  int n, row, column;
+} Corner;
 
 // The texels that one work item of a light kernel makes.
 typedef struct {

@@ -8,7 +8,6 @@
 #define INPUT_SIDE (SIDE + 2)
 #define POINTS (INPUT_SIDE * INPUT_SIDE)
 #define BUNDLE_BLOCKS (BUNDLE / BLOCK)
-#define UNROLLED(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
 
 #if SIDE == 2
 INLINE void transform(const Lanes* d, Lanes* v) {
@@ -77,10 +76,6 @@ INLINE void transform_tile_back(const float* products, size_t point_pitch, int c
     UNROLLED(i, SIDE) AT(sums + (i * columns + j) * BUNDLE) = out[i];
   }
 }
-
-typedef struct {
-  int n, row, column;
-} Corner;
 
 INLINE Corner corner_of(const Texels y, int tile) {
   const int across = ceil_div(y.width, SIDE), down = ceil_div(y.height, SIDE);

@@ -1,0 +1,262 @@
+"""The picture of a `Plan`. This file works out what to show, and page.js draws it.
+
+Whatever comes from the model travels as JSON and enters the page as text nodes, never as markup.
+"""
+
+import base64
+import hashlib
+import heapq
+import html
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from itertools import accumulate, islice
+from pathlib import Path
+from string import Template
+
+from .plan import Block, Node, Partition, Plan, Shape, bytes_text, shape_text, time_text
+
+Record = dict[str, object]
+
+_ENGINES = {
+    "pim": "bank-wise GEMV",
+    "texture": "OpenCL on textures",
+    "opencl": "OpenCL on buffers",
+    "aten": "PyTorch's own kernels",
+}
+_HOLES_TRIED = 32  # Bounds the work for each block, however fragmented the stack is.
+
+
+def render(plan: Plan) -> str:
+    """One HTML page that needs no network and no other file."""
+    style, script = _read("page.css"), _read("page.js")
+    # Without a "<", no name can close the script element or open a comment in it.
+    data = json.dumps(_view(plan), separators=(",", ":")).replace("<", "\\u003c")
+    return Template(_read("page.html")).substitute(
+        style=style, style_hash=_hash(style), script=script, script_hash=_hash(script), data=data
+    )
+
+
+def render_for_notebook(plan: Plan) -> str:
+    """The page in a frame that shares no styles, ids or origin with the notebook."""
+    return (
+        '<iframe title="torch_accel plan" sandbox="allow-scripts" '
+        'style="width:100%;height:760px;border:0;resize:vertical" '
+        f'srcdoc="{html.escape(render(plan))}"></iframe>'
+    )
+
+
+def _read(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+
+
+def _view(plan: Plan) -> Record:
+    nodes = [(index, node) for index, part in enumerate(plan.partitions) for node in part.nodes]
+    starts = [0, *accumulate(part.steps for part in plan.partitions)]
+    return {
+        "model": plan.model,
+        "summary": [
+            plan.device,
+            _counted(sum(len(node.ops) for _, node in nodes), "op"),
+            _counted(len(plan.partitions), "partition"),
+            f"{bytes_text(sum(part.bytes_moved for part in plan.partitions))} moved",
+        ],
+        "notes": plan.notes,
+        "engines": [*_ENGINES.items()],
+        "shares": _shares(plan.partitions),
+        "partitions": [*map(_partition, plan.partitions, starts)],
+        "nodes": [
+            vars(node) | {"partition": index, "sources": sources}
+            for (index, node), sources in zip(
+                nodes, _sources(plan, [node for _, node in nodes]), strict=True
+            )
+        ],
+        "values": _values(plan),
+        "steps": max([starts[-1], *(block.last_step + 1 for block in plan.memory)]),
+        "bands": _bands(plan.memory),
+        "peak": _peak_mark(plan.memory),
+    }
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _shares(partitions: list[Partition]) -> list[Record]:
+    estimated = [(part.engine, part.estimated_seconds) for part in partitions]
+    measured = [
+        (p.engine, p.measured_seconds) for p in partitions if p.measured_seconds is not None
+    ]
+    coverage = (
+        "" if len(measured) == len(partitions) else f" ({len(measured)} of {len(partitions)})"
+    )
+    rows = [
+        _share("Ops", [(part.engine, len(part.ops)) for part in partitions], "{:,.0f}".format),
+        _share("Estimated time", estimated, time_text),
+        _share(f"Measured time{coverage}", measured, time_text),
+    ]
+    return [row for row in rows if row["parts"]]
+
+
+def _share(
+    title: str, amounts: Iterable[tuple[str, float]], text: Callable[[float], str]
+) -> Record:
+    sums = defaultdict(float, dict.fromkeys(_ENGINES, 0.0))
+    for engine, amount in amounts:
+        sums[engine] += amount
+    total = sum(sums.values())
+    parts = [(engine, amount / total, text(amount)) for engine, amount in sums.items() if amount]
+    return {"title": title, "total": text(total), "parts": parts}
+
+
+def _partition(part: Partition, first_step: int) -> Record:
+    return {
+        "engine": part.engine,
+        "reason": part.reason,
+        "module": part.module,
+        "ops": [
+            op + (f" ({count})" if count > 1 else "") for op, count in Counter(part.ops).items()
+        ],
+        "takes": _shapes(part.input_shapes),
+        "gives": _shapes(part.output_shapes),
+        "estimated": _time(part.estimated_seconds),
+        "measured": _time(part.measured_seconds),
+        "moved": bytes_text(part.bytes_moved),
+        "fused": part.is_fused,
+        "firstStep": first_step,
+        "steps": part.steps,
+        "details": part.details,
+    }
+
+
+def _shapes(shapes: list[Shape]) -> list[str]:
+    return [*map(shape_text, shapes)]
+
+
+def _time(seconds: float | None) -> Record | None:
+    return None if seconds is None else {"seconds": seconds, "text": time_text(seconds)}
+
+
+def _values(plan: Plan) -> list[Record]:
+    return [
+        {
+            "name": name,
+            "shape": shape_text(value.shape),
+            "size": bytes_text(value.bytes),
+            "scope": value.scope,
+            "image": value.image and shape_text(value.image),
+            "weight": value.is_weight,
+        }
+        for name, value in plan.values.items()
+    ]
+
+
+def _sources(plan: Plan, nodes: list[Node]) -> list[list[int | str]]:
+    """What feeds each node: other nodes by their index, and the call's inputs by their name."""
+    # Partitions can interleave, so a value's maker may be listed after its reader.
+    makers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in set(node.outputs).difference(node.inputs):
+            makers.setdefault(name, index)
+    weights = {name for name, value in plan.values.items() if value.is_weight}
+    sources: list[list[int | str]] = []
+    for index, node in enumerate(nodes):
+        names = (name for name in node.inputs if name in makers or name not in weights)
+        sources.append([*dict.fromkeys(makers.get(name, name) for name in names)])
+        makers.update(dict.fromkeys(node.outputs, index))  # An in-place op takes the name over.
+    return sources
+
+
+def _bands(memory: list[Block]) -> list[Record]:
+    blocks = sorted(memory, key=lambda block: block.first_step)
+    planned = [(block, block.offset) for block in blocks if block.offset is not None]
+    stacked = _stack([block for block in blocks if block.offset is None])
+    bands = [
+        ("Planned", "at their offsets in the texture partition's memory", planned),
+        ("From the allocator", "stacked for the picture only", stacked),
+    ]
+    return [_band(*band) for band in bands if band[2]]
+
+
+def _band(title: str, hint: str, placed: list[tuple[Block, int]]) -> Record:
+    extent = max(bottom + block.bytes for block, bottom in placed)
+    most, _ = _peak([block for block, _ in placed])
+    return {
+        "title": title,
+        "hint": f"{hint}; at most {bytes_text(most)} live",
+        "extent": extent or 1,
+        "top": bytes_text(extent),
+        "blocks": [
+            vars(block) | {"bottom": bottom, "size": bytes_text(block.bytes)}
+            for block, bottom in placed
+        ],
+    }
+
+
+def _stack(blocks: list[Block]) -> list[tuple[Block, int]]:
+    """A place for each block, given in order of birth, such that no two live ones overlap."""
+    space = _Space()
+    live: list[tuple[int, int, int]] = []
+    placed = []
+    for block in blocks:
+        while live and live[0][0] < block.first_step:
+            space.release(*heapq.heappop(live)[1:])
+        start = space.take(block.bytes)
+        if block.bytes:
+            heapq.heappush(live, (block.last_step, start, start + block.bytes))
+        placed.append((block, start))
+    return placed
+
+
+class _Space:
+    """Bytes from zero up to `top`, with holes that are found from either end so as to merge."""
+
+    def __init__(self) -> None:
+        self.top = 0
+        self.end_of: dict[int, int] = {}
+        self.start_of: dict[int, int] = {}
+
+    def take(self, size: int) -> int:
+        holes = islice(reversed(self.end_of.items()), _HOLES_TRIED)
+        start = min((start for start, end in holes if end - start >= size), default=self.top)
+        if start == self.top:
+            self.top += size
+        elif (end := self._fill(start)) > start + size:
+            self.release(start + size, end)
+        return start
+
+    def release(self, start: int, end: int) -> None:
+        if end in self.end_of:
+            end = self._fill(end)
+        if start in self.start_of:
+            start = self.start_of[start]
+            self._fill(start)
+        if end == self.top:
+            self.top = start
+        else:
+            self.end_of[start], self.start_of[end] = end, start
+
+    def _fill(self, start: int) -> int:
+        end = self.end_of.pop(start)
+        del self.start_of[end]
+        return end
+
+
+def _peak(blocks: list[Block]) -> tuple[int, int]:
+    """The most bytes that are live at once, and the first step at which they are."""
+    changes: Counter[int] = Counter()
+    for block in blocks:
+        changes[block.first_step] += block.bytes
+        changes[block.last_step + 1] -= block.bytes
+    steps = sorted(changes)
+    totals = accumulate(changes[step] for step in steps)
+    return max(zip(totals, steps, strict=True), key=lambda pair: pair[0], default=(0, 0))
+
+
+def _peak_mark(blocks: list[Block]) -> Record:
+    most, step = _peak(blocks)
+    return {"step": step, "text": f"Peak {bytes_text(most)} at step {step}"}

@@ -1,34 +1,56 @@
 """`python -m torch_accel`."""
 
 import argparse
+import io
+import os
+import signal
 import sys
+from typing import NoReturn
 
-from . import _check, _info, _tune, demo
-from ._model_file import UsageError
+from . import _bench, _check, _explain_command, _info, _tune, demo
+from ._usage import UsageError
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m torch_accel")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    info = commands.add_parser("info", help="show the versions and devices")
-    info.set_defaults(run=lambda _: _info.run())
-    show = commands.add_parser("demo", help="run three models beside stock PyTorch")
-    show.set_defaults(run=lambda _: demo.run())
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Without the usage, which would bury it."""
+        self.exit(2, f"torch_accel: {message}; see `{self.prog} --help`\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="python -m torch_accel")
+    parser.set_defaults(run=lambda _: parser.exit(2, parser.format_help()))
+    commands = parser.add_subparsers(metavar="COMMAND")
     for name, module, summary in [
-        ("check", _check, "compare every texture kernel with ATen on this device"),
+        ("info", _info, "show the devices, the settings, the cache and what is missing"),
+        ("explain", _explain_command, "say where each op of a model runs, and why"),
+        ("bench", _bench, "time a model beside stock PyTorch"),
         ("tune", _tune, "find and cache the fastest kernels for a model's convs"),
+        ("check", _check, "compare every texture kernel with ATen on this device"),
     ]:
         command = commands.add_parser(name, help=summary)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    arguments = parser.parse_args()
+    show = commands.add_parser("demo", help="run three models beside stock PyTorch")
+    show.set_defaults(run=lambda _: demo.run())
+    return parser
+
+
+def main() -> int:
+    arguments = _parser().parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A path need not be valid text.
     try:
         status: int = arguments.run(arguments)
+        sys.stdout.flush()
     except UsageError as error:
         print(f"torch_accel: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return 130
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # As after `| head`. Python flushes once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     return status
 
 

@@ -1,45 +1,163 @@
-"""Model files and input shapes from the command line."""
+"""Turns a model file and `--input` into a call that is known to run."""
 
 import argparse
-import math
-import re
+import logging
+import sys
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import nn
+from torch.utils import _pytree
 
-MOST_INPUT_ELEMENTS = 2**30
+from . import _inputs
+from ._file_format import format_of
+from ._native import WARM_UP_CALLS, native
+from ._options import options
+from ._usage import UsageError, cause_of
 
-
-class UsageError(Exception):
-    """Its message is one sentence for the user."""
-
-
-def parse_shape(text: str) -> tuple[int, ...]:
-    if not re.fullmatch(r"[1-9][0-9]{0,9}(x[1-9][0-9]{0,9})*", text.strip().lower()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 1x3x224x224")
-    shape = tuple(map(int, text.lower().split("x")))
-    if math.prod(shape) > MOST_INPUT_ELEMENTS:
-        raise argparse.ArgumentTypeError(f"{text} has more than 2^30 elements")
-    return shape
+DEFAULT_INPUT = "1x3x224x224"
 
 
-def last_line(error: Exception) -> str:
-    """TorchScript puts a traceback before the cause."""
-    return (str(error).strip().splitlines() or [type(error).__name__])[-1]
+@dataclass(frozen=True)
+class ModelCall:
+    model: Callable[..., Any]
+    inputs: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+    def __call__(self) -> object:
+        return self.model(*self.inputs, **self.keywords)
+
+    def input_texts(self) -> list[str]:
+        return [*map(_inputs.text_of, _pytree.tree_leaves((self.inputs, self.keywords)))]
+
+    def for_engines(self) -> "ModelCall":
+        """TorchScript reaches them as it is, and an exported program through `torch.compile`."""
+        if isinstance(self.model, torch.jit.ScriptModule):
+            return self
+        return replace(self, model=torch.compile(self.model, backend="accel"))
 
 
-def load_script(path: Path) -> torch.nn.Module:
-    """The TorchScript module in the file, on the CPU and in eval mode."""
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file", type=Path, metavar="FILE", help="from torch.jit.save or torch.export.save"
+    )
+    parser.add_argument(
+        "--input",
+        type=_inputs.parse_input,
+        action="append",
+        help=f"{_inputs.HELP} (default: a .pt2 file's examples, or else {DEFAULT_INPUT})",
+    )
+
+
+@contextmanager
+def _loading(path: Path, file_format: str) -> Iterator[None]:
+    """`torch.export.load` logs a traceback before it raises."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
     try:
-        with path.open("rb") as file, warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
-            model: torch.nn.Module = torch.jit.load(file, map_location="cpu")
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
-    except (RuntimeError, ValueError) as error:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except Exception as error:
         raise UsageError(
-            f"{path} is not a whole TorchScript file; write one with "
-            "torch.jit.save(torch.jit.script(model), path)"
+            f"{path} is a {file_format} file that is damaged, or needs another torch or a custom "
+            f"op; save it again with torch {torch.__version__} ({cause_of(error)})"
         ) from error
-    return model.eval()
+    finally:
+        logging.disable(level)
+
+
+def _take(kind: Any, values: list[object]) -> object:  # noqa: ANN401
+    """The next argument. A tuple, such as an LSTM's state, takes a value for each member."""
+    if isinstance(kind, torch.OptionalType) and values[0] is not None:
+        kind = kind.getElementType()
+    if isinstance(kind, torch.TupleType):
+        return tuple(_take(member, values) for member in kind.elements() if values)
+    return values.pop(0)
+
+
+def _script(path: Path, values: list[object] | None, device: str) -> tuple[ModelCall, str]:
+    with _loading(path, "TorchScript"), path.open("rb") as file:
+        model: nn.Module = torch.jit.load(file, map_location=device).eval()
+    forward: Any = getattr(model, "forward", None)
+    if not isinstance(forward, torch.ScriptMethod):
+        raise UsageError(f"{path} has no forward method; save a module that has one")
+    parameters = forward.schema.arguments[1:]
+    rest = values or _inputs.values_of([_inputs.parse_input(DEFAULT_INPUT)])
+    inputs = [_take(parameter.type, rest) for parameter in parameters if rest]
+    signature = ", ".join(f"{parameter.name}: {parameter.type}" for parameter in parameters)
+    advice = f"give an --input for each of ({signature})"
+    if any(str(parameter.type) in ("int", "float", "bool") for parameter in parameters):
+        advice += ", with numbers as in int=16000"
+    return ModelCall(model, (*inputs, *rest), {}), advice
+
+
+def _exported(path: Path, values: list[object] | None, device: str) -> tuple[ModelCall, str]:
+    from torch.export.passes import move_to_device_pass  # It takes a second to import.
+
+    with _loading(path, "torch.export"), path.open("rb") as file:
+        program = torch.export.load(file)
+        model = move_to_device_pass(program, device).module()
+    structure, examples = program.call_spec.in_spec, program.example_inputs
+    advice = "give each input with --input"
+    if values is None:
+        if examples is None:
+            raise UsageError(f"{path} holds no example inputs; {advice}")
+        return ModelCall(model, *examples), advice
+    if examples is not None:
+        texts = ModelCall(model, *examples).input_texts()
+        advice = f"it was exported with --input {' --input '.join(texts)}"
+    if (count := structure.num_leaves) != len(values):
+        raise UsageError(f"the model's input count is {count}, not {len(values)}; {advice}")
+    return ModelCall(model, *_pytree.tree_unflatten(values, structure)), advice
+
+
+def _open(arguments: argparse.Namespace, device: str) -> tuple[ModelCall, str]:
+    """Also returns what to tell the user if the call fails."""
+    read = _script if format_of(arguments.file) == "TorchScript" else _exported
+    values = _inputs.values_of(arguments.input) if arguments.input else None
+    call, advice = read(arguments.file, values, device)
+    moved = _pytree.tree_map_only(
+        torch.Tensor, lambda x: x.to(device), (call.inputs, call.keywords)
+    )
+    return ModelCall(call.model, *moved), advice
+
+
+def load(arguments: argparse.Namespace, device: str = "cpu") -> ModelCall:
+    """A copy of the model that has not been called, with inputs of its own."""
+    return _open(arguments, device)[0]
+
+
+def load_tried(arguments: argparse.Namespace) -> ModelCall:
+    """A copy that has been warmed up on stock PyTorch, where any error is the inputs' fault."""
+    call, advice = _open(arguments, "cpu")
+    try:
+        with options(enable="0"), torch.no_grad(), redirect_stdout(sys.stderr):
+            for _ in range(WARM_UP_CALLS):
+                call()
+    except Exception as error:  # A model can raise anything.
+        given = " and ".join(call.input_texts())
+        raise UsageError(
+            f"the model does not run on {given} ({cause_of(error)}); {advice}"
+        ) from error
+    return call
+
+
+@contextmanager
+def on_engines(**settings: str) -> Iterator[None]:
+    """For calls of a tried model. What that prints stays out of the command's own output."""
+    settings = {"enable": dict(native.option_values())["enable"] or "1"} | settings
+    try:
+        with options(**settings), torch.no_grad(), redirect_stdout(sys.stderr):
+            yield
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"the model runs on stock PyTorch's CPU tensors, but failed here ({cause_of(error)})"
+        ) from error

@@ -1,43 +1,24 @@
 """`python -m torch_accel tune`: finds the fastest kernel for each conv of a model."""
 
 import argparse
-import math
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-import torch
+from . import _model_file
+from ._native import native, problem_of
+from ._usage import UsageError, parse_seconds
 
-from ._model_file import UsageError, last_line, load_script, parse_shape
-from ._native import WARM_UP_CALLS, native, problem_of
-from ._options import options
-
-DEFAULT_SHAPE = (1, 3, 224, 224)
 BAR_WIDTH = 30
 
 
-def _seconds(text: str) -> float:
-    seconds = float(text)
-    if not 0 < seconds < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
-    return seconds
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="a TorchScript module")
-    parser.add_argument(
-        "--input",
-        type=parse_shape,
-        action="append",
-        metavar="SHAPE",
-        help="once for each float32 input (default: 1x3x224x224)",
-    )
+    _model_file.add_arguments(parser)
     parser.add_argument(
         "--seconds",
-        type=_seconds,
+        type=parse_seconds,
         default=60,
         help="the search stops after the round in which this time runs out (default: 60)",
     )
@@ -108,20 +89,8 @@ def _writable_cache() -> str:
     raise UsageError(f"cannot write the cache folder {folder!r}; set TORCH_ACCEL_CACHE_DIR")
 
 
-@torch.no_grad()
 def run(arguments: argparse.Namespace) -> int:
-    model = load_script(arguments.file)
-    shapes = arguments.input or [DEFAULT_SHAPE]
-    inputs = [torch.randn(shape) for shape in shapes]
-    try:
-        with options(enable="0"):
-            for _ in range(WARM_UP_CALLS):
-                model(*inputs)
-    except (RuntimeError, torch.jit.Error, NotImplementedError) as error:
-        given = " and ".join("x".join(map(str, shape)) for shape in shapes)
-        raise UsageError(
-            f"the model does not run on {given}; give its shapes with --input ({last_line(error)})"
-        ) from error
+    call = _model_file.load_tried(arguments).for_engines()
     folder = _writable_cache()
     try:
         device = native.opencl_device(0).name
@@ -129,9 +98,9 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError(problem_of(error)) from error
 
     print(f"Tuning on {device}; building its kernels may take seconds each.", file=sys.stderr)
-    with options(enable="1", placement="always"):
-        model(*inputs)
-        tuner = search(lambda: model(*inputs), arguments.seconds)
+    with _model_file.on_engines(enable="1", placement="always"):
+        call()
+        tuner = search(call, arguments.seconds)
     if not tuner.results():
         raise UsageError("no op of this model runs on textures; TORCH_ACCEL_LOG=info says why")
     tuner.save()

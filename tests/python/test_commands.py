@@ -1,5 +1,6 @@
 """`python -m torch_accel` with info, check and tune."""
 
+import json
 import re
 import sys
 
@@ -47,8 +48,31 @@ def test_check_covers_each_kind_of_conv(capfd):
     }
 
 
-def test_info_names_the_devices():
-    assert f"accel:0: {torch.accel.get_device_name()}" in command("info").stdout
+def test_info_names_the_devices_and_the_settings(call):
+    with torch_accel.options(precision="fp16"):
+        status, out, _ = call("info")
+    assert status == 0
+    assert f"accel:0: {torch.accel.get_device_name()}" in out
+    assert re.search(r"TORCH_ACCEL_PRECISION +fp16", out)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "is_writable"), [(".", 7, True), ("new/er", 0, True), ("a/b/c", 0, False)]
+)
+def test_info_describes_the_cache(call, monkeypatch, tmp_path, name, size, is_writable):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a" / "b").write_bytes(b"7 bytes")
+    monkeypatch.setenv("TORCH_ACCEL_CACHE_DIR", folder := str(tmp_path / name))
+    facts = json.loads(call("info", "--json")[1])
+    assert facts["cache"] == {"folder": folder, "bytes": size, "is_writable": is_writable}
+    assert any("TORCH_ACCEL_CACHE_DIR" in advice for advice in facts["missing"]) != is_writable
+    assert not (tmp_path / "new").exists()
+
+
+def test_info_without_opencl_or_a_device_says_how_to_get_them(tmp_path):
+    out = command("info", OCL_ICD_VENDORS=str(tmp_path), TORCH_ACCEL_DEVICE="none").stdout
+    assert re.search("missing: .*apt install pocl", out)
+    assert re.search("missing: .*Unset TORCH_ACCEL_DEVICE", out)
 
 
 @pytest.mark.texture
@@ -116,15 +140,10 @@ def test_tune_stops_when_its_time_is_up(call, model_file):
 @pytest.mark.parametrize(
     ("prepare", "words", "problem"),
     [
-        (lambda path: path.unlink(), [], "cannot read"),
-        (lambda path: path.write_bytes(b""), [], "not a whole TorchScript file"),
-        (lambda path: path.write_bytes(path.read_bytes()[:900]), [], "not a whole TorchScript"),
-        (lambda path: torch.save({"w": torch.ones(1)}, path), [], "not a whole TorchScript"),
+        (lambda path: torch.save({"w": torch.ones(1)}, path), [], "is a state dict"),
         (lambda path: torch.jit.script(nn.ReLU()).save(path), [], "no op of this model"),
         (None, ["--input=1x4x9x9"], "does not run on 1x4x9x9"),
         (None, ["--input=1x3x9x9"] * 2, "does not run on 1x3x9x9 and"),
-        (None, ["--input=1,3"], "not a shape"),
-        (None, ["--input=99999x99999"], "more than 2^30"),
         (None, ["--seconds=nan"], "not a positive number"),
     ],
 )

@@ -1,0 +1,54 @@
+"""`python -m torch_accel explain`: the plan of the model in a file."""
+
+import argparse
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from . import _model_file
+from ._explain import Plan, explain
+from ._usage import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _model_file.add_arguments(parser)
+    parser.add_argument(
+        "--device", choices=["cpu", "accel"], default="cpu", help="of the tensors (default: cpu)"
+    )
+    parser.add_argument("--measure", action="store_true", help="also time each partition")
+    parser.add_argument("--json", action="store_true", help="print the plan as JSON")
+    parser.add_argument(
+        "--save",
+        type=Path,
+        metavar="PATH",
+        help="also write the plan as a web page, or as .json or .txt if the name ends so",
+    )
+
+
+def _save(plan: Plan, path: Path, model_path: Path) -> None:
+    try:
+        if path.exists() and path.samefile(model_path):
+            raise UsageError(f"{path} is the model; give --save another name, such as plan.html")
+        plan.save(path)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+    print(f"Saved {path}.", file=sys.stderr)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.device == "accel" and not hasattr(torch, "accel"):
+        raise UsageError("there is no accel device; unset TORCH_ACCEL_DEVICE or drop --device")
+    call = _model_file.load_tried(arguments)
+    with _model_file.on_engines():
+        if arguments.device != "cpu":
+            call = _model_file.load(arguments, arguments.device)
+        call = call.for_engines()
+        plan = explain(call.model, *call.inputs, measure=arguments.measure, **call.keywords)
+    # Every exported program's class is GraphModule.
+    plan = replace(plan, model=arguments.file.name)
+    if arguments.save:
+        _save(plan, arguments.save, arguments.file)
+    print(plan.to_json() if arguments.json else plan)
+    return 0

@@ -13,6 +13,7 @@ import numpy as np
 SECONDS_PER_TURN = 0.015
 # Lets the last contender's OpenMP threads stop spinning.
 SECONDS_BETWEEN_TURNS = 0.02
+KEPT_VARIABLES = ("TORCH_ACCEL_CACHE_DIR", "TORCH_ACCEL_DEVICE")
 
 
 class Contender:
@@ -20,15 +21,7 @@ class Contender:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if name
-            not in (
-                "TORCH_ACCEL_ENABLE",
-                "TORCH_ACCEL_KERNELS",
-                "TORCH_ACCEL_PLACEMENT",
-                "TORCH_ACCEL_STORAGE",
-                "TORCH_ACCEL_PRECISION",
-                "ENABLE_PIM",
-            )
+            if not name.startswith(("TORCH_ACCEL_", "ENABLE_PIM")) or name in KEPT_VARIABLES
         }
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:

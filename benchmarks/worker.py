@@ -10,12 +10,23 @@ import numpy as np
 import torch
 import workloads
 
-WARM_UP_CALLS = 4
+MOST_SETTLING_SECONDS = 120
 
 
 def counters():
     native = sys.modules.get("_torch_accel._C")
     return native.stats() if native else {}
+
+
+def settle(job):
+    """Call the job once, and then as a script would until `auto` has stopped measuring."""
+    native = sys.modules.get("_torch_accel._C")
+    if native is None:
+        job()
+        return
+    deadline = time.monotonic() + MOST_SETTLING_SECONDS
+    while not native.rehearse(job):
+        assert time.monotonic() < deadline, "`auto` does not settle"
 
 
 def resident_bytes():
@@ -31,9 +42,10 @@ class Session:
         start = time.perf_counter()
         self.job()
         self.after_first_call = counters()
-        for _ in range(WARM_UP_CALLS - 1):
-            before = counters()
-            output = self.job()
+        self.job()
+        settle(self.job)
+        before = counters()
+        output = self.job()
         seconds = time.perf_counter() - start
         output = np.ravel(output.detach() if torch.is_tensor(output) else output).copy()
         return output, {name: n - before[name] for name, n in counters().items()}, seconds
@@ -55,6 +67,23 @@ class Session:
             job()
             stamps.append(time.perf_counter() - start)
         return stamps, counters()
+
+    def stream(self, workload, arguments, threads):
+        """Each call's seconds until `auto` has settled on a new job, and the next one's counts."""
+        torch.set_num_threads(threads)
+        job, seconds = getattr(workloads, workload)(**arguments), []
+
+        def timed():
+            start = time.perf_counter()
+            job()
+            seconds.append(time.perf_counter() - start)
+
+        timed()
+        timed()
+        settle(timed)
+        before = counters()
+        job()
+        return seconds, {name: n - before[name] for name, n in counters().items()}
 
     def resident_bytes_after(self, calls):
         for _ in range(calls):

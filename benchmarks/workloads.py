@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+import itertools
 import subprocess
 import tempfile
 from functools import cache
@@ -11,7 +12,7 @@ import numpy as np
 import peers
 import torch
 from torch import nn
-from vision_models import assets, with_random_weights
+from vision_models import assets, unit, with_random_weights
 
 
 def recurrent(kind, hidden, steps=1, batch=1, *, grad=False, weight_norm=False, peer=None):
@@ -86,6 +87,8 @@ def conv1d(channels, positions):
 def _prepare(model, form):
     if form == "eager":
         return model
+    if form == "compiled":
+        return torch.compile(model, backend="accel")
     scripted = torch.jit.script(model)
     if form == "scripted":
         return scripted
@@ -117,6 +120,89 @@ def tiny_convnet(form):
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3))
     model, x = _prepare(model.eval(), form), torch.randn(1, 3, 16, 16)
     return lambda: model(x)
+
+
+class _Reader(nn.Module):
+    """Reads a line of text: convs, an op that no engine has, an LSTM and a linear layer."""
+
+    def __init__(self):
+        super().__init__()
+        blocks = [
+            (unit(i, o, 3, activation=nn.ReLU), nn.MaxPool2d((2, 1))) for i, o in _READER_WIDTHS
+        ]
+        self.features = nn.Sequential(*itertools.chain(*blocks))
+        self.lstm, self.head = nn.LSTM(512, 128), nn.Linear(128, 40)
+
+    def forward(self, x):
+        columns = self.features(x).permute(3, 0, 1, 2).flatten(2)
+        return self.head(self.lstm(columns.cumsum(0) / 100)[0])
+
+
+class _Branches(nn.Module):
+    """Four independent chains of convs, and a product that stays on the host."""
+
+    def __init__(self):
+        super().__init__()
+        chains = (
+            nn.Sequential(*(unit(32, 32, 3, activation=nn.ReLU) for _ in "abc")) for _ in "abcd"
+        )
+        self.chains, self.side = nn.ModuleList(chains), nn.Linear(28 * 28, 300)
+
+    def forward(self, x):
+        side = self.side(x.flatten(2).expand(10, -1, -1).flatten(0, 1))
+        return torch.cat([chain(x) for chain in self.chains], 1), side
+
+
+def _mlp(*sizes):
+    layers = [(nn.Linear(i, o), nn.ReLU()) for i, o in itertools.pairwise(sizes)]
+    return nn.Sequential(*itertools.chain(*layers))
+
+
+def _audio_convs():
+    return nn.Sequential(*itertools.chain(*((nn.Conv1d(64, 64, 5), nn.ReLU()) for _ in range(4))))
+
+
+_READER_WIDTHS = [(1, 32), (32, 64), (64, 128)]
+_OTHER_MODELS = {
+    "text reader": (_Reader, (1, 1, 32, 100)),
+    "branches": (_Branches, (1, 32, 28, 28)),
+    "small MLP": (lambda: _mlp(32, 32, 32, 8), (1, 32)),
+    "MLP, 32 rows": (lambda: _mlp(1024, 1024, 1024, 256), (32, 1024)),
+    "MLP, 512 rows": (lambda: _mlp(256, 256, 256), (512, 256)),
+    "conv1d stack": (_audio_convs, (1, 64, 2000)),
+    "small convnet": (
+        lambda: nn.Sequential(unit(3, 16, 3, 1, 1, nn.ReLU), unit(16, 16, 3)),
+        (1, 3, 32, 32),
+    ),
+    "conv3d": (lambda: nn.Sequential(nn.Conv3d(4, 8, 3), nn.ReLU()), (1, 4, 12, 12, 12)),
+    "transformer layer": (lambda: nn.TransformerEncoderLayer(128, 4, 256), (64, 2, 128)),
+}
+
+
+def other(name, form="frozen"):
+    make, shape = _OTHER_MODELS[name]
+    model, x = _prepare(make().eval(), form), torch.randn(shape)
+    return lambda: (lambda y: y[0] if isinstance(y, tuple) else y)(model(x))
+
+
+def long_chain(kind, nodes):
+    """A module of that many ops that cannot be fused into fewer. Each call brings a new shape."""
+    layer = {"conv": lambda: nn.Conv2d(8, 8, 3, padding=1), "linear": lambda: nn.Linear(8, 8)}[kind]
+    other = {"conv": lambda: nn.AvgPool2d(1), "linear": lambda: nn.Softmax(-1)}[kind]
+    model = nn.Sequential(*(make() for _ in range(nodes // 2) for make in (layer, other))).eval()
+    shape = (8, 8, 8) if kind == "conv" else (8,)
+    traced, batches = (
+        torch.jit.trace(model, torch.randn(1, *shape), check_trace=False),
+        itertools.count(1),
+    )
+    return lambda: traced(torch.randn(next(batches), *shape))
+
+
+def changing_shapes(form):
+    """Each call brings a new shape, all of about one size."""
+    model = _prepare(_Reader().eval(), form)
+    shapes = itertools.cycle(itertools.product(range(32, 40), range(8, 148)))
+    return lambda: model(torch.randn(1, 1, *next(shapes)))
 
 
 @cache

@@ -3,11 +3,13 @@
 Importing it registers the device `accel` and the module `torch.accel`.
 """
 
+from ._explain import Partition, Plan, explain
 from ._options import options
+from ._pins import place, placement
 from ._registration import register_device as _register_device
 from ._stats import reset_stats, stats
 
 __version__ = "0.1.0"
-__all__ = ["options", "reset_stats", "stats"]
+__all__ = ["Partition", "Plan", "explain", "options", "place", "placement", "reset_stats", "stats"]
 
 _register_device()

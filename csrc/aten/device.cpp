@@ -16,6 +16,7 @@
 #include "aten/backend.h"
 #include "aten/device_ops.h"
 #include "aten/generator.h"
+#include "aten/profiler.h"
 #include "core/settings.h"
 
 namespace torch_accel::aten {
@@ -148,6 +149,7 @@ void register_device() {
   register_composite_ops();
   register_engine_ops();
   register_fallback();
+  register_device_profiler();
 }
 
 void drain_autograd_threads() {

@@ -13,14 +13,14 @@ namespace torch_accel::aten {
 // An eager op that engines can take, as a graph of one step.
 class EagerOp {
  public:
-  using Trace = decltype(GuardedCall::Source::trace);
+  using Trace = decltype(Source::trace);
 
   // Without `trace`, the op's row in the table does it.
-  EagerOp(const std::string& name, const std::string& overload, GuardedCall::Kind kind,
-          graph::Op anchor, Trace trace = nullptr)
+  EagerOp(const std::string& name, const std::string& overload, Source::Kind kind, graph::Op anchor,
+          Trace trace = nullptr)
       : handle(c10::Dispatcher::singleton().findSchemaOrThrow(("aten::" + name).c_str(),
                                                               overload.c_str())),
-        call({c10::toString(handle.operator_name()),
+        call({name == "_convolution" ? "convolution" : name,
               kind,
               {anchor},
               trace ? std::move(trace) : Trace(trace::find_op(name, overload).value())}) {}
@@ -29,19 +29,22 @@ class EagerOp {
     return !StockScope::active() && call.may_use_engines(!input.is_cpu());
   }
 
-  // These ops are frequent and can be tiny, so even a look at the plans would show. This spares it
-  // the calls that `auto` is sure to decline, unless the log has to say why.
-  static bool is_promising(int64_t rows, int64_t auto_limit) {
-    const core::Settings settings = core::settings();
-    return rows <= auto_limit || settings.placement == core::Placement::kAlways ||
-           settings.log != core::LogLevel::kWarning;
+  // These ops are frequent and can be tiny, so even a look at the plans would show. Under `auto` a
+  // call gets one if a fixed rule may give it to an engine, or if it is long enough to measure.
+  static bool is_worth_measuring(double multiply_adds) { return multiply_adds >= 1 << 23; }
+  static bool needs_a_look() {
+    return core::settings().placement == core::Placement::kAlways || is_watched();
   }
 
-  // The fallback counts those on accel tensors.
-  static void count_as_stock(const at::Tensor& input) {
-    if (core::settings().cpu_tensors && input.is_cpu() && !StockScope::active()) {
-      core::count(core::Counter::kAtenOps);
+  // Before the stock op runs, in a StockScope.
+  void note_stock(const at::Tensor& input) const {
+    if (StockScope::active()) return;
+    // The fallback counts those on accel tensors.
+    const bool counts = core::settings().cpu_tensors && input.is_cpu();
+    if (is_watched()) {
+      counts || input.is_privateuseone() ? report_fallback(call.name()) : forget_refusal();
     }
+    if (counts) core::count(core::Counter::kAtenOps);
   }
 
   [[nodiscard]] Values on_host(Values stack) const {

@@ -20,26 +20,42 @@ namespace {
 
 using at::Tensor;
 using c10::DispatchKey;
-using Kind = GuardedCall::Kind;
+using Kind = Source::Kind;
+
+// What a call's sizes say of its chances under `auto`.
+struct Prospects {
+  bool meets_a_rule = false;
+  bool is_worth_measuring = false;
+};
 
 template <bool OnAccel, auto Stock, typename... Rest>
-Tensor run(const EagerOp& op, bool is_promising, const Tensor& first, const Rest&... rest) {
-  if (is_promising && op.is_worth_trying(first)) {
-    const std::array<c10::IValue, 1 + sizeof...(Rest)> arguments{first, rest...};
-    if (auto results = op.call.run(arguments)) return std::move(results->front()).toTensor();
-  }
-  if constexpr (OnAccel) {
-    return op.on_host({first, rest...}).front().toTensor();
-  } else {
-    EagerOp::count_as_stock(first);
+Tensor run(const EagerOp& op, Prospects prospects, const Tensor& first, const Rest&... rest) {
+  const auto run_stock = [&]() -> Tensor {
+    op.note_stock(first);
     const StockScope stock;
-    return Stock(first, rest...);
+    if constexpr (OnAccel) {
+      return op.on_host({first, rest...}).front().toTensor();
+    } else {
+      return Stock(first, rest...);
+    }
+  };
+  if ((prospects.meets_a_rule || prospects.is_worth_measuring || EagerOp::needs_a_look()) &&
+      op.is_worth_trying(first)) {
+    const std::array<c10::IValue, 1 + sizeof...(Rest)> arguments{first, rest...};
+    const auto boxed = [&] { return Values{run_stock()}; };
+    auto results =
+        prospects.is_worth_measuring ? op.call.run(arguments, boxed) : op.call.run(arguments);
+    if (results) return std::move(results->front()).toTensor();
   }
+  return run_stock();
 }
 
-bool has_few_rows(const Tensor& a, const Tensor& b) {
-  return a.dim() == 2 && b.dim() == 2 &&
-         EagerOp::is_promising(std::min(a.size(0), b.size(1)), pim::kMostAutoRows);
+Prospects of_product(const Tensor& a, const Tensor& b) {
+  if (a.dim() != 2 || b.dim() != 2) return {};
+  const int64_t rows = std::min(a.size(0), b.size(1));
+  const double multiply_adds = static_cast<double>(a.numel()) * static_cast<double>(b.size(1));
+  return {rows <= pim::kMostAutoRows,
+          rows <= pim::kMostMatMulRows && EagerOp::is_worth_measuring(multiply_adds)};
 }
 
 // Not counting the padding, which can only add some.
@@ -47,7 +63,16 @@ bool has_few_positions(const Tensor& input, int64_t taps, int64_t stride, int64_
   const double reach = static_cast<double>(taps - 1) * static_cast<double>(dilation);
   const auto travel = static_cast<int64_t>(std::clamp(static_cast<double>(input.size(2)) - reach,
                                                       0.0, static_cast<double>(input.size(2))));
-  return EagerOp::is_promising(input.size(0) * (travel / stride), pim::kMostAutoPositions);
+  return input.size(0) * (travel / stride) <= pim::kMostAutoPositions;
+}
+
+// Roughly, and with each input element as a few more, since a depthwise conv is ruled by those.
+double work_of_conv(const Tensor& input, const Tensor& weight, at::IntArrayRef stride) {
+  constexpr double kPerElement = 32;
+  const auto elements = static_cast<double>(input.numel());
+  double positions = elements / static_cast<double>(std::max<int64_t>(input.size(1), 1));
+  for (const int64_t step : stride) positions /= static_cast<double>(std::max<int64_t>(step, 1));
+  return positions * static_cast<double>(weight.numel()) + kPerElement * elements;
 }
 
 constexpr auto kStockConvolution = [](const auto&... all) {
@@ -63,12 +88,14 @@ Tensor convolution(const Tensor& input, const Tensor& weight, const std::optiona
   static const auto& conv2d = *new EagerOp("_convolution", "", Kind::kConvOp, graph::Op::kConv2d);
   const bool is_1d = input.dim() == 3 && weight.dim() == 3 && !stride.empty() && stride[0] > 0 &&
                      !dilation.empty();
-  // Long conv1ds are for textures, which `auto` gives accel tensors only.
-  const bool promising =
+  // On a GPU, a rule gives every conv of accel tensors to textures.
+  const Prospects prospects{
       is_1d ? OnAccel || has_few_positions(input, weight.size(2), stride[0], dilation[0])
-            : input.dim() == 4;
+            : OnAccel && input.dim() == 4,
+      (is_1d || input.dim() == 4) &&
+          EagerOp::is_worth_measuring(work_of_conv(input, weight, stride))};
   return run<OnAccel, kStockConvolution>(
-      is_1d ? conv1d : conv2d, promising, input, weight, bias, stride, padding, dilation,
+      is_1d ? conv1d : conv2d, prospects, input, weight, bias, stride, padding, dilation,
       transposed, output_padding, groups, benchmark, deterministic, cudnn_enabled, allow_tf32);
 }
 
@@ -80,19 +107,19 @@ template <bool OnAccel>
 Tensor addmm(const Tensor& bias, const Tensor& a, const Tensor& b, const at::Scalar& beta,
              const at::Scalar& alpha) {
   static const auto& op = product_op("addmm");
-  return run<OnAccel, at::cpu::addmm>(op, has_few_rows(a, b), bias, a, b, beta, alpha);
+  return run<OnAccel, at::cpu::addmm>(op, of_product(a, b), bias, a, b, beta, alpha);
 }
 
 template <bool OnAccel>
 Tensor mm(const Tensor& a, const Tensor& b) {
   static const auto& op = product_op("mm");
-  return run<OnAccel, at::cpu::mm>(op, has_few_rows(a, b), a, b);
+  return run<OnAccel, at::cpu::mm>(op, of_product(a, b), a, b);
 }
 
 template <bool OnAccel>
 Tensor mv(const Tensor& matrix, const Tensor& vector) {
   static const auto& op = product_op("mv");
-  return run<OnAccel, at::native::mv>(op, true, matrix, vector);
+  return run<OnAccel, at::native::mv>(op, {true}, matrix, vector);
 }
 
 // Copy-on-write needs the hook slot that guards a packed weight.

@@ -11,6 +11,7 @@
 #include "aten/generator.h"
 #include "aten/host_view.h"
 #include "aten/library.h"
+#include "aten/refusal.h"
 #include "aten/stock_scope.h"
 #include "core/counters.h"
 
@@ -141,6 +142,7 @@ bool would_be_decomposed(const c10::OperatorHandle& op) {
 
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
+  if (!StockScope::active() && is_watched() && computes(schema)) report_fallback(schema.name());
   HostView view;
   Call call(schema, std::span(*stack).last(schema.arguments().size()));
   call.move_to_host(view);

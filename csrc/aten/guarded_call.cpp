@@ -1,21 +1,27 @@
 #include "aten/guarded_call.h"
 
+#include <ATen/Context.h>
 #include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include <bit>
 
+#include "aten/allocator.h"
 #include "aten/guard.h"
+#include "aten/host.h"
+#include "aten/pins.h"
+#include "aten/profiler.h"
+#include "aten/recorder.h"
 #include "aten/run_plan.h"
-#include "aten/stock_scope.h"
-#include "core/counters.h"
-#include "core/error.h"
 #include "core/fork.h"
-#include "core/log.h"
-#include "pim/engine.h"
-#include "texture/engine.h"
+#include "graph/packs.h"
 
 namespace torch_accel::aten {
 namespace {
+
+using Kind = Source::Kind;
+using Pace = graph::Contest::Pace;
 
 constexpr size_t kMostPlansPerGroup = 64;
 // All layers of a process share an eager op's plans.
@@ -23,126 +29,202 @@ constexpr size_t kMostEagerPlans = 512;
 // Making a plan costs about as much as this many calls gain.
 constexpr int64_t kCallsPerPlan = 256;
 
-// In the order of preference. Never destroyed: plans and packs refer to them.
-const std::array<const graph::Engine*, 2>& engines() {
-  static const std::array<const graph::Engine*, 2> all{new pim::Engine, new texture::Engine};
-  return all;
+// Set while a contest times the stock ops, whose own contests must not disturb it.
+thread_local bool is_timing_stock = false;
+
+// A backward pass uses a weight in other ways than the layer that was pinned.
+Pins pins_of(const trace::Tensors& tensors) {
+  Pins pins;
+  if (!has_pins() || torch::autograd::get_current_graph_task_id() != -1) return pins;
+  for (const at::Tensor& tensor : tensors) pins.inputs.push_back(pin_of(tensor));
+  pins.region = region_pin();
+  return pins;
 }
 
-std::string first_line(const std::exception& error) {
-  const std::string_view text = error.what();
-  return std::string(text.substr(0, text.find('\n')));
+void append_pins(core::Key& key, const Pins& pins) {
+  if (pins.region) key.push_back(static_cast<int64_t>(*pins.region));
+  for (int64_t i = 0; i < std::ssize(pins.inputs); ++i) {
+    const auto& pin = pins.inputs[i];
+    if (!pin) continue;
+    key.insert(key.end(), {i, static_cast<int64_t>(pin->engine),
+                           static_cast<int64_t>(std::hash<std::string>{}(pin->owner))});
+  }
+}
+
+std::vector<core::Side> sides_of(const trace::Tensors& tensors) {
+  std::vector<core::Side> sides;
+  for (const at::Tensor& tensor : tensors) {
+    core::Memory* memory = tensor.is_cpu() ? nullptr : memory_of(tensor.storage());
+    sides.push_back(memory == nullptr ? core::Side::kHost : memory->side());
+  }
+  return sides;
+}
+
+// The first tensor with elements to speak of, which tells where a call's data is.
+const at::Tensor* main_input(c10::ArrayRef<c10::IValue> values) {
+  for (const c10::IValue& value : values) {
+    const at::Tensor* found = nullptr;
+    if (value.isTensor() && value.toTensor().defined() && value.toTensor().dim() > 0)
+      found = &value.toTensor();
+    if (value.isList()) found = main_input(value.toListRef());
+    if (value.isTuple()) found = main_input(value.toTupleRef().elements());
+    if (found != nullptr) return found;
+  }
+  return nullptr;
+}
+
+Pace pace_of_this_call() {
+  if (is_timing_stock || Recorder::current() != nullptr || active_profiler() != nullptr) {
+    return Pace::kPaused;
+  }
+  const Rehearsal* rehearsal = Rehearsal::current();
+  return rehearsal != nullptr && rehearsal->hurries ? Pace::kHurried : Pace::kUsual;
+}
+
+Values time_stock(const GuardedCall::Stock& stock) {
+  is_timing_stock = true;
+  const auto reset = c10::make_scope_exit([] { is_timing_stock = false; });
+  return stock();
 }
 
 }  // namespace
 
-struct GuardedCall::Specialization {
-  std::unique_ptr<graph::Plan> plan;  // Null if the stock ops should run.
-  trace::Trace trace;                 // Its graph has moved into the plan.
-};
-
 GuardedCall::GuardedCall(Source source)
     : source_(std::move(source)),
-      most_plans_(source_.kind == Kind::kFusionGroup ? kMostPlansPerGroup : kMostEagerPlans),
+      most_plans_(source_.is_group() ? kMostPlansPerGroup : kMostEagerPlans),
       specializations_(most_plans_) {
-  std::ranges::copy_if(engines(), std::back_inserter(candidates_), [&](const auto* engine) {
+  std::ranges::copy_if(host().engines, std::back_inserter(candidates_), [&](const auto* engine) {
     return std::ranges::any_of(source_.anchors, [&](graph::Op op) { return engine->attracts(op); });
   });
 }
 
+core::Settings GuardedCall::settings() const {
+  core::Settings settings = core::settings();
+  if (source_.kind == Kind::kCompiledGroup) settings.cpu_tensors = true;
+  return settings;
+}
+
 bool GuardedCall::may_use_engines(bool on_accel) const {
-  const graph::Context context{core::settings(), on_accel ? 0 : graph::Context::kCpuTensors};
-  // The log should say why an engine is not used.
-  if (context.settings.log >= core::LogLevel::kInfo) return true;
-  return std::ranges::any_of(candidates_,
-                             [&](const auto* engine) { return engine->is_candidate(context); });
+  const core::Settings now = settings();
+  const auto is_enabled = [&](const graph::Engine* engine) { return now.enabled(engine->kind()); };
+  return ((on_accel || now.cpu_tensors) && std::ranges::any_of(candidates_, is_enabled)) ||
+         is_watched();
 }
 
 // Shapes that never repeat, as those of a growing cache, must not cost a plan each. A recurrent
 // op gains more than that in one call.
 bool GuardedCall::can_afford_a_plan(const core::Settings& settings) const {
-  if (settings.placement == core::Placement::kAlways || source_.kind == Kind::kRecurrentOp)
+  if (settings.placement == core::Placement::kAlways || source_.kind <= Kind::kRecurrentOp)
     return true;
   if (calls_owed_ >= kCallsPerPlan * static_cast<int64_t>(most_plans_)) return false;
   calls_owed_ += kCallsPerPlan;
   return true;
 }
 
-std::optional<Values> GuardedCall::run(Arguments arguments) const {
-  if (!dispatch_is_plain()) return std::nullopt;
+std::nullopt_t GuardedCall::refuse(const Refusal& refusal, Arguments arguments) const {
+  if (!is_watched() || source_.kind == Kind::kRecurrentModule) return std::nullopt;
+  if (source_.is_group()) {
+    if (Recorder* recorder = Recorder::current()) recorder->note_group(refusal.reason);
+    return std::nullopt;
+  }
+  trace::Tensors tensors = trace::tensors_in(arguments);
+  // A trace, fake tensors and their like stand for a run that is still to come.
+  const bool autocasts = !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCPU);
+  if (!std::ranges::all_of(tensors, is_plain) || !(autocasts || dispatch_is_plain()))
+    return std::nullopt;
+  const auto pin = pins_of(tensors).of_layer();
+  if (pin && pin != core::EngineKind::kAten) {
+    throw graph::UnmetPin(source_.name, "", *pin, refusal.reason);
+  }
+  note_refusal(pin ? Refusal{"it is pinned there", true, refusal.work} : refusal);
+  return std::nullopt;
+}
+
+std::optional<Values> GuardedCall::run(Arguments arguments, const Stock& stock) const {
+  const Recorder::Pause pause(Recorder::current());
+  if (!dispatch_is_plain()) {
+    return refuse({kDispatchIsUnusual}, arguments);
+  }
   Guard guard;
   guard.key.reserve(8 * arguments.size() + 8);
   guard.tensors.reserve(2 * arguments.size());
   for (const c10::IValue& argument : arguments) {
-    if (!guard.add(argument)) return std::nullopt;
+    if (!guard.add(argument)) return refuse({"an argument is no plain dense tensor"}, arguments);
   }
-  const bool below_autograd = source_.kind == Kind::kConvOp || source_.kind == Kind::kProductOp;
-  const bool needs_gradients =
-      guard.requires_grad && !below_autograd && c10::GradMode::is_enabled();
-  const graph::Context context{
-      core::settings(), guard.device.is_cpu() ? graph::Context::kCpuTensors : guard.device.index(),
-      source_.kind != Kind::kProductOp};
+  const core::Settings now = settings();
+  const bool records_gradients = guard.requires_grad && c10::GradMode::is_enabled();
+  // A contest's turns on ATen would be errors, and its outcome differs from run to run.
+  const bool may_contest = stock && now.placement == core::Placement::kAuto &&
+                           now.fallback != core::Fallback::kError &&
+                           !at::globalContext().deterministicAlgorithms();
+  const int64_t threads = host().threads.thread_count();
+  const Pins pins = pins_of(guard.tensors);
   guard.key.insert(
       guard.key.end(),
-      {std::bit_cast<int64_t>(context.settings), static_cast<int64_t>(needs_gradients),
+      {std::bit_cast<int64_t>(now), static_cast<int64_t>(records_gradients),
+       static_cast<int64_t>(may_contest), threads,
        static_cast<int64_t>(c10::get_default_dtype_as_scalartype()), core::fork_depth()});
+  append_pins(guard.key, pins);
 
   if (calls_owed_.load(std::memory_order_relaxed) > 0) --calls_owed_;
   auto found = specializations_.find(guard.key);
   if (!found) {
-    if (!can_afford_a_plan(context.settings)) return std::nullopt;
-    found = specializations_.insert(guard.key,
-                                    specialize(arguments, guard.device, context, needs_gradients));
+    if (!pins.of_layer() && !can_afford_a_plan(now)) {
+      return refuse({"its shapes change too often for a plan to pay"}, arguments);
+    }
+    const bool below_autograd = source_.kind == Kind::kConvOp || source_.kind == Kind::kProductOp;
+    const graph::Context context{
+        .settings = now,
+        .device = guard.device.is_cpu() ? graph::Context::kCpuTensors : guard.device.index(),
+        .weights_recur = source_.kind != Kind::kProductOp,
+        .threads = threads,
+        .sides = sides_of(guard.tensors)};
+    found = specializations_.insert(
+        guard.key, specialize(source_, arguments,
+                              {guard.device, context, pins, records_gradients && !below_autograd,
+                               may_contest}));
   }
-  if (!found->plan) return std::nullopt;
+  if (found->contest) return take_turn(*found, arguments, guard, stock);
+  if (!found->plan) return refuse(found->refusal, arguments);
+  return run(*found->plan, *found, guard);
+}
 
-  Values results = run_plan(*found->plan, found->trace, std::move(guard.tensors), guard.device);
-  if (source_.kind == Kind::kFusionGroup) {
-    core::count(core::Counter::kFusionGroups, found->plan->engine_partitions());
+std::optional<Values> GuardedCall::run_group(Arguments arguments, const Stock& stock) const {
+  const at::Tensor* input = main_input(arguments);
+  if (input == nullptr || !may_use_engines(input->is_privateuseone())) return std::nullopt;
+  return recent_refusal_.unless_repeated(summarize(*input), [&] { return run(arguments, stock); });
+}
+
+std::optional<Values> GuardedCall::take_turn(const Specialization& found, Arguments arguments,
+                                             Guard& guard, const Stock& stock) const {
+  const graph::Contest::Turn turn = found.contest->begin_turn(pace_of_this_call());
+  Rehearsal* rehearsal = Rehearsal::current();
+  if (rehearsal != nullptr && !turn.is_final && !is_timing_stock) rehearsal->is_unsettled = true;
+  if (!turn.plan && is_watched()) {
+    Refusal refusal = found.refusal;
+    const std::string findings = found.contest->findings();
+    if (!findings.empty()) refusal.reason += " (" + findings + ")";
+    refuse(refusal, arguments);
   }
+  if (!turn.is_timed)
+    return turn.plan ? std::optional(run(*turn.plan, found, guard)) : std::nullopt;
+
+  const int64_t packs_before = graph::packs_built();
+  const core::Stopwatch watch;
+  Values results = turn.plan ? run(*turn.plan, found, guard) : time_stock(stock);
+  found.contest->end_turn(turn, watch.seconds(), graph::packs_built() > packs_before);
   return results;
 }
 
-std::shared_ptr<const GuardedCall::Specialization> GuardedCall::specialize(
-    Arguments arguments, c10::Device device, const graph::Context& context,
-    bool needs_gradients) const {
-  const auto report = [&](const std::string& text) {
-    if (!core::logs(core::LogLevel::kInfo)) return;
-    core::log(core::LogLevel::kInfo, core::concat("plan for ", source_.name, " on ", device, text));
-  };
-  const auto op_by_op = [&](const std::string& reason) {
-    report("\n  none, so its ops are placed one by one (" + reason + ")");
-    return std::make_shared<Specialization>();
-  };
-  if (needs_gradients) return op_by_op("gradients are needed; call under torch.no_grad()");
-
-  trace::Trace trace;
-  try {
-    const StockScope stock;  // For the ops that run on dummies.
-    trace::Tracer tracer(device);
-    Values placeholders;
-    for (const c10::IValue& argument : arguments)
-      placeholders.push_back(tracer.add_input(argument));
-    Values results = source_.trace(tracer, std::move(placeholders));
-    trace = std::move(tracer).finish(std::move(results));
-  } catch (const std::exception& error) {
-    return op_by_op(first_line(error));
+Values GuardedCall::run(const graph::Plan& plan, const Specialization& found, Guard& guard) const {
+  if (Recorder* recorder = Recorder::current()) {
+    if (source_.is_group()) recorder->note_group("");
+    recorder->begin_plan(plan, found.context, guard.tensors, source_.is_group(),
+                         found.contest ? found.contest->findings() : "");
   }
-
-  std::unique_ptr<graph::Plan> plan;
-  try {
-    plan = std::make_unique<graph::Plan>(std::move(trace.graph), engines(), context);
-  } catch (const core::Error& error) {
-    core::warn_once("some ops run on aten instead of their engine: " + error.problem());
-    return op_by_op(first_line(error));
-  }
-  const bool uses_engines = plan->engine_partitions() > 0;
-  if (uses_engines && context.settings.placement == core::Placement::kAuto && !plan->pays_off()) {
-    return op_by_op("most of the work would be left to aten");
-  }
-  if (core::logs(core::LogLevel::kInfo)) report(plan->describe(core::logs(core::LogLevel::kDebug)));
-  if (!uses_engines) return std::make_shared<Specialization>();
-  return std::make_shared<Specialization>(std::move(plan), std::move(trace));
+  Values results = run_plan(plan, found.trace, std::move(guard.tensors), guard.device);
+  if (source_.is_group()) core::count(core::Counter::kFusionGroups, plan.engine_partitions());
+  return results;
 }
 
 }  // namespace torch_accel::aten

@@ -3,58 +3,13 @@
 #include <atomic>
 #include <optional>
 
-#include "core/lru_cache.h"
-#include "graph/engine.h"
-#include "trace/tracer.h"
+#include "aten/guard.h"
+#include "aten/specialization.h"
 
 namespace torch_accel::aten {
 
 using trace::Arguments;
 using trace::Values;
-
-// A piece of a program that runs on the engines where it can: one eager op, or a TorchScript
-// region. It is traced and planned once per combination of shapes, scalars and settings.
-class GuardedCall {
- public:
-  enum class Kind : uint8_t {
-    kRecurrentOp,
-    // Autograd has already recorded these two, so the engines need not care.
-    kConvOp,
-    kProductOp,
-    kFusionGroup,
-  };
-
-  struct Source {
-    std::string name;  // For the log.
-    Kind kind;
-    std::vector<graph::Op> anchors;  // The anchor ops that it may hold.
-    // Runs the piece on placeholders. Any exception leaves the call to stock PyTorch.
-    std::function<Values(trace::Tracer&, Values arguments)> trace;
-  };
-
-  explicit GuardedCall(Source source);
-
-  // A nearly free test for whether `run` is worth calling, given where the data is.
-  [[nodiscard]] bool may_use_engines(bool on_accel) const;
-
-  // The results, or nothing if the caller should run the stock ops.
-  [[nodiscard]] std::optional<Values> run(Arguments arguments) const;
-
- private:
-  struct Specialization;
-
-  [[nodiscard]] bool can_afford_a_plan(const core::Settings& settings) const;
-  [[nodiscard]] std::shared_ptr<const Specialization> specialize(Arguments arguments,
-                                                                 c10::Device device,
-                                                                 const graph::Context& context,
-                                                                 bool needs_gradients) const;
-
-  Source source_;
-  std::vector<const graph::Engine*> candidates_;  // The engines that an anchor attracts.
-  size_t most_plans_;
-  mutable core::LruCache<const Specialization> specializations_;
-  mutable std::atomic<int64_t> calls_owed_{0};  // For the plans made so far.
-};
 
 // Remembers the latest call that an engine declined, so that its like is declined without a look
 // at every argument. A call that only seems alike waits a few turns for its plan.
@@ -63,6 +18,7 @@ class RecentRefusal {
   // `summary` should differ between calls that get different plans.
   template <typename Attempt>
   std::optional<Values> unless_repeated(uint64_t summary, const Attempt& attempt) const {
+    if (is_watched()) return attempt();
     constexpr auto kRelaxed = std::memory_order_relaxed;
     const uint32_t repeats = summary == summary_.load(kRelaxed) ? repeats_.load(kRelaxed) + 1 : 0;
     repeats_.store(repeats, kRelaxed);
@@ -76,6 +32,42 @@ class RecentRefusal {
   static constexpr uint32_t kTurns = 16;
   mutable std::atomic<uint64_t> summary_{0};
   mutable std::atomic<uint32_t> repeats_{0};
+};
+
+// One eager op or one region, which is traced and planned once per combination of shapes, scalars,
+// pins and settings.
+class GuardedCall {
+ public:
+  // Runs the call's stock ops. With it, `auto` can measure them against the engines.
+  using Stock = c10::function_ref<Values()>;
+
+  explicit GuardedCall(Source source);
+
+  [[nodiscard]] const std::string& name() const { return source_.name; }
+  // A nearly free test for whether `run` is worth calling, given where the data is.
+  [[nodiscard]] bool may_use_engines(bool on_accel) const;
+
+  // The results, or nothing if the caller should run the stock ops. Throws graph::UnmetPin.
+  [[nodiscard]] std::optional<Values> run(Arguments arguments, const Stock& stock = {}) const;
+  // The same, behind the quick tests that suit a group.
+  [[nodiscard]] std::optional<Values> run_group(Arguments arguments, const Stock& stock) const;
+
+  // Says why the stock ops will run. Throws graph::UnmetPin if a lone layer must not run there.
+  std::nullopt_t refuse(const Refusal& refusal, Arguments arguments) const;
+
+ private:
+  [[nodiscard]] core::Settings settings() const;
+  [[nodiscard]] bool can_afford_a_plan(const core::Settings& settings) const;
+  std::optional<Values> take_turn(const Specialization& found, Arguments arguments, Guard& guard,
+                                  const Stock& stock) const;
+  Values run(const graph::Plan& plan, const Specialization& found, Guard& guard) const;
+
+  Source source_;
+  std::vector<const graph::Engine*> candidates_;  // The engines that an anchor attracts.
+  size_t most_plans_;
+  mutable core::LruCache<const Specialization> specializations_;
+  mutable std::atomic<int64_t> calls_owed_{0};  // For the plans made so far.
+  RecentRefusal recent_refusal_;
 };
 
 }  // namespace torch_accel::aten

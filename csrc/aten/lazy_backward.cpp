@@ -108,7 +108,7 @@ struct RecurrentOnPim : torch::autograd::Function<RecurrentOnPim> {
 }  // namespace
 
 std::optional<Values> run_with_lazy_backward(const c10::OperatorHandle& op, Arguments arguments,
-                                             size_t first_weight,
+                                             size_t first_weight, bool is_pinned,
                                              c10::function_ref<std::optional<Values>()> fast) {
   const trace::Tensors weights = trace::tensors_in(arguments.slice(first_weight, 1));
   if (weights.empty()) return std::nullopt;
@@ -116,7 +116,7 @@ std::optional<Values> run_with_lazy_backward(const c10::OperatorHandle& op, Argu
   // Checkpointing expects each run to save the same tensors. A computed weight names no layer.
   if (at::SavedTensorDefaultHooks::get_hooks() || !weight.is_leaf()) return std::nullopt;
   std::shared_ptr<Layer> layer = layer_of(weight);
-  if (layer->stock_calls_owed > 0) {
+  if (layer->stock_calls_owed > 0 && !is_pinned) {
     --layer->stock_calls_owed;
     return std::nullopt;
   }

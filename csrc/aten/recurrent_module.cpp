@@ -82,7 +82,7 @@ Values trace_layers(Tracer& tracer, Cell cell, Arguments in) {
 
 RecurrentModule::RecurrentModule(Cell cell, bool is_cell)
     : call_({"a recurrent module",
-             GuardedCall::Kind::kRecurrentOp,
+             Source::Kind::kRecurrentModule,
              {graph::Op::kRecurrent},
              [=](Tracer& tracer, const Values& in) {
                return (is_cell ? trace_cell : trace_layers)(tracer, cell, in);

@@ -15,6 +15,7 @@
 #include "aten/guard.h"
 #include "aten/lazy_backward.h"
 #include "aten/library.h"
+#include "aten/pins.h"
 #include "pim/auto_limits.h"
 
 namespace torch_accel::aten {
@@ -29,7 +30,7 @@ enum class Form : uint8_t { kCell, kLayers, kPacked };
 class RecurrentOp {
  public:
   RecurrentOp(const std::string& name, const std::string& overload, Form form, Cell cell)
-      : op_(name, overload, GuardedCall::Kind::kRecurrentOp, graph::Op::kRecurrent,
+      : op_(name, overload, Source::Kind::kRecurrentOp, graph::Op::kRecurrent,
             form == Form::kPacked ? packed_trace(cell) : nullptr),
         cell_(cell),
         form_(form),
@@ -42,26 +43,27 @@ class RecurrentOp {
     if (!op_.is_worth_trying(input) || second.empty() || !is_plain(input) || !is_plain(second[0]))
       return false;
     const Tensor& h = second[0];
-    return h.dim() < 2 || input.dim() < 1 ||
-           EagerOp::is_promising(h.size(-2), pim::largest_auto_batch(cell_, form_ == Form::kCell,
-                                                                     input.size(-1), h.size(-1)));
+    return h.dim() < 2 || input.dim() < 1 || is_worth_measuring(input, h) ||
+           h.size(-2) <=
+               pim::largest_auto_batch(cell_, form_ == Form::kCell, input.size(-1), h.size(-1)) ||
+           EagerOp::needs_a_look();
   }
 
   // Nothing if the composite kernel should run.
   [[nodiscard]] std::optional<Values> run(Arguments arguments) const {
     const trace::Tensors tensors = trace::tensors_in(arguments);
-    if (!dispatch_is_plain() || !std::ranges::all_of(tensors, is_plain)) return std::nullopt;
-    if (c10::GradMode::is_enabled() && std::ranges::any_of(tensors, &Tensor::requires_grad)) {
-      if (is_training(arguments) || !op_.is_worth_trying(tensors.front())) return std::nullopt;
-      return run_with_lazy_backward(op_.handle, arguments, weights_,
-                                    [&] { return on_engines(arguments); });
+    if (!dispatch_is_plain() || !std::ranges::all_of(tensors, is_plain)) {
+      return op_.call.refuse({kDispatchIsUnusual}, arguments);
     }
-    if (auto results = on_engines(arguments)) return results;
-    // Unrolled, its dropout draws from the accel generator and its batch sizes stay on the CPU.
-    if (form_ != Form::kLayers || tensors.front().is_cpu() || is_training(arguments))
-      return std::nullopt;
-    return op_.on_host(arguments.vec());
+    if (c10::GradMode::is_enabled() && std::ranges::any_of(tensors, &Tensor::requires_grad)) {
+      return with_gradients(arguments, tensors);
+    }
+    if (auto results = on_engines(arguments, true)) return results;
+    if (!runs_whole_on_host(arguments)) return std::nullopt;
+    return run_stock(arguments);
   }
+
+  void note_stock(const Tensor& input) const { op_.note_stock(input); }
 
  private:
   static EagerOp::Trace packed_trace(Cell cell) {
@@ -74,9 +76,56 @@ class RecurrentOp {
     return form_ != Form::kCell && arguments[weights_ + 4].toBool();
   }
 
-  [[nodiscard]] std::optional<Values> on_engines(Arguments arguments) const {
-    if (!op_.is_worth_trying(arguments[0].toTensor())) return std::nullopt;
-    if (form_ != Form::kPacked) return op_.call.run(arguments);
+  [[nodiscard]] bool is_worth_measuring(const Tensor& input, const Tensor& h) const {
+    if (form_ == Form::kPacked || input.dim() < 2 || h.dim() < 2) return false;
+    const auto hidden = static_cast<double>(h.size(-1));
+    const auto width = static_cast<double>(std::max<int64_t>(input.size(-1), 1));
+    return EagerOp::is_worth_measuring(static_cast<double>(input.numel() * gates_of(cell_)) /
+                                       width * hidden * (width + hidden));
+  }
+
+  // Unrolled, its dropout draws from the accel generator and its batch sizes stay on the CPU.
+  [[nodiscard]] bool runs_whole_on_host(Arguments arguments) const {
+    return form_ == Form::kLayers && !arguments[0].toTensor().is_cpu() && !is_training(arguments);
+  }
+
+  [[nodiscard]] Values run_stock(Arguments arguments) const {
+    op_.note_stock(arguments[0].toTensor());
+    const StockScope scope;
+    if (runs_whole_on_host(arguments)) return op_.on_host(arguments.vec());
+    Values stack = arguments.vec();
+    op_.handle.callBoxed(stack);
+    return stack;
+  }
+
+  [[nodiscard]] std::optional<Values> with_gradients(Arguments arguments,
+                                                     const trace::Tensors& tensors) const {
+    std::optional<Values> results;
+    bool was_asked = false;
+    if (!is_training(arguments) && op_.is_worth_trying(tensors.front())) {
+      const bool is_pinned =
+          has_pins() && (region_pin() || std::ranges::any_of(tensors, [](const Tensor& t) {
+                           return pin_of(t).has_value();
+                         }));
+      results = run_with_lazy_backward(op_.handle, arguments, weights_, is_pinned, [&] {
+        was_asked = true;
+        return on_engines(arguments, false);
+      });
+    }
+    if (results || was_asked || !is_watched()) return results;
+    return op_.call.refuse({kGradientsAreNeeded}, arguments);
+  }
+
+  [[nodiscard]] std::optional<Values> on_engines(Arguments arguments, bool may_measure) const {
+    const Tensor& input = arguments[0].toTensor();
+    if (!op_.is_worth_trying(input)) return std::nullopt;
+    if (form_ != Form::kPacked) {
+      const trace::Tensors state = trace::tensors_in(arguments.slice(1, 1));
+      if (!may_measure || state.empty() || !is_worth_measuring(input, state[0])) {
+        return op_.call.run(arguments);
+      }
+      return op_.call.run(arguments, [&] { return run_stock(arguments); });
+    }
     const Tensor& sizes = arguments[1].toTensor();
     if (!sizes.is_cpu() || sizes.scalar_type() != at::kLong || sizes.dim() != 1 ||
         !sizes.is_contiguous()) {
@@ -113,7 +162,7 @@ void replace(const std::string& name, const std::string& overload, Form form, Ce
       const std::array<c10::IValue, 1 + sizeof...(Rest)> arguments{input, rest...};
       if (const auto results = op->run(arguments)) return unbox<Result>(*results);
     }
-    EagerOp::count_as_stock(input);
+    op->note_stock(input);
     const StockScope scope;
     return stock(input, rest...);
   };

@@ -1,10 +1,12 @@
 #include "aten/run_plan.h"
 
 #include <ATen/EmptyTensor.h>
-#include <ATen/Parallel.h>
 #include <ATen/ops/empty_strided.h>
 
 #include "aten/allocator.h"
+#include "aten/host.h"
+#include "aten/profiler.h"
+#include "aten/recorder.h"
 #include "aten/stock_scope.h"
 #include "aten/weight_watch.h"
 #include "core/counters.h"
@@ -78,12 +80,11 @@ class TensorFrame final : public graph::Frame {
     return {memory->shelf(), memory->version()};
   }
 
-  [[nodiscard]] int64_t thread_count() const override {
-    // Only OpenMP promises that the ranges run at the same time.
-    return AT_PARALLEL_OPENMP != 0 ? at::get_num_threads() : 1;
-  }
+  graph::Profiler* profiler() override { return profiler_; }
+
+  [[nodiscard]] int64_t thread_count() const override { return host().threads.thread_count(); }
   void run_together(int64_t count, const RangeTask& task) override {
-    at::parallel_for(0, count, 1, task);
+    host().threads.run_together(count, task);
   }
 
  private:
@@ -91,6 +92,7 @@ class TensorFrame final : public graph::Frame {
   trace::Tensors values_;
   c10::Device device_;
   trace::Tensors copies_;
+  graph::Profiler* profiler_ = active_profiler();
 };
 
 void run_on_aten(const graph::Node& node, const trace::Trace& trace, TensorFrame& frame) {
@@ -107,21 +109,81 @@ void run_on_aten(const graph::Node& node, const trace::Trace& trace, TensorFrame
   }
 }
 
+// Before anything has run.
+void report_fallbacks(const graph::Plan& plan) {
+  for (const graph::Plan::Stage& stage : plan.stages()) {
+    if (stage.executable) continue;
+    for (const graph::Node& node : stage.partition.nodes) {
+      if (!node.computes() || node.head().pin == core::EngineKind::kAten) continue;
+      const graph::Step& step = node.head();
+      report_fallback(step.module.empty() ? step.name : step.name + " of '" + step.module + "'",
+                      stage.partition.reason);
+    }
+  }
+}
+
+// Runs stages in their order, each while a device may still be working on an earlier one.
+class Runner {
+ public:
+  Runner(const trace::Trace& trace, TensorFrame& frame, c10::Device device)
+      : trace_(trace), frame_(frame), device_(device) {}
+
+  void run(const graph::Plan::Stage& stage, bool may_overlap) {
+    if (stage.executable) {
+      if (stage.independent_nodes == 0) wait();
+      if (stage.overlaps && may_overlap) {
+        pending_ = stage.executable->start(frame_);
+      } else {
+        stage.executable->run(frame_);
+      }
+    } else if (device_.is_cpu()) {  // On accel tensors the fallback counts them.
+      core::count(core::Counter::kAtenOps, stage.op_count);
+    }
+    for (size_t i = 0; i < stage.dead.size(); ++i) {
+      if (!stage.executable) {
+        if (i >= stage.independent_nodes) wait();
+        run_on_aten(stage.partition.nodes[i], trace_, frame_);
+      }
+      for (const ValueId id : stage.dead[i]) pending_ ? dead_.push_back(id) : frame_.release(id);
+    }
+  }
+
+  void wait() {
+    if (!pending_) return;
+    std::exchange(pending_, nullptr)->wait();
+    for (const ValueId id : std::exchange(dead_, {})) frame_.release(id);
+  }
+
+ private:
+  const trace::Trace& trace_;
+  TensorFrame& frame_;
+  c10::Device device_;
+  std::unique_ptr<graph::Pending> pending_;
+  std::vector<ValueId> dead_;  // But perhaps still read by the device.
+};
+
 }  // namespace
 
 trace::Values run_plan(const graph::Plan& plan, const trace::Trace& trace, trace::Tensors inputs,
                        c10::Device device) {
+  if (core::settings().fallback != core::Fallback::kAllow) report_fallbacks(plan);
   TensorFrame frame(plan.graph(), std::move(inputs), device);
+  Runner runner(trace, frame, device);
+  Recorder* recorder = Recorder::current();
   for (const graph::Plan::Stage& stage : plan.stages()) {
-    if (stage.executable) {
-      stage.executable->run(frame);
-    } else if (device.is_cpu()) {  // On accel tensors the fallback counts them.
-      core::count(core::Counter::kAtenOps, stage.op_count);
+    if (recorder != nullptr) {
+      recorder->add_stage(stage, [&] { runner.run(stage, false); });
+    } else if (frame.profiler() != nullptr) {
+      profile_range("accel::" + title_of(stage.partition), [&] { runner.run(stage, false); });
+    } else {
+      runner.run(stage, true);
     }
-    for (size_t i = 0; i < stage.dead.size(); ++i) {
-      if (!stage.executable) run_on_aten(stage.partition.nodes[i], trace, frame);
-      for (const ValueId id : stage.dead[i]) frame.release(id);
-    }
+  }
+  runner.wait();
+  if (recorder != nullptr) {
+    trace::Tensors outputs;
+    for (const ValueId id : plan.graph().outputs) outputs.push_back(frame.tensor(id));
+    recorder->end_plan(outputs);
   }
   auto next = trace.result_tensors.begin();
   return trace::replace_all_tensors(trace.results, [&](const at::Tensor& /*placeholder*/) {

@@ -1,6 +1,7 @@
 #include "core/cpu_features.h"
 
 #include <array>
+#include <fstream>
 
 namespace torch_accel::core {
 
@@ -22,6 +23,18 @@ std::vector<Isa> supported_isas() {
 std::string_view isa_name(Isa isa) {
   constexpr std::array<std::string_view, 4> kNames{"portable", "avx2", "avx512", "neon"};
   return kNames.at(static_cast<size_t>(isa));
+}
+
+const std::string& cpu_identity() {
+  static const auto* identity = [] {
+    std::ifstream facts("/proc/cpuinfo");
+    std::string line;
+    while (std::getline(facts, line)) {
+      if (line.starts_with("model name") || line.starts_with("CPU part")) break;
+    }
+    return new std::string(line.append("\n").append(isa_name(supported_isas().back())));
+  }();
+  return *identity;
 }
 
 }  // namespace torch_accel::core

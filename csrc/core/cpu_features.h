@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -11,5 +12,8 @@ enum class Isa : uint8_t { kPortable, kAvx2, kAvx512, kNeon };
 // The instruction sets that this CPU and kernel can run, the widest last.
 std::vector<Isa> supported_isas();
 std::string_view isa_name(Isa isa);
+
+// The CPU's model, as far as Linux tells it, and its widest instruction set.
+const std::string& cpu_identity();
 
 }  // namespace torch_accel::core

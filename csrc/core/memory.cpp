@@ -62,6 +62,13 @@ bool Memory::poisons() const {
   return settings().copies == Copies::kSeparate && !mirror_->shares_host_pages();
 }
 
+Side Memory::side() {
+  const std::scoped_lock lock(mutex_);
+  if (!mirror_) return Side::kHost;
+  if (mirror_->shares_host_pages() || (host_current_ && device_current_)) return Side::kBoth;
+  return host_current_ ? Side::kHost : Side::kDevice;
+}
+
 void Memory::on_host(Access access) {
   if (access != Access::kRead) version_ = next_version();
   const std::scoped_lock lock(mutex_);

@@ -16,6 +16,9 @@ enum class Access : uint8_t {
   kOverwrite,  // Replaces every byte, so a stale side needs no refresh.
 };
 
+// Where the present bytes can be read without a copy.
+enum class Side : uint8_t { kHost, kDevice, kBoth };
+
 // The device side of a Memory.
 class Mirror {
  public:
@@ -56,6 +59,7 @@ class Memory {
   // Changes with every write.
   [[nodiscard]] int64_t version() const { return version_.load(std::memory_order_relaxed); }
 
+  [[nodiscard]] Side side();
   void on_host(Access access);
   Mirror& on_device(Access access, const MirrorFactory& make_mirror);
 

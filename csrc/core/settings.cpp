@@ -32,14 +32,6 @@ std::string normalize(std::string_view text) {
       concat("torch_accel: ", label, " is '", text, "', but the valid values are: ", valid));
 }
 
-// `names` are in the order of the enum, whose first member is the default.
-template <typename Enum>
-void choose(Enum& field, const std::string& value, std::initializer_list<std::string_view> names) {
-  const auto* found = value.empty() ? names.begin() : std::ranges::find(names, value);
-  if (found == names.end()) throw BadValue{join(names)};
-  field = static_cast<Enum>(found - names.begin());
-}
-
 void parse_enable(Settings& out, const std::string& value) {
   out.cpu_tensors = !value.empty() && value != "0";
   out.engines = value.empty() || value == "1" ? Settings::kAllEngines : 0;
@@ -54,34 +46,68 @@ void parse_enable(Settings& out, const std::string& value) {
   }
 }
 
+std::string enable_text(const Settings& settings) {
+  if (settings.engines == 0) return "0";
+  if (settings.engines == Settings::kAllEngines) return settings.cpu_tensors ? "1" : "";
+  std::vector<std::string_view> names;
+  for (size_t i = 0; i < kEngineNames.size(); ++i) {
+    if (settings.enabled(static_cast<EngineKind>(i))) names.push_back(kEngineNames.at(i));
+  }
+  return join(names, ",");
+}
+
+// `names` are in the order of the enum, whose first member is the default.
+size_t choose(const std::string& value, std::span<const char* const> names) {
+  const auto found = value.empty() ? names.begin() : std::ranges::find(names, value);
+  if (found == names.end()) throw BadValue{join(names)};
+  return found - names.begin();
+}
+
 struct Option {
   std::string_view name;
   const char* variable;
   void (*parse)(Settings&, const std::string&);
+  std::string (*text)(const Settings&);
 };
 
-constexpr std::array<Option, 8> kOptions{{
-    {"enable", "TORCH_ACCEL_ENABLE", parse_enable},
-    {"placement", "TORCH_ACCEL_PLACEMENT",
-     [](Settings& s, const std::string& v) { choose(s.placement, v, {"auto", "always"}); }},
-    {"storage", "TORCH_ACCEL_STORAGE",
-     [](Settings& s, const std::string& v) { choose(s.storage, v, {"auto", "image", "buffer"}); }},
-    {"kernels", "TORCH_ACCEL_KERNELS",
-     [](Settings& s, const std::string& v) { choose(s.kernels, v, {"auto", "cpu", "gpu"}); }},
-    {"precision", "TORCH_ACCEL_PRECISION",
-     [](Settings& s, const std::string& v) { choose(s.precision, v, {"fp32", "fp16"}); }},
-    {"pim", "TORCH_ACCEL_PIM",
-     [](Settings& s, const std::string& v) { choose(s.pim, v, {"host"}); }},
-    {"copies", "TORCH_ACCEL_COPIES",
-     [](Settings& s, const std::string& v) { choose(s.copies, v, {"auto", "separate"}); }},
-    {"log", "TORCH_ACCEL_LOG",
-     [](Settings& s, const std::string& v) { choose(s.log, v, {"warning", "info", "debug"}); }},
-}};
+// A macro, because there are no pointers to bit fields.
+#define CHOICE(field, variable, ...)                                                        \
+  Option {                                                                                  \
+    #field, variable,                                                                       \
+        [](Settings& s, const std::string& value) {                                         \
+          s.field = static_cast<decltype(s.field)>(choose(value, std::array{__VA_ARGS__})); \
+        },                                                                                  \
+        [](const Settings& s) -> std::string {                                              \
+          return std::array{__VA_ARGS__}.at(static_cast<size_t>(s.field));                  \
+        }                                                                                   \
+  }
+
+constexpr std::array kOptions{
+    Option{"enable", "TORCH_ACCEL_ENABLE", parse_enable, enable_text},
+    CHOICE(placement, "TORCH_ACCEL_PLACEMENT", "auto", "always"),
+    CHOICE(fallback, "TORCH_ACCEL_FALLBACK", "allow", "warn", "error"),
+    CHOICE(queue, "TORCH_ACCEL_QUEUE", "auto", "in-order", "out-of-order"),
+    CHOICE(storage, "TORCH_ACCEL_STORAGE", "auto", "image", "buffer"),
+    CHOICE(kernels, "TORCH_ACCEL_KERNELS", "auto", "cpu", "gpu"),
+    CHOICE(precision, "TORCH_ACCEL_PRECISION", "fp32", "fp16"),
+    CHOICE(pim, "TORCH_ACCEL_PIM", "host"),
+    CHOICE(copies, "TORCH_ACCEL_COPIES", "auto", "separate"),
+    CHOICE(log, "TORCH_ACCEL_LOG", "warning", "info", "debug"),
+};
+#undef CHOICE
 
 }  // namespace
 
 std::string_view engine_name(EngineKind engine) {
   return kEngineNames.at(static_cast<size_t>(engine));
+}
+
+std::optional<EngineKind> parse_engine(std::string_view text) {
+  const std::string name = normalize(text);
+  if (name == "auto") return std::nullopt;
+  const auto* found = std::ranges::find(kEngineNames, name);
+  if (found == kEngineNames.end()) reject("the engine", text, join(kEngineNames) + ", auto");
+  return static_cast<EngineKind>(found - kEngineNames.begin());
 }
 
 Settings settings() { return current_settings.load(std::memory_order_relaxed); }
@@ -92,6 +118,12 @@ std::vector<std::string_view> option_names() {
   std::vector<std::string_view> names(kOptions.size());
   std::ranges::transform(kOptions, names.begin(), &Option::name);
   return names;
+}
+
+std::vector<std::pair<std::string_view, std::string>> option_values(const Settings& settings) {
+  std::vector<std::pair<std::string_view, std::string>> values;
+  for (const Option& option : kOptions) values.emplace_back(option.name, option.text(settings));
+  return values;
 }
 
 Settings with_option(Settings base, std::string_view name, std::string_view text,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,9 +15,13 @@ enum class KernelFamily : uint8_t { kAuto, kCpu, kGpu };
 enum class Precision : uint8_t { kFp32, kFp16 };
 enum class PimTarget : uint8_t { kHost };
 enum class Copies : uint8_t { kAuto, kSeparate };
+enum class Fallback : uint8_t { kAllow, kWarn, kError };
+enum class Queue : uint8_t { kAuto, kInOrder, kOutOfOrder };
 enum class LogLevel : uint8_t { kWarning, kInfo, kDebug };
 
 std::string_view engine_name(EngineKind engine);
+// Nothing for "auto". Throws std::invalid_argument for a name that is no engine's.
+std::optional<EngineKind> parse_engine(std::string_view text);
 
 // What may change while the process runs. Eight bytes, so that one atomic load reads it all and
 // its bits can key a plan.
@@ -25,8 +30,10 @@ struct alignas(8) Settings {
 
   uint8_t engines : 7 = kAllEngines;  // One bit per EngineKind; ATen is always on.
   bool cpu_tensors : 1 = false;
-  Placement placement = Placement::kAuto;
-  Storage storage = Storage::kAuto;
+  Placement placement : 4 = Placement::kAuto;
+  Fallback fallback : 4 = Fallback::kAllow;
+  Storage storage : 4 = Storage::kAuto;
+  Queue queue : 4 = Queue::kAuto;
   KernelFamily kernels = KernelFamily::kAuto;
   Precision precision = Precision::kFp32;
   PimTarget pim = PimTarget::kHost;
@@ -46,6 +53,8 @@ void set_settings(Settings value);
 Settings with_option(Settings base, std::string_view name, std::string_view text,
                      std::string_view label);
 std::vector<std::string_view> option_names();
+// Each option's name, and the text that sets it so.
+std::vector<std::pair<std::string_view, std::string>> option_values(const Settings& settings);
 Settings settings_from_environment();
 
 constexpr int kMaxDevices = 16;

@@ -2,10 +2,21 @@
 
 #include <algorithm>
 #include <cctype>
+#include <iomanip>
 
 namespace torch_accel::core {
 
 std::string shape_text(std::span<const int64_t> shape) { return "[" + join(shape) + "]"; }
+
+std::string time_text(double seconds) {
+  const bool is_short = seconds < 1e-3;
+  return concat(std::fixed, std::setprecision(is_short ? 0 : 1), seconds * (is_short ? 1e6 : 1e3),
+                is_short ? " us" : " ms");
+}
+
+std::string first_line(std::string_view text) {
+  return std::string(text.substr(0, text.find('\n')));
+}
 
 std::string trim(std::string_view text) {
   constexpr std::string_view kSpaces = " \t\r\n";

@@ -30,6 +30,10 @@ std::string join(const Range& items, std::string_view separator = ", ") {
 // "[1, 3, 224, 224]"
 std::string shape_text(std::span<const int64_t> shape);
 
+// "12.3 ms"
+std::string time_text(double seconds);
+
+std::string first_line(std::string_view text);
 std::string trim(std::string_view text);
 std::string lower(std::string text);
 

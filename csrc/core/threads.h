@@ -22,4 +22,10 @@ class Threads {
   void run_while_others_sleep(const std::function<void()>& task);
 };
 
+class OneThread final : public Threads {
+ public:
+  [[nodiscard]] int64_t thread_count() const override { return 1; }
+  void run_together(int64_t count, const RangeTask& task) override { task(0, count); }
+};
+
 }  // namespace torch_accel::core

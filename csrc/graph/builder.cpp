@@ -31,8 +31,12 @@ ValueId Builder::view(ValueId of, Shape shape, Shape strides, int64_t offset) {
 std::vector<ValueId> Builder::step(Op op, std::vector<ValueId> inputs, Params params,
                                    const std::vector<Value>& declared, std::string_view name,
                                    const Shape& strides) {
-  Step step{
-      op, std::move(inputs), {}, std::move(params), std::string(name.empty() ? op_name(op) : name)};
+  Step step{op,
+            std::move(inputs),
+            {},
+            std::move(params),
+            std::string(name.empty() ? op_name(op) : name),
+            module_};
   std::vector<Value> results = infer(graph_, step, declared);
   if (!strides.empty()) {
     Value& first = results.front();

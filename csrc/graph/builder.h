@@ -16,6 +16,8 @@ class Builder {
   std::vector<ValueId> step(Op op, std::vector<ValueId> inputs, Params params = {},
                             const std::vector<Value>& declared = {}, std::string_view name = "",
                             const Shape& strides = {});
+  // Of the steps from now on.
+  void set_module(std::string module) { module_ = std::move(module); }
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
   Graph finish(std::vector<ValueId> outputs) &&;
@@ -24,6 +26,7 @@ class Builder {
   ValueId add(Value value);
 
   Graph graph_;
+  std::string module_;
 };
 
 }  // namespace torch_accel::graph

@@ -5,10 +5,12 @@
 #include <string>
 
 #include "core/settings.h"
+#include "graph/costs.h"
 #include "graph/frame.h"
-#include "graph/ir.h"
 
 namespace torch_accel::graph {
+
+using core::Side;
 
 // Everything beside the graph that a plan depends on.
 struct Context {
@@ -18,7 +20,13 @@ struct Context {
   int device = kCpuTensors;  // Else the index of the accel device.
   // False for a lone matrix product, whose operands may be anything.
   bool weights_recur = true;
+  int64_t threads = 1;
+  Costs costs{};              // Fixed rules decide for an engine that has no rates here.
+  std::vector<Side> sides{};  // Of the graph's inputs, when the plan was asked for.
 
+  [[nodiscard]] Side side_of(ValueId id) const {
+    return id < std::ssize(sides) ? sides[id] : Side::kHost;
+  }
   [[nodiscard]] bool on_accel() const { return device != kCpuTensors; }
   [[nodiscard]] bool allows(core::EngineKind engine) const {
     return settings.enabled(engine) && (on_accel() || settings.cpu_tensors);
@@ -28,10 +36,34 @@ struct Context {
 // Nodes that one engine runs in one go.
 struct Partition {
   core::EngineKind engine = core::EngineKind::kAten;
-  std::string reason;  // Why they run there, in a user's words.
+  std::string reason{};  // Why they run there, in a user's words.
   std::vector<Node> nodes;
-  std::vector<ValueId> inputs;
-  std::vector<ValueId> outputs;  // What later partitions or the caller read.
+  std::vector<ValueId> inputs{};
+  std::vector<ValueId> outputs{};  // What later partitions or the caller read.
+};
+
+// Where a device keeps a value, or a copy of it in another form.
+struct Residence {
+  ValueId value;
+  std::string_view scope;
+  Pair image{};  // Width and height in texels; zeros in a buffer.
+  // Its place in the planned memory, and the launches that it lives from and to. No bytes for a
+  // weight.
+  int64_t offset = 0;
+  int64_t bytes = 0;
+  Pair launches{};
+};
+
+struct Layout {
+  std::vector<Residence> residences;
+  int64_t launches = 0;
+};
+
+// A run that a device has not finished. Dying, it waits too.
+class Pending {
+ public:
+  virtual ~Pending() = default;
+  virtual void wait() = 0;
 };
 
 // A compiled partition. It holds no tensors, and several threads may run it at once.
@@ -39,12 +71,26 @@ class Executable {
  public:
   virtual ~Executable() = default;
   virtual void run(Frame& frame) const = 0;
-  // The engine's own choices, a line each, for the debug log.
+  // Like `run`, but a device may still be at work. Until it has ended, the frame must keep its
+  // values, and nothing may read the outputs.
+  virtual std::unique_ptr<Pending> start(Frame& frame) const {
+    run(frame);
+    return nullptr;
+  }
+  [[nodiscard]] virtual Layout layout() const { return {}; }
+  // The engine's own choices, a line each.
   [[nodiscard]] virtual std::string details() const { return ""; }
 };
 
 // Why not, or nothing if there is no objection.
 using Objection = std::optional<std::string>;
+
+// A short run whose time is ruled by one term of its work.
+struct Probe {
+  Term term;
+  Work work;
+  std::function<void(core::Threads&)> run;
+};
 
 class Engine {
  public:
@@ -56,21 +102,30 @@ class Engine {
   [[nodiscard]] virtual bool works_on_host() const = 0;
   // Whether the op is worth moving data here for. Others come only to the data.
   [[nodiscard]] virtual bool attracts(Op op) const { return is_anchor(op) && implements(op); }
-  // Whether anything could be placed here. It is asked on every call, so it must be nearly free.
-  [[nodiscard]] virtual bool is_candidate(const Context& context) const {
-    return context.allows(kind());
-  }
+  // Whether the host should go on with other work while a partition runs here.
+  [[nodiscard]] virtual bool overlaps_host(const Context& /*context*/) const { return false; }
 
   // Can it run this node, whose head it implements?
   [[nodiscard]] virtual Objection unable(const Graph& graph, const Node& node,
                                          const Context& context) const = 0;
-  // Would it beat ATen on this anchor? Asked under `auto` only.
+  // Would it beat ATen on this anchor, by a fixed rule? Asked under `auto` only.
   [[nodiscard]] virtual Objection not_faster(const Graph& graph, const Node& node,
                                              const Context& context) const = 0;
   // `graph` and `partition` outlive the result.
   [[nodiscard]] virtual std::unique_ptr<Executable> compile(const Graph& graph,
                                                             const Partition& partition,
                                                             const Context& context) const = 0;
+
+  // Why `auto` should not even measure it.
+  [[nodiscard]] virtual Objection unsuited(const Context& /*context*/) const { return {}; }
+  [[nodiscard]] virtual Work work(const Graph& graph, const Partition& partition,
+                                  const Context& /*context*/) const {
+    return fused_work(graph, partition.nodes);
+  }
+  // Names all that its rates depend on.
+  [[nodiscard]] virtual std::string identity(const Context& context) const = 0;
+  // Ready to run. Making them may take seconds.
+  [[nodiscard]] virtual std::vector<Probe> probes(const Context& context) const = 0;
 };
 
 }  // namespace torch_accel::graph

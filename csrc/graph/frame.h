@@ -26,6 +26,14 @@ struct WeightState {
   int64_t version = 0;  // Changes whenever the storage may have been written.
 };
 
+// Hears of each kernel of a run.
+class Profiler {
+ public:
+  virtual ~Profiler() = default;
+  // Calls `run`, which returns when the kernel has ended.
+  virtual void time(const std::string& kernel, const std::function<void()>& run) = 0;
+};
+
 // The tensors of one run of a plan, as engines see them. Addresses hold until the partition ends.
 class Frame : public core::Threads {
  public:
@@ -35,6 +43,8 @@ class Frame : public core::Threads {
   virtual Location locate(ValueId id) = 0;
   virtual Location allocate(ValueId id) = 0;
   virtual WeightState weight_state(ValueId id) = 0;
+  // Null unless the run is profiled.
+  virtual Profiler* profiler() { return nullptr; }
 
   const float* read_floats(ValueId id) { return static_cast<const float*>(read(id)); }
 };

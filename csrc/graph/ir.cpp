@@ -2,6 +2,11 @@
 
 namespace torch_accel::graph {
 
+bool Step::is_layer() const {
+  const auto* opaque = std::get_if<OpaqueParams>(&params);
+  return opaque != nullptr ? opaque->is_layer : is_anchor(op);
+}
+
 std::vector<ValueId> Node::operands() const {
   std::vector<ValueId> result;
   ValueId previous = kAbsent;

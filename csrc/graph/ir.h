@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/settings.h"
 #include "graph/ops.h"
 
 namespace torch_accel::graph {
@@ -16,7 +17,12 @@ struct Step {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   Params params;
-  std::string name;  // As the user knows it.
+  std::string name;      // As the user knows it.
+  std::string module{};  // The dotted path of the module that it comes from, if that is known.
+  std::optional<core::EngineKind> pin{};
+
+  // Whether it is a conv, a product or a recurrent op, even if in a form that no engine has.
+  [[nodiscard]] bool is_layer() const;
 };
 
 // What an engine runs as a unit: a step and the elementwise steps fused onto it. Each of those
@@ -26,6 +32,8 @@ struct Node {
 
   [[nodiscard]] const Step& head() const { return steps.front(); }
   [[nodiscard]] const std::vector<ValueId>& writes() const { return steps.back().outputs; }
+  // False if it only makes a new tensor, which `stats()` does not count as an op.
+  [[nodiscard]] bool computes() const { return !head().inputs.empty(); }
   // The values that come from outside the node, with repeats.
   [[nodiscard]] std::vector<ValueId> operands() const;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <optional>
 #include <string>
 #include <variant>
@@ -49,6 +50,7 @@ struct Window {
   Pair pad_before{0, 0};
   Pair pad_after{0, 0};
 
+  auto operator<=>(const Window&) const = default;
   // The input positions that `outputs` neighbouring windows span along an axis.
   [[nodiscard]] int64_t span(size_t axis, int64_t outputs = 1) const {
     return (outputs - 1) * stride[axis] + (size[axis] - 1) * dilation[axis] + 1;
@@ -151,6 +153,7 @@ struct SoftmaxParams {
 
 struct OpaqueParams {
   std::string reason;  // Why it is no other op.
+  bool is_layer = false;
 };
 
 using Params = std::variant<std::monostate, ConvParams, PoolParams, UpsampleParams, NormParams,

@@ -14,6 +14,8 @@ constexpr int kMostNewWeights = 32;
 // Even looking such tensors up costs time. A prime, so that no cycle of layers is always missed.
 constexpr int kCallsBetweenLooks = 17;
 
+thread_local int64_t built_on_this_thread = 0;
+
 size_t byte_size(const Value& value) { return value.elements() * bytes_of(value.type); }
 
 struct Lookup {
@@ -79,6 +81,7 @@ std::shared_ptr<const void> verified_pack(core::PackSlot& slot, Frame& frame, co
     slot.pack = nullptr;  // First, so that two packs are not alive at once.
     slot.pack = request.build();
     slot.digest = digest;
+    ++built_on_this_thread;
   }
   slot.verified = true;
   return slot.pack;
@@ -93,6 +96,8 @@ std::shared_ptr<const void> current_pack(Frame& frame, const Graph& graph,
   note_call(*found.slot, found.stamp);
   return verified_pack(*found.slot, frame, graph, request);
 }
+
+int64_t packs_built() { return built_on_this_thread; }
 
 std::shared_ptr<const void> OptionalPack::get(Frame& frame, const Graph& graph,
                                               const PackRequest& request) {

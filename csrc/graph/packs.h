@@ -25,7 +25,10 @@ struct PackRequest {
 std::shared_ptr<const void> current_pack(Frame& frame, const Graph& graph,
                                          const PackRequest& request);
 
-// The same for an engine that can also read weights in place. It gives null while the weights
+// How many packs this thread has built.
+int64_t packs_built();
+
+// `current_pack` for an engine that can also read weights in place. It gives null while the weights
 // change, or are new tensors, too often for packing to pay.
 class OptionalPack {
  public:

@@ -17,10 +17,15 @@ std::vector<Partition> partition(const Graph& graph, const std::vector<Assignmen
     const auto& [engine, reason] = assignments.at(i);
     int earliest = 0;
     for (const ValueId id : graph.reads(node)) earliest = std::max(earliest, producers[id]);
-    int& index = latest.try_emplace({engine, reason}, kCaller).first->second;
+    const std::pair kind(engine, engine == core::EngineKind::kAten ? reason : "");
+    int& index = latest.try_emplace(kind, kCaller).first->second;
     if (index < earliest) {
       index = static_cast<int>(partitions.size());
       partitions.push_back({engine, reason, {}, {}, {}});
+    }
+    std::string& reasons = partitions[index].reason;
+    if (reasons.find(reason) == std::string::npos) {
+      reasons.append(reasons.empty() ? "" : ", or ").append(reason);
     }
     partitions[index].nodes.push_back(node);
     for (const ValueId id : node.writes()) producers[id] = index;
@@ -28,6 +33,9 @@ std::vector<Partition> partition(const Graph& graph, const std::vector<Assignmen
 
   std::set<ValueId> crossing(graph.outputs.begin(), graph.outputs.end());
   for (int index = 0; index < std::ssize(partitions); ++index) {
+    if (partitions[index].reason.empty()) {
+      partitions[index].reason = "the engine has the layers around these ops";
+    }
     std::set<ValueId> inputs;
     for (const Node& node : partitions[index].nodes) {
       for (const ValueId id : graph.reads(node)) {

@@ -20,6 +20,7 @@ void join_nodes(Graph& graph, Predicate joins) {
     for (const ValueId id : node.operands()) {
       Node* producer = producers[id];
       if (producer == nullptr || readers[id] != 1 || !joins(*producer, node.head())) continue;
+      if (node.head().pin && node.head().pin != producer->head().pin) continue;
       node.steps.insert(node.steps.begin(), producer->steps.begin(), producer->steps.end());
       producer->steps.clear();
       break;

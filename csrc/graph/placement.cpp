@@ -4,24 +4,49 @@
 #include <set>
 
 #include "core/text.h"
+#include "graph/partition.h"
+#include "graph/pins.h"
 
 namespace torch_accel::graph {
 namespace {
 
 using core::EngineKind;
 
+// Estimates are rough, and what they propose is measured before it is kept.
+constexpr double kOptimism = 1.5;
+
+constexpr const char* kPinned = "it is pinned there";
+constexpr const char* kSwitchedOff = "it is not in TORCH_ACCEL_ENABLE";
+
+// Inputs that only a device has must be fetched for ATen.
+bool seems_faster(const Engine& engine, const Rates& rates, const Graph& graph,
+                  const Partition& part, const Context& context) {
+  Work fetched;
+  for (const ValueId id : part.inputs) {
+    if (context.side_of(id) != Side::kDevice) continue;
+    fetched[kBytesMoved] += static_cast<double>(bytes_in(graph[id]));
+  }
+  const Rates aten = context.costs.of(EngineKind::kAten).value_or(Rates{});
+  return rates.seconds(engine.work(graph, part, context)) <
+         kOptimism * (aten.seconds(aten_work(graph, part.nodes)) + rates.seconds(fetched));
+}
+
 class Placer {
  public:
-  Placer(const Graph& graph, std::span<const Engine* const> engines, const Context& context)
+  // `too_slow` has the first results of the nodes that a device should not get.
+  Placer(const Graph& graph, std::span<const Engine* const> engines, const Context& context,
+         const std::set<ValueId>& too_slow)
       : graph_(graph),
         engines_(engines),
         context_(context),
+        too_slow_(too_slow),
         homes_(graph.values.size(), nullptr),
         assignments_(graph.nodes.size()) {}
 
   std::vector<Assignment> place_all() && {
     // Anchors go first, and light ops follow them into a device's memory.
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
+      if (try_to_meet_pin(i)) continue;
       const Engine* holder = device_holding_an_operand(graph_.nodes[i]);
       if (holder != nullptr && try_to_place(i, *holder)) continue;
       if (is_anchor(graph_.nodes[i].head().op)) choose(i);
@@ -34,7 +59,9 @@ class Placer {
   }
 
  private:
-  [[nodiscard]] bool is_placed(size_t index) const { return !assignments_[index].reason.empty(); }
+  [[nodiscard]] bool is_placed(size_t index) const {
+    return !assignments_[index].reason.empty() || assignments_[index].engine != EngineKind::kAten;
+  }
 
   [[nodiscard]] const Engine* device_holding_an_operand(const Node& node) const {
     for (const ValueId id : graph_.reads(node)) {
@@ -43,17 +70,37 @@ class Placer {
     return nullptr;
   }
 
-  void assign(size_t index, const Engine& engine) {
-    const bool always = context_.settings.placement == core::Placement::kAlways;
-    assignments_[index] = {engine.kind(),
-                           always ? "placement is 'always'" : "expected to be faster than aten"};
+  // An op that only follows its data has no reason of its own.
+  void assign(size_t index, const Engine& engine, std::string reason = "") {
+    assignments_[index] = {engine.kind(), std::move(reason)};
     for (const ValueId id : graph_.nodes[index].writes()) homes_[id] = &engine;
     in_use_.insert(engine.kind());
   }
 
+  [[nodiscard]] Objection cannot_take(const Engine* engine, const Node& node) const {
+    if (const auto* opaque = std::get_if<OpaqueParams>(&node.head().params)) return opaque->reason;
+    if (engine == nullptr || !engine->implements(node.head().op)) return "it has no such op";
+    if (!context_.settings.enabled(engine->kind())) return kSwitchedOff;
+    return engine->unable(graph_, node, context_);
+  }
+
+  // A pin binds a layer. A light op goes along if it can.
+  bool try_to_meet_pin(size_t index) {
+    const Step& step = graph_.nodes[index].head();
+    if (!step.pin) return false;
+    if (step.pin == EngineKind::kAten) {
+      assignments_[index] = {EngineKind::kAten, kPinned};
+      return true;
+    }
+    const Engine* engine = engine_of(*step.pin, engines_);
+    const Objection objection = cannot_take(engine, graph_.nodes[index]);
+    if (objection && step.is_layer()) throw UnmetPin(step.name, step.module, *step.pin, *objection);
+    if (!objection) assign(index, *engine, kPinned);
+    return !objection;
+  }
+
   bool try_to_place(size_t index, const Engine& engine) {
-    const Node& node = graph_.nodes[index];
-    if (!engine.implements(node.head().op) || engine.unable(graph_, node, context_)) return false;
+    if (cannot_take(&engine, graph_.nodes[index])) return false;
     assign(index, engine);
     return true;
   }
@@ -71,17 +118,37 @@ class Placer {
     }
   }
 
+  // A device is judged by whole partitions, so a node stays with it until its partition has lost.
+  [[nodiscard]] Objection not_faster(const Engine& engine, const Node& node) const {
+    const auto& rates = context_.costs.of(engine.kind());
+    if (rates && !engine.works_on_host()) {
+      if (too_slow_.contains(node.writes().front())) return "it is estimated to be slower";
+      return std::nullopt;
+    }
+    Objection objection = engine.not_faster(graph_, node, context_);
+    const bool is_overruled =
+        objection && rates && seems_faster(engine, *rates, graph_, {.nodes = {node}}, context_);
+    return is_overruled ? std::nullopt : objection;
+  }
+
   [[nodiscard]] Objection object(const Engine& engine, const Node& node) const {
-    if (!context_.settings.enabled(engine.kind())) return "it is not in TORCH_ACCEL_ENABLE";
+    if (!context_.settings.enabled(engine.kind())) return kSwitchedOff;
     if (!context_.allows(engine.kind())) return "CPU tensors need TORCH_ACCEL_ENABLE=1";
     if (device_holding_an_operand(node) == &engine) return engine.unable(graph_, node, context_);
     if (!engine.attracts(node.head().op)) {
       const bool is_at_hand = engine.works_on_host() && in_use_.contains(engine.kind());
       if (!is_at_hand) return "the input is not there";
     } else if (context_.settings.placement == core::Placement::kAuto) {
-      if (Objection objection = engine.not_faster(graph_, node, context_)) return objection;
+      if (Objection objection = not_faster(engine, node)) return objection;
     }
     return engine.unable(graph_, node, context_);
+  }
+
+  [[nodiscard]] std::string reason_for(const Engine& engine, const Node& node) const {
+    if (!engine.attracts(node.head().op)) return "";
+    if (context_.settings.placement == core::Placement::kAlways) return "placement is 'always'";
+    return context_.costs.of(engine.kind()) ? "it is faster than aten on this machine"
+                                            : "it is expected to be faster than aten";
   }
 
   void choose(size_t index) {
@@ -94,7 +161,7 @@ class Placer {
     for (const Engine* engine : engines_) {
       if (!engine->implements(node.head().op)) continue;
       const Objection objection = object(*engine, node);
-      if (!objection) return assign(index, *engine);
+      if (!objection) return assign(index, *engine, reason_for(*engine, node));
       objections.push_back(
           core::concat("not on ", core::engine_name(engine->kind()), " because ", *objection));
     }
@@ -105,6 +172,7 @@ class Placer {
   const Graph& graph_;
   std::span<const Engine* const> engines_;
   const Context& context_;
+  const std::set<ValueId>& too_slow_;
   std::vector<const Engine*> homes_;  // Null for a value that no engine has been given yet.
   std::set<EngineKind> in_use_;
   std::vector<Assignment> assignments_;
@@ -112,9 +180,24 @@ class Placer {
 
 }  // namespace
 
+const Engine* engine_of(EngineKind kind, std::span<const Engine* const> engines) {
+  const auto found = std::ranges::find(engines, kind, &Engine::kind);
+  return found == engines.end() ? nullptr : *found;
+}
+
 std::vector<Assignment> place(const Graph& graph, std::span<const Engine* const> engines,
                               const Context& context) {
-  return Placer(graph, engines, context).place_all();
+  std::set<ValueId> too_slow;
+  std::vector<Assignment> assignments = Placer(graph, engines, context, too_slow).place_all();
+  if (!context.costs.of(EngineKind::kAten)) return assignments;
+  for (const Partition& part : partition(graph, assignments)) {
+    const Engine* engine = engine_of(part.engine, engines);
+    const auto& rates = context.costs.of(part.engine);
+    if (engine == nullptr || engine->works_on_host() || !rates) continue;
+    if (seems_faster(*engine, *rates, graph, part, context)) continue;
+    for (const Node& node : part.nodes) too_slow.insert(node.writes().front());
+  }
+  return too_slow.empty() ? assignments : Placer(graph, engines, context, too_slow).place_all();
 }
 
 }  // namespace torch_accel::graph

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/text.h"
 #include "graph/lifetimes.h"
 #include "graph/partition.h"
 #include "graph/passes.h"
 #include "graph/placement.h"
+#include "graph/schedule.h"
 
 namespace torch_accel::graph {
 namespace {
@@ -17,6 +19,7 @@ std::string summarize_ops(const Partition& partition) {
   std::vector<std::string> labels;
   std::map<std::string, int> counts;
   for (const Node& node : partition.nodes) {
+    if (!node.computes() && partition.nodes.back().computes()) continue;
     std::vector<std::string_view> names;
     for (const Step& step : node.steps) names.push_back(step.name);
     const std::string label = core::join(names, "+");
@@ -28,28 +31,77 @@ std::string summarize_ops(const Partition& partition) {
   return core::join(labels);
 }
 
+bool overlaps_host(const Engine* engine, const Context& context) {
+  return engine != nullptr && engine->overlaps_host(context);
+}
+
+// So that the host has something to do while a device works.
+std::vector<Partition> devices_first(std::vector<Partition> parts,
+                                     std::span<const Engine* const> engines,
+                                     const Context& context) {
+  std::vector<std::vector<Access>> accesses(parts.size());
+  std::vector<bool> urgent;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    for (const ValueId id : parts[i].inputs) accesses[i].push_back({id, false});
+    for (const ValueId id : parts[i].outputs) accesses[i].push_back({id, true});
+    urgent.push_back(overlaps_host(engine_of(parts[i].engine, engines), context));
+  }
+  std::vector<Partition> ordered;
+  for (const size_t i : urgent_first(dependencies_of(accesses), urgent)) {
+    ordered.push_back(std::move(parts[i]));
+  }
+  return ordered;
+}
+
 }  // namespace
+
+std::string title_of(const Partition& partition) {
+  return core::concat(core::engine_name(partition.engine), ": ", summarize_ops(partition));
+}
 
 Plan::Plan(Graph graph, std::span<const Engine* const> engines, const Context& context)
     : graph_(std::move(graph)) {
   optimize(graph_);
   std::vector<Node> in_run_order;
-  for (Partition& part : partition(graph_, place(graph_, engines, context))) {
+  for (Partition& part :
+       devices_first(partition(graph_, place(graph_, engines, context)), engines, context)) {
     in_run_order.insert(in_run_order.end(), part.nodes.begin(), part.nodes.end());
-    stages_.push_back({std::move(part), nullptr, {}, 0});
+    const Engine* engine = engine_of(part.engine, engines);
+    stages_.push_back({std::move(part), engine, nullptr, {}});
   }
 
   const auto dead = last_uses(graph_, in_run_order, graph_.outputs);
   auto dead_after_node = dead.begin();
   for (Stage& stage : stages_) {
     for (const Node& node : stage.partition.nodes) {
-      stage.op_count += std::ssize(node.steps);
+      if (node.computes()) stage.op_count += std::ssize(node.steps);
       stage.dead.push_back(*dead_after_node++);
     }
-    const auto engine = std::ranges::find(engines, stage.partition.engine, &Engine::kind);
-    if (engine == engines.end()) continue;
-    stage.executable = (*engine)->compile(graph_, stage.partition, context);
+    if (stage.engine == nullptr) continue;
+    stage.executable = stage.engine->compile(graph_, stage.partition, context);
     ++engine_partitions_;
+  }
+  find_overlaps(context);
+}
+
+void Plan::find_overlaps(const Context& context) {
+  for (auto running = stages_.begin(); running != stages_.end(); ++running) {
+    if (!overlaps_host(running->engine, context)) continue;
+    const std::set<ValueId> due(running->partition.outputs.begin(),
+                                running->partition.outputs.end());
+    const auto needs_them = [&](const Node& node) {
+      return std::ranges::any_of(graph_.reads(node), [&](ValueId id) { return due.contains(id); });
+    };
+    for (auto next = running + 1; next != stages_.end(); ++next) {
+      const std::vector<Node>& nodes = next->partition.nodes;
+      const size_t count = std::ranges::find_if(nodes, needs_them) - nodes.begin();
+      const bool is_whole = count == nodes.size();
+      // An engine runs its partition in one go.
+      if (next->engine != nullptr && !(is_whole && next->engine->works_on_host())) break;
+      next->independent_nodes = count;
+      running->overlaps = running->overlaps || count > 0;
+      if (!is_whole) break;
+    }
   }
 }
 
@@ -73,8 +125,8 @@ std::string Plan::describe(bool with_details) const {
         std::ranges::find_if(part.nodes, [](const Node& n) { return is_anchor(n.head().op); });
     const Step& first = (anchor == part.nodes.end() ? part.nodes.front() : *anchor).head();
     const ValueId shown = first.inputs.empty() ? first.outputs[0] : first.inputs[0];
-    text += core::concat("\n  ", core::engine_name(part.engine), ": ", summarize_ops(part), " on ",
-                         core::shape_text(graph_[shown].shape), " (", part.reason, ")");
+    text += core::concat("\n  ", title_of(part), " on ", core::shape_text(graph_[shown].shape),
+                         " (", part.reason, ")");
     if (with_details && stage.executable) text += stage.executable->details();
   }
   return text;

@@ -11,9 +11,13 @@ class Plan {
  public:
   struct Stage {
     Partition partition;
-    std::unique_ptr<Executable> executable;  // Null on ATen, which the caller drives.
+    const Engine* engine;  // Null on ATen, which the caller drives.
+    std::unique_ptr<Executable> executable;
     std::vector<std::vector<ValueId>> dead;  // For each node, what nothing reads after it.
     int64_t op_count = 0;
+    bool overlaps = false;  // Whether the next stage starts before this one has ended.
+    // How many of its nodes need nothing from an earlier stage that overlaps.
+    size_t independent_nodes = 0;
   };
 
   Plan(Graph graph, std::span<const Engine* const> engines, const Context& context);
@@ -31,9 +35,14 @@ class Plan {
   [[nodiscard]] std::string describe(bool with_details) const;
 
  private:
+  void find_overlaps(const Context& context);
+
   Graph graph_;
   std::vector<Stage> stages_;
   int64_t engine_partitions_ = 0;
 };
+
+// "texture: conv2d+relu x3, max_pool2d"
+std::string title_of(const Partition& partition);
 
 }  // namespace torch_accel::graph

@@ -2,8 +2,6 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
-#include <mutex>
-
 #include "core/fork.h"
 
 namespace torch_accel::jit {
@@ -33,7 +31,10 @@ class Evaluation {
       graph::require(chunks.size() == node->outputs().size(), "there are too few chunks");
       return {chunks.begin(), chunks.end()};
     }
-    if (const auto op = table_op(node)) return (*op)(tracer_, stack);
+    if (const auto op = table_op(node)) {
+      tracer_.set_module(module_of(node));
+      return (*op)(tracer_, stack);
+    }
     switch (node->kind()) {
       case prim::device:
         return {tracer_.device_of(stack[0].toTensor())};
@@ -98,10 +99,13 @@ class Evaluation {
 
 }  // namespace
 
+std::mutex& Evaluator::mutex() {
+  static std::mutex& instance = core::make_fork_safe_mutex();
+  return instance;
+}
+
 Values Evaluator::operator()(trace::Tracer& tracer, Values arguments) const {
-  // Nodes look up and remember their operators without a lock.
-  static std::mutex& mutex = core::make_fork_safe_mutex();
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(mutex());
   return Evaluation(tracer).run(graph_->block(), std::move(arguments));
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mutex>
+
 #include "jit/node_kinds.h"
 
 namespace torch_accel::jit {
@@ -11,6 +13,9 @@ class Evaluator {
   explicit Evaluator(std::shared_ptr<torch::jit::Graph> graph) : graph_(std::move(graph)) {}
 
   trace::Values operator()(trace::Tracer& tracer, trace::Values arguments) const;
+
+  // Nodes look up and remember their operators without a lock of their own.
+  static std::mutex& mutex();
 
  private:
   std::shared_ptr<torch::jit::Graph> graph_;

@@ -1,44 +1,29 @@
 #include "jit/group.h"
 
 #include <torch/csrc/jit/runtime/custom_operator.h>
+#include <torch/csrc/jit/runtime/interpreter.h>
 
-#include "aten/guard.h"
 #include "aten/guarded_call.h"
 #include "jit/evaluate.h"
+#include "jit/pass.h"
 
 namespace torch_accel::jit {
 namespace {
-
-// The first tensor with elements to speak of, which tells where a call's data is.
-const at::Tensor* main_input(c10::ArrayRef<c10::IValue> values) {
-  for (const c10::IValue& value : values) {
-    const at::Tensor* found = nullptr;
-    if (value.isTensor() && value.toTensor().defined() && value.toTensor().dim() > 0)
-      found = &value.toTensor();
-    if (value.isList()) found = main_input(value.toListRef());
-    if (value.isTuple()) found = main_input(value.toTupleRef().elements());
-    if (found != nullptr) return found;
-  }
-  return nullptr;
-}
 
 // Instances of a class share their graph, so one group sees many weights, shapes and devices.
 class Group {
  public:
   explicit Group(const std::shared_ptr<torch::jit::Graph>& graph)
-      : input_count_(graph->inputs().size()),
+      : graph_(graph),
+        input_count_(graph->inputs().size()),
         output_count_(graph->outputs().size()),
-        call_({"a TorchScript group", aten::GuardedCall::Kind::kFusionGroup,
-               anchors_in(graph->block()), Evaluator(graph)}) {}
+        call_({"a TorchScript group", aten::Source::Kind::kFusionGroup, anchors_in(graph->block()),
+               Evaluator(graph)}) {}
 
   void run(torch::jit::Stack& stack) const {
     const auto inputs = torch::jit::last(stack, input_count_);
-    std::optional<aten::Values> results;
-    if (const at::Tensor* input = main_input(inputs);
-        input != nullptr && call_.may_use_engines(input->is_privateuseone())) {
-      results =
-          refusal_.unless_repeated(aten::summarize(*input), [&] { return call_.run(inputs); });
-    }
+    std::optional<aten::Values> results =
+        call_.run_group(inputs, [&] { return interpret(inputs.vec()); });
     torch::jit::drop(stack, input_count_);
     stack.emplace_back(results.has_value());
     if (results) {
@@ -49,10 +34,21 @@ class Group {
   }
 
  private:
+  aten::Values interpret(aten::Values stack) const {
+    std::call_once(is_compiled_, [&] {
+      const std::scoped_lock lock(Evaluator::mutex());
+      code_ = torch::jit::Code(graph_, "the stock ops of a group");
+    });
+    torch::jit::InterpreterState(code_).run(stack);
+    return stack;
+  }
+
+  std::shared_ptr<torch::jit::Graph> graph_;
   size_t input_count_;
   size_t output_count_;
   aten::GuardedCall call_;
-  aten::RecentRefusal refusal_;
+  mutable std::once_flag is_compiled_;
+  mutable torch::jit::Code code_;
 };
 
 torch::jit::Operation make_operation(const Node* node) {
@@ -63,6 +59,16 @@ torch::jit::Operation make_operation(const Node* node) {
 }  // namespace
 
 c10::Symbol group_symbol() { return c10::Symbol::fromQualString("accel::FusionGroup"); }
+
+std::string running_module() {
+  // Such as "TOP(Model)::forward", then "encoder(Encoder)::forward".
+  std::vector<std::string> names;
+  for (const std::string& frame : torch::jit::currentModuleHierarchy()) {
+    const std::string name = frame.substr(0, frame.find('('));
+    if (name != frame && name != "TOP" && is_module_name(name)) names.push_back(name);
+  }
+  return core::join(names, ".");
+}
 
 void register_group_operator() {
   // Conservative, because a result may be one of the inputs.

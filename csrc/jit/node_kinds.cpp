@@ -146,6 +146,23 @@ bool is_literal(const Node* node) {
          (node->kind() == prim::Constant && is_tensor_free(node->outputs()));
 }
 
+bool is_module_name(const std::string& name) {
+  return !name.empty() && name != "SELF" && name != "INSTANCE_NAME_UNKNOWN" &&
+         !name.starts_with("UNKNOWN_INSTANCE");
+}
+
+std::string module_of(const Node* node) {
+  const auto callstack = node->callstack();
+  if (!callstack) return "";
+  std::vector<std::string> names;
+  for (const auto& [function, range, instance] : (*callstack)->vec()) {
+    if (instance && is_module_name(instance->instance_name())) {
+      names.push_back(instance->instance_name());
+    }
+  }
+  return core::join(names, ".");
+}
+
 std::vector<graph::Op> anchors_in(const Node* node) {
   std::vector<graph::Op> anchors;
   if (const auto op = table_op(node); op && op->row->anchor) {

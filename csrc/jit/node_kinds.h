@@ -34,6 +34,11 @@ bool is_plain_type(const c10::Type& type);
 // they can alias parameters that change.
 bool is_literal(const Node* node);
 
+// False for TorchScript's stand-ins in a call stack, where a call is to no other module.
+bool is_module_name(const std::string& name);
+// The dotted path of the module that the node was inlined from, without any lists of modules.
+std::string module_of(const Node* node);
+
 // The anchor ops within, at any depth.
 std::vector<graph::Op> anchors_in(const Node* node);
 std::vector<graph::Op> anchors_in(const Block* block);

@@ -19,6 +19,7 @@ namespace torch_accel::opencl {
   X(clCreateProgramWithSource) \
   X(clEnqueueFillBuffer) \
   X(clEnqueueMapBuffer) \
+  X(clEnqueueMarkerWithWaitList) \
   X(clEnqueueNDRangeKernel) \
   X(clEnqueueReadBuffer) \
   X(clEnqueueUnmapMemObject) \
@@ -34,6 +35,7 @@ namespace torch_accel::opencl {
   X(clGetProgramInfo) \
   X(clReleaseCommandQueue) \
   X(clReleaseContext) \
+  X(clReleaseEvent) \
   X(clReleaseKernel) \
   X(clReleaseMemObject) \
   X(clReleaseProgram) \

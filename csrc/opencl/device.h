@@ -22,6 +22,7 @@ struct DeviceInfo {
   bool is_cpu = false;
   // Whether a buffer over page-aligned host memory is free of copies.
   bool shares_host_pages = false;
+  bool has_out_of_order_queues = false;
   // In texels; zero without image support.
   int64_t max_image_width = 0;
   int64_t max_image_height = 0;
@@ -66,12 +67,25 @@ struct Grid {
   Triple group{1, 1, 1};
 };
 
+class Launcher {
+ public:
+  virtual ~Launcher() = default;
+  virtual void launch(Program& program, const std::string& kernel, const Grid& grid,
+                      std::span<const Argument> arguments) = 0;
+};
+
+// Launches that may overlap. They follow what the device's queue held when the batch was made, and
+// whatever is enqueued after it has closed, or died, follows them.
+class Batch : public Launcher {
+ public:
+  // Waits for none of them.
+  virtual void close() = 0;
+};
+
 // One OpenCL device with its context and one in-order queue, shared by all threads. A driver's
 // failure is a core::Error that names the call.
-class Device {
+class Device : public Launcher {
  public:
-  virtual ~Device() = default;
-
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
 
   // With `host`, the buffer uses that memory.
@@ -93,8 +107,11 @@ class Device {
                                                 const std::string& options) = 0;
   virtual std::string binary_of(const Program& program) = 0;
 
-  virtual void launch(Program& program, const std::string& kernel, const Grid& grid,
-                      std::span<const Argument> arguments) = 0;
+  // Its i-th launch waits for those in `after[i]`, which outlives it. The device must have
+  // out-of-order queues.
+  virtual std::unique_ptr<Batch> batch(std::span<const std::vector<size_t>> after) = 0;
+  // Makes the device start on its queue.
+  virtual void flush() = 0;
   virtual void finish() = 0;
 };
 

@@ -39,6 +39,9 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   info.shares_host_pages =
       info.is_cpu || (query_number<cl_uint>(device, CL_DEVICE_VENDOR_ID) == kIntel &&
                       query_number<cl_bool>(device, CL_DEVICE_HOST_UNIFIED_MEMORY) != 0);
+  info.has_out_of_order_queues =
+      (query_number<cl_command_queue_properties>(device, CL_DEVICE_QUEUE_PROPERTIES) &
+       CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) != 0;
   if (query_number<cl_bool>(device, CL_DEVICE_IMAGE_SUPPORT) != 0) {
     info.max_image_width = query_number<size_t>(device, CL_DEVICE_IMAGE2D_MAX_WIDTH);
     info.max_image_height = query_number<size_t>(device, CL_DEVICE_IMAGE2D_MAX_HEIGHT);

@@ -160,7 +160,81 @@ class DriverDevice final : public Device {
 
   void launch(Program& program, const std::string& name, const Grid& grid,
               std::span<const Argument> arguments) override {
-    cl_command_queue live_queue = queue();
+    enqueue({queue()}, program, name, grid, arguments);
+  }
+
+  std::unique_ptr<Batch> batch(std::span<const std::vector<size_t>> after) override {
+    std::call_once(has_second_queue_, [&] {
+      out_of_order_.reset(create("clCreateCommandQueue", api().clCreateCommandQueue, context_.get(),
+                                 device_, cl_uint{CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE}));
+    });
+    return std::make_unique<EventBatch>(*this, after);
+  }
+
+  void flush() override { check(api().clFlush(queue()), "clFlush"); }
+  void finish() override { check(api().clFinish(queue()), "clFinish"); }
+
+ private:
+  struct Order {
+    cl_command_queue queue;
+    std::span<const cl_event> after{};
+    cl_event* event = nullptr;
+  };
+
+  // Runs on the second queue, between two markers in the first.
+  class EventBatch final : public Batch {
+   public:
+    EventBatch(DriverDevice& device, std::span<const std::vector<size_t>> after)
+        : device_(device), after_(after) {
+      cl_event start = nullptr;
+      check(api().clEnqueueMarkerWithWaitList(device.queue(), 0, nullptr, &start), "a marker");
+      start_.reset(start);
+      // A queue's events can be waited for in another only once it has been flushed.
+      device.flush();
+    }
+    ~EventBatch() override {
+      if (!events_.empty()) api().clFinish(device_.out_of_order_.get());
+    }
+    EventBatch(const EventBatch&) = delete;
+    EventBatch& operator=(const EventBatch&) = delete;
+
+    void launch(Program& program, const std::string& name, const Grid& grid,
+                std::span<const Argument> arguments) override {
+      std::vector<cl_event> after;
+      for (const size_t earlier : after_[events_.size()]) {
+        after.push_back(events_[earlier].get());
+        is_awaited_[earlier] = true;
+      }
+      if (after.empty()) after.push_back(start_.get());
+      cl_event event = nullptr;
+      device_.enqueue({device_.out_of_order_.get(), after, &event}, program, name, grid, arguments);
+      events_.emplace_back(event);
+      is_awaited_.push_back(false);
+    }
+
+    void close() override {
+      std::vector<cl_event> last{start_.get()};
+      for (size_t i = 0; i < events_.size(); ++i) {
+        if (!is_awaited_[i]) last.push_back(events_[i].get());
+      }
+      check(api().clFlush(device_.out_of_order_.get()), "clFlush");
+      check(api().clEnqueueMarkerWithWaitList(device_.queue(), last.size(), last.data(), nullptr),
+            "a marker");
+      events_.clear();
+    }
+
+   private:
+    using Event = Owned<cl_event, &Api::clReleaseEvent>;
+
+    DriverDevice& device_;
+    std::span<const std::vector<size_t>> after_;
+    Event start_;
+    std::vector<Event> events_;
+    std::vector<bool> is_awaited_;
+  };
+
+  void enqueue(const Order& order, Program& program, const std::string& name, const Grid& grid,
+               std::span<const Argument> arguments) {
     auto& owner = static_cast<DriverProgram&>(program);
     const std::scoped_lock lock(owner.mutex);
     DriverKernel& kernel = owner.kernels[name];
@@ -175,17 +249,14 @@ class DriverDevice final : public Device {
       global[axis] = core::round_up(grid.items[axis], group[axis]);
       local[axis] = group[axis];
     }
-    const cl_int status =
-        api().clEnqueueNDRangeKernel(live_queue, kernel.handle.get(), global.size(), nullptr,
-                                     global.data(), local.data(), 0, nullptr, nullptr);
+    const cl_int status = api().clEnqueueNDRangeKernel(
+        order.queue, kernel.handle.get(), global.size(), nullptr, global.data(), local.data(),
+        order.after.size(), order.after.empty() ? nullptr : order.after.data(), order.event);
     if (status != CL_SUCCESS) check(status, "launching " + name);
     const int64_t period = info_.traits.launches_per_flush;
-    if (period > 0 && ++launches_ % period == 0) check(api().clFlush(live_queue), "clFlush");
+    if (period > 0 && ++launches_ % period == 0) check(api().clFlush(order.queue), "clFlush");
   }
 
-  void finish() override { check(api().clFinish(queue()), "clFinish"); }
-
- private:
   [[nodiscard]] cl_command_queue queue() const {
     if (queue_.get_deleter().fork_depth != core::fork_depth()) {
       throw core::Error(
@@ -223,6 +294,8 @@ class DriverDevice final : public Device {
   cl_device_id device_;
   Owned<cl_context, &Api::clReleaseContext> context_;
   Owned<cl_command_queue, &Api::clReleaseCommandQueue> queue_;
+  std::once_flag has_second_queue_;
+  Owned<cl_command_queue, &Api::clReleaseCommandQueue> out_of_order_;
   std::atomic<int64_t> launches_{0};
 };
 

@@ -1,5 +1,6 @@
 #include "opencl/program_cache.h"
 
+#include "core/background.h"
 #include "core/counters.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -8,6 +9,7 @@ namespace torch_accel::opencl {
 
 std::unique_ptr<Program> load_program(Device& device, const core::DiskCache& cache,
                                       const std::string& source, const std::string& options) {
+  core::end_job_if_stopped();
   const DeviceInfo& info = device.info();
   const std::string key = core::concat(info.name, "\n", info.driver, "\n", options, "\n", source);
   if (const auto binary = cache.load(key)) {

@@ -1,6 +1,7 @@
 #include "pim/engine.h"
 
 #include "core/text.h"
+#include "graph/calibration.h"
 #include "pim/auto_limits.h"
 #include "pim/executable.h"
 #include "pim/host_target.h"
@@ -103,6 +104,19 @@ std::unique_ptr<graph::Executable> Engine::compile(const graph::Graph& graph,
                                                    const graph::Partition& partition,
                                                    const graph::Context& context) const {
   return make_executable(*target_, graph, partition, context);
+}
+
+std::string Engine::identity(const graph::Context& context) const {
+  return core::concat("pim\n", core::cpu_identity(), "\n", context.threads, "\n",
+                      static_cast<int>(context.settings.precision));
+}
+
+std::vector<graph::Probe> Engine::probes(const graph::Context& context) const {
+  const auto probe = [&](graph::Term term, int64_t channels, int64_t side, int64_t layers) {
+    return graph::layer_probe(*this, context, term, Op::kMatMul, channels, side, layers);
+  };
+  return {probe(graph::kRuns, 16, 1, 1), probe(graph::kLaunches, 16, 1, 32),
+          probe(graph::kBytes, 512, 1, 2), probe(graph::kMultiplyAdds, 256, 8, 2)};
 }
 
 }  // namespace torch_accel::pim

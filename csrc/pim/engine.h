@@ -25,6 +25,8 @@ class Engine final : public graph::Engine {
   [[nodiscard]] std::unique_ptr<graph::Executable> compile(
       const graph::Graph& graph, const graph::Partition& partition,
       const graph::Context& context) const override;
+  [[nodiscard]] std::string identity(const graph::Context& context) const override;
+  [[nodiscard]] std::vector<graph::Probe> probes(const graph::Context& context) const override;
 
  private:
   std::unique_ptr<Target> target_;

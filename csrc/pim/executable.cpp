@@ -61,9 +61,8 @@ class Executable final : public graph::Executable {
       : target_(target), program_(lower(graph, partition)) {
     for (const auto& matrix : program_.matrices)
       weights_.emplace_back(target, graph, matrix, context);
-    // Making a tensor of zeros is no computing op.
     for (const graph::Node& node : partition.nodes) {
-      if (!node.head().inputs.empty()) op_count_ += std::ssize(node.steps);
+      if (node.computes()) op_count_ += std::ssize(node.steps);
     }
   }
 
@@ -80,7 +79,11 @@ class Executable final : public graph::Executable {
           is_output ? frame.allocate(value).on_host(core::Access::kOverwrite)
                     : frame.locate(value).on_host(core::Access::kRead)));
     }
-    target_.execute(program_, bindings);
+    if (graph::Profiler* profiler = frame.profiler()) {
+      profiler->time("pim_program", [&] { target_.execute(program_, bindings); });
+    } else {
+      target_.execute(program_, bindings);
+    }
     core::count(core::Counter::kPimOps, op_count_);
   }
 

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "aten/backend.h"
+#include "core/background.h"
 #include "core/counters.h"
 #include "core/cpu_features.h"
 #include "core/disk_cache.h"
@@ -11,7 +12,7 @@
 #include "core/settings.h"
 #include "jit/pass.h"
 #include "opencl/devices.h"
-#include "python/module_calls.h"
+#include "python/front_ends.h"
 #include "texture/tuner.h"
 
 namespace torch_accel {
@@ -38,6 +39,8 @@ void bind_settings(py::module_& module) {
            [](core::Settings self, const std::string& name, const std::string& text) {
              return core::with_option(self, name, text, "the option " + name);
            });
+  module.def("stop_background", core::stop_background, py::call_guard<py::gil_scoped_release>());
+  module.def("option_values", [] { return core::option_values(core::settings()); });
   module.def("settings", core::settings);
   module.def("set_settings", core::set_settings);
   module.def("option_names", core::option_names);
@@ -64,6 +67,9 @@ void bind_machine(py::module_& module) {
       .def_readonly("driver", &opencl::DeviceInfo::driver)
       .def_readonly("is_gpu", &opencl::DeviceInfo::is_gpu)
       .def_readonly("compute_units", &opencl::DeviceInfo::compute_units)
+      .def_readonly("max_allocation_bytes", &opencl::DeviceInfo::max_allocation_bytes)
+      .def_readonly("shares_host_pages", &opencl::DeviceInfo::shares_host_pages)
+      .def_readonly("has_out_of_order_queues", &opencl::DeviceInfo::has_out_of_order_queues)
       .def_readonly("max_image_width", &opencl::DeviceInfo::max_image_width)
       .def_readonly("max_image_height", &opencl::DeviceInfo::max_image_height);
   module.def("opencl_devices", opencl::installed_devices);
@@ -101,4 +107,6 @@ PYBIND11_MODULE(_C, module) {
   torch_accel::bind_machine(module);
   torch_accel::bind_tuner(module);
   torch_accel::bind_module_calls(module);
+  torch_accel::bind_regions(module);
+  torch_accel::bind_steering(module);
 }

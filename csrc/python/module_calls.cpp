@@ -1,9 +1,8 @@
-#include "python/module_calls.h"
-
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "aten/recurrent_module.h"
+#include "python/front_ends.h"
 
 namespace torch_accel {
 namespace {

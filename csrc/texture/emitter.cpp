@@ -87,6 +87,15 @@ SlotId Emitter::write_floats(ValueId id) {
   return copies_[{id, false}].floats = add(kind, flat(graph_[id].elements()), id);
 }
 
+bool Emitter::share_texels(ValueId id, const Source& from, const graph::Value& to) {
+  const auto& written = copies_[{from.owner, from.is_copy}].written;
+  const auto form = written ? form_after_copy(written->form, from.layout, to) : std::nullopt;
+  if (!written || !form || to.elements() != graph_[id].elements()) return false;
+  own_.insert(id);
+  copies_[{id, false}].written = {written->slot, *form};
+  return true;
+}
+
 SlotId Emitter::add(Slot::Kind kind, const Axes& shape, ValueId value) {
   program_.slots.push_back({kind, shape, value});
   return static_cast<SlotId>(program_.slots.size() - 1);

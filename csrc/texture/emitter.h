@@ -34,6 +34,8 @@ class Emitter {
   // A slot for a result, as texels or as floats.
   View write(graph::ValueId id, const Form& form);
   SlotId write_floats(graph::ValueId id);
+  // Lets the texels of `from` stand for `id` too, if that is only a copy of them laid out as `to`.
+  bool share_texels(graph::ValueId id, const Source& from, const graph::Value& to);
 
   SlotId add(Slot::Kind kind, const Axes& shape, graph::ValueId value);
   void add(Command command) { program_.commands.push_back(std::move(command)); }

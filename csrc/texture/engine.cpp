@@ -4,11 +4,13 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "graph/calibration.h"
 #include "graph/inference.h"
 #include "opencl/devices.h"
 #include "texture/executable.h"
 #include "texture/lower.h"
 #include "texture/support.h"
+#include "texture/work.h"
 
 namespace torch_accel::texture {
 namespace {
@@ -42,20 +44,22 @@ bool Engine::implements(graph::Op op) const {
   return op != kRecurrent && op != kNormalize && op != kSoftmax && op != kOpaque;
 }
 
-bool Engine::is_candidate(const Context& context) const {
-  return context.allows(kind()) && (context.on_accel() || was_asked_for(context.settings));
+// A CPU runtime would only take the host's cores.
+bool Engine::overlaps_host(const Context& context) const {
+  const core::Queue queue = context.settings.queue;
+  return queue == core::Queue::kAuto ? !device_for(context).info().is_cpu
+                                     : queue == core::Queue::kOutOfOrder;
 }
 
 graph::Objection Engine::not_faster(const graph::Graph& /*graph*/, const graph::Node& /*node*/,
                                     const Context& context) const {
   try {
-    if (is_candidate(context) && device_for(context).info().is_gpu && context.on_accel()) {
-      return std::nullopt;
-    }
+    const bool may_open = context.on_accel() || was_asked_for(context.settings);
+    if (may_open && device_for(context).info().is_gpu && context.on_accel()) return std::nullopt;
   } catch (const core::Error& error) {
     return unavailable(error, context);
   }
-  return "placement='auto' uses it only for accel tensors on a GPU; 'always' overrules this";
+  return "it has not been measured to be faster; placement='always' overrules this";
 }
 
 graph::Objection Engine::unable(const graph::Graph& graph, const graph::Node& node,
@@ -74,7 +78,53 @@ graph::Objection Engine::unable(const graph::Graph& graph, const graph::Node& no
 std::unique_ptr<graph::Executable> Engine::compile(const graph::Graph& graph,
                                                    const graph::Partition& partition,
                                                    const Context& context) const {
-  return make_executable(kernels(context), graph, partition, context.on_accel());
+  return make_executable(kernels(context), graph, partition, context);
+}
+
+graph::Objection Engine::unsuited(const Context& context) const {
+  try {
+    // It would take cores that the user has kept from PyTorch, which leaves out hyperthreads.
+    const opencl::DeviceInfo& device = device_for(context).info();
+    const int64_t usable = context.threads == 1 ? 1 : 2 * context.threads;
+    if (!device.is_cpu || device.compute_units <= usable) return std::nullopt;
+    return core::concat("its OpenCL runtime takes ", device.compute_units,
+                        " CPU threads and PyTorch is set to ", context.threads);
+  } catch (const core::Error& error) {
+    return unavailable(error, context);
+  }
+}
+
+graph::Work Engine::work(const graph::Graph& graph, const graph::Partition& partition,
+                         const Context& context) const {
+  return work_of(graph, partition, context, device_for(context).info());
+}
+
+std::string Engine::identity(const Context& context) const {
+  return "texture\n" + kernels(context).identity();
+}
+
+std::vector<graph::Probe> Engine::probes(const Context& context) const {
+  opencl::Device& device = device_for(context);
+  const auto probe = [&](graph::Term term, int64_t channels, int64_t side, int64_t layers) {
+    graph::Probe made =
+        graph::layer_probe(*this, context, term, graph::Op::kConv2d, channels, side, layers);
+    // Its input and output are in host memory, whatever the context.
+    made.work[graph::kBytesMoved] = static_cast<double>(8 * channels * side * side);
+    return made;
+  };
+  constexpr size_t kBytes = size_t{2} << 20;
+  graph::Probe transfer{graph::kBytesMoved, {}, nullptr};
+  transfer.work[graph::kBytesMoved] = kBytes;
+  transfer.run = [&device, from = std::vector<std::byte>(kBytes),
+                  to = std::shared_ptr(device.buffer(kBytes, nullptr))](core::Threads& threads) {
+    threads.run_while_others_sleep([&] { device.write(*to, from, opencl::Wait::kYes); });
+  };
+  std::vector all{transfer, probe(graph::kRuns, 16, 8, 1), probe(graph::kLaunches, 16, 8, 16),
+                  probe(graph::kBytes, 16, 96, 4), probe(graph::kMultiplyAdds, 256, 24, 3)};
+  // Some drivers finish compiling a kernel at its first launch.
+  core::OneThread alone;
+  for (const graph::Probe& each : all) each.run(alone);
+  return all;
 }
 
 Kernels& Engine::kernels(const Context& context) const {

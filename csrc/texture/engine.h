@@ -15,7 +15,7 @@ class Engine final : public graph::Engine {
   [[nodiscard]] bool implements(graph::Op op) const override;
   [[nodiscard]] bool works_on_host() const override { return false; }
   [[nodiscard]] bool attracts(graph::Op op) const override { return graph::is_conv(op); }
-  [[nodiscard]] bool is_candidate(const graph::Context& context) const override;
+  [[nodiscard]] bool overlaps_host(const graph::Context& context) const override;
   [[nodiscard]] graph::Objection unable(const graph::Graph& graph, const graph::Node& node,
                                         const graph::Context& context) const override;
   [[nodiscard]] graph::Objection not_faster(const graph::Graph& graph, const graph::Node& node,
@@ -23,6 +23,12 @@ class Engine final : public graph::Engine {
   [[nodiscard]] std::unique_ptr<graph::Executable> compile(
       const graph::Graph& graph, const graph::Partition& partition,
       const graph::Context& context) const override;
+
+  [[nodiscard]] graph::Objection unsuited(const graph::Context& context) const override;
+  [[nodiscard]] graph::Work work(const graph::Graph& graph, const graph::Partition& partition,
+                                 const graph::Context& context) const override;
+  [[nodiscard]] std::string identity(const graph::Context& context) const override;
+  [[nodiscard]] std::vector<graph::Probe> probes(const graph::Context& context) const override;
 
  private:
   // Throws core::Error if there is no device.

@@ -9,6 +9,6 @@ namespace torch_accel::texture {
 // returns. Throws core::Error if a kernel does not build.
 std::unique_ptr<graph::Executable> make_executable(Kernels& kernels, const graph::Graph& graph,
                                                    const graph::Partition& partition,
-                                                   bool on_accel);
+                                                   const graph::Context& context);
 
 }  // namespace torch_accel::texture

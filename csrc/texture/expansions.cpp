@@ -1,5 +1,6 @@
 #include "texture/expansions.h"
 
+#include <map>
 #include <utility>
 
 namespace torch_accel::texture {
@@ -30,7 +31,7 @@ bool is_depthwise_of(const Command& command, const View& wide) {
 }
 
 // Infinite if no staged kernel fits.
-double estimate(const ConvProblem& problem, const ConvSetting& setting) {
+double search(const ConvProblem& problem, const ConvSetting& setting) {
   const std::vector<ConvChoice> choices = staged_choices(problem, setting);
   return choices.empty() ? std::numeric_limits<double>::infinity() : choices.front().estimate;
 }
@@ -45,6 +46,11 @@ void fuse_expansions(Program& program, const ConvSetting& setting) {
       if (slot != kNoSlot) ++readers[slot];
     }
   }
+  std::map<ConvProblem, double> estimates;
+  const auto estimate = [&](const ConvProblem& problem) {
+    const auto [entry, is_new] = estimates.try_emplace(problem);
+    return is_new ? entry->second = search(problem, setting) : entry->second;
+  };
   std::vector<Command> kept;
   for (Command& command : std::exchange(program.commands, {})) {
     if (!kept.empty() && is_pointwise(kept.back(), program) && readers[kept.back().y.slot] == 1 &&
@@ -53,9 +59,8 @@ void fuse_expansions(Program& program, const ConvSetting& setting) {
       const ConvProblem& pointwise = std::get<Conv>(kept.back().work).problem;
       ConvProblem fused = conv.problem;
       fused.narrow_channels = pointwise.input[kChannel];
-      const double apart =
-          estimate(pointwise, setting) + estimate(conv.problem, setting) + kLaunchCost;
-      if (estimate(fused, setting) < apart) {
+      const double apart = estimate(pointwise) + estimate(conv.problem) + kLaunchCost;
+      if (estimate(fused) < apart) {
         conv.problem = fused;
         command.x = kept.back().x;
         conv.expansion = std::make_shared<Command>(std::move(kept.back()));

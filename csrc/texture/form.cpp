@@ -89,4 +89,24 @@ std::optional<View> view_within(SlotId slot, const Form& whole, const Form& want
   return view;
 }
 
+std::optional<Form> form_after_copy(const Form& whole, const graph::Value& from,
+                                    const graph::Value& to) {
+  if (from.elements() != core::product(whole.shape) || from.offset != 0 || to.offset != 0) {
+    return std::nullopt;
+  }
+  Form moved{whole.shape};
+  for (size_t axis = 0; axis < whole.shape.size(); ++axis) {
+    const int64_t stride = whole.strides[axis];
+    for (size_t i = 0; i < from.shape.size() && stride != 0; ++i) {
+      const int64_t step = from.strides[i];
+      if (step > 0 && to.strides[i] > 0 && stride % step == 0 &&
+          stride * whole.shape[axis] <= step * from.shape[i]) {
+        moved.strides[axis] = stride / step * to.strides[i];
+      }
+    }
+    if (stride != 0 && moved.strides[axis] == 0) return std::nullopt;
+  }
+  return moved;
+}
+
 }  // namespace torch_accel::texture

@@ -58,4 +58,9 @@ View view_of(SlotId slot, const Axes& slot_shape, const Axes& shape);
 // if its channels are not whole slices of the slot's.
 std::optional<View> view_within(SlotId slot, const Form& whole, const Form& wanted);
 
+// If `from` has each element of `whole` once, in any order, and goes to `to` of the same shape: the
+// form that `whole` has there. There is none if one of its axes is torn apart.
+std::optional<Form> form_after_copy(const Form& whole, const graph::Value& from,
+                                    const graph::Value& to);
+
 }  // namespace torch_accel::texture

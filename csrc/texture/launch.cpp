@@ -21,7 +21,10 @@ bool needs_all_functions(const Epilogue& epilogue) {
 // One kernel's arguments, in the order of its parameters. They must outlive `enqueue`.
 class Arguments {
  public:
-  explicit Arguments(const Kernels& kernels) : kernels_(kernels) { list_.reserve(16); }
+  Arguments(const Kernels& kernels, opencl::Launcher& launcher)
+      : kernels_(kernels), launcher_(launcher) {
+    list_.reserve(16);
+  }
 
   Arguments& source(const arguments::Texels& texels, const Mem* mem) {
     return add(texels, mem, kernels_.unused_source());
@@ -40,7 +43,7 @@ class Arguments {
   }
 
   void enqueue(opencl::Program& program, const std::string& kernel, const opencl::Grid& grid) {
-    kernels_.device().launch(program, kernel, grid, list_);
+    launcher_.launch(program, kernel, grid, list_);
     if (has_image_) core::count(core::Counter::kImageLaunches);
   }
 
@@ -53,6 +56,7 @@ class Arguments {
   }
 
   const Kernels& kernels_;
+  opencl::Launcher& launcher_;
   std::vector<opencl::Argument> list_;
   bool has_image_ = false;
 };
@@ -106,8 +110,9 @@ Launch::Weights Launch::weights(graph::Frame& frame) const {
           expansion_packs_ ? expansion_packs_->current(frame) : Packs::Current{}};
 }
 
-void Launch::enqueue(const Workspace& workspace, const Weights& weights) const {
-  Arguments list(planned_.kernels);
+void Launch::enqueue(opencl::Launcher& on, const Workspace& workspace,
+                     const Weights& weights) const {
+  Arguments list(planned_.kernels, on);
   const auto mem = [&](const View& view) { return workspace[view.slot].mem; };
   if (const auto* conversion = std::get_if<Conversion>(&command_.work)) {
     const auto [floats, first] = workspace[conversion->floats];

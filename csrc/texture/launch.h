@@ -17,8 +17,9 @@ class Launch {
   };
   [[nodiscard]] Weights weights(graph::Frame& frame) const;
 
-  void enqueue(const Workspace& workspace, const Weights& weights) const;
+  void enqueue(opencl::Launcher& on, const Workspace& workspace, const Weights& weights) const;
 
+  [[nodiscard]] const std::string& kernel() const { return kernel_; }
   [[nodiscard]] const ConvChoice& choice() const { return choice_; }
 
  private:

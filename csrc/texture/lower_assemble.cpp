@@ -59,6 +59,7 @@ void lower_assemble(Emitter& out, const graph::Step& step) {
         .shape = move.from.layout.shape, .strides = places[i].strides, .offset = places[i].offset};
     merge_axes(move.from.layout, move.to);
   }
+  if (moves.size() == 1 && out.share_texels(id, moves[0].from, moves[0].to)) return;
 
   const bool has_texels = result.shape.size() <= Axes().size();
   const Form whole = has_texels ? form_of(result, usual_roles(result.shape.size())) : Form{};

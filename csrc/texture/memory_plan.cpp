@@ -1,6 +1,7 @@
 #include "texture/memory_plan.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "core/arithmetic.h"
@@ -10,16 +11,40 @@ namespace {
 
 constexpr int64_t kAlignment = 128;
 
-// An activation, and the first and last commands that use it.
+// An activation, and the first and last waves that use it.
 struct Tenant {
   SlotId slot = kNoSlot;
   int64_t first = -1;
   int64_t last = -1;
   int64_t bytes = 0;
+};
 
-  [[nodiscard]] bool meets(const Tenant& other) const {
-    return first <= other.last && other.first <= last;
+// The tenants of one store. Finding those that live at some time takes no look at most others.
+class Calendar {
+ public:
+  void add(const Tenant& tenant) {
+    for (int64_t page = tenant.first / kPageWaves; page <= tenant.last / kPageWaves; ++page) {
+      pages_[page].push_back(&tenant);
+    }
   }
+
+  [[nodiscard]] std::vector<const Tenant*> meeting(const Tenant& tenant) const {
+    std::vector<const Tenant*> found;
+    const auto end = pages_.upper_bound(tenant.last / kPageWaves);
+    for (auto page = pages_.lower_bound(tenant.first / kPageWaves); page != end; ++page) {
+      for (const Tenant* other : page->second) {
+        const int64_t from = std::max(tenant.first, other->first);
+        if (from / kPageWaves == page->first && from <= std::min(tenant.last, other->last)) {
+          found.push_back(other);
+        }
+      }
+    }
+    return found;
+  }
+
+ private:
+  static constexpr int64_t kPageWaves = 32;
+  std::map<int64_t, std::vector<const Tenant*>> pages_;
 };
 
 // The largest first.
@@ -27,12 +52,11 @@ std::vector<Tenant> tenants_of(const Program& program, const Variant& variant) {
   std::vector<Tenant> tenants(program.slots.size());
   for (int64_t index = 0; index < std::ssize(program.commands); ++index) {
     const Command& command = program.commands[index];
-    const auto* conversion = std::get_if<Conversion>(&command.work);
-    for (const SlotId id : {command.x.slot, command.y.slot, command.epilogue.operand.slot,
-                            conversion != nullptr ? conversion->floats : kNoSlot}) {
+    const int64_t wave = program.wave_of(index);
+    for (const SlotId id : {command.reads()[0], command.reads()[1], command.writes()}) {
       if (id == kNoSlot || !program.slots[id].is_activation()) continue;
-      const int64_t first = tenants[id].slot == kNoSlot ? index : tenants[id].first;
-      tenants[id] = {id, first, index, buffer_bytes(program.slots[id], variant)};
+      const int64_t first = tenants[id].slot == kNoSlot ? wave : tenants[id].first;
+      tenants[id] = {id, first, wave, buffer_bytes(program.slots[id], variant)};
     }
   }
   std::erase_if(tenants, [](const Tenant& tenant) { return tenant.slot == kNoSlot; });
@@ -56,8 +80,8 @@ int64_t largest_live_set(const Program& program, const std::vector<Tenant>& tena
 
 // Each tenant takes the lowest gap of the first buffer that has one.
 void fill_buffers(const std::vector<Tenant>& tenants, int64_t limit, MemoryPlan& plan) {
-  const auto offset_of = [&](const Tenant& t) { return plan.homes[t.slot].placing.offset_bytes; };
-  std::vector<std::vector<Tenant>> buffers;  // Their tenants, by offset.
+  const auto offset_of = [&](const Tenant* t) { return plan.homes[t->slot].placing.offset_bytes; };
+  std::vector<Calendar> buffers;
   const size_t first_store = plan.stores.size();
   for (const Tenant& tenant : tenants) {
     for (size_t index = 0;; ++index) {
@@ -66,18 +90,18 @@ void fill_buffers(const std::vector<Tenant>& tenants, int64_t limit, MemoryPlan&
         plan.stores.emplace_back();
       }
       int64_t offset = 0;
-      for (const Tenant& other : buffers[index]) {
-        if (!other.meets(tenant)) continue;
+      std::vector<const Tenant*> neighbours = buffers[index].meeting(tenant);
+      std::ranges::sort(neighbours, {}, offset_of);
+      for (const Tenant* other : neighbours) {
         if (offset + tenant.bytes <= offset_of(other)) break;
-        offset = std::max(offset, offset_of(other) + other.bytes);
+        offset = std::max(offset, offset_of(other) + other->bytes);
       }
       if (offset > 0 && offset + tenant.bytes > limit) continue;
-      plan.homes[tenant.slot] = {static_cast<int>(first_store + index),
-                                 {Scope::kGlobal, 0, offset}};
+      plan.homes[tenant.slot].store = static_cast<int>(first_store + index);
+      plan.homes[tenant.slot].placing.offset_bytes = offset;
       int64_t& bytes = plan.stores[first_store + index].bytes;
       bytes = std::max(bytes, offset + tenant.bytes);
-      buffers[index].insert(std::ranges::upper_bound(buffers[index], offset, {}, offset_of),
-                            tenant);
+      buffers[index].add(tenant);
       break;
     }
   }
@@ -120,9 +144,7 @@ class ImagePlanner {
     best.growth = best.image.bytes();
     size_t chosen = tenants_.size();
     for (size_t index = 0; index < tenants_.size(); ++index) {
-      if (std::ranges::any_of(tenants_[index], [&](auto& other) { return other.meets(tenant); })) {
-        continue;
-      }
+      if (!tenants_[index].meeting(tenant).empty()) continue;
       const Option option = best_in(plan.stores[index].image, shape, placing.scope);
       // On a tie the later image wins. It is smaller, and leaves the larger one free.
       if (option.growth <= best.growth) {
@@ -134,7 +156,7 @@ class ImagePlanner {
       tenants_.emplace_back();
       plan.stores.emplace_back();
     }
-    tenants_[chosen].push_back(tenant);
+    tenants_[chosen].add(tenant);
     plan.stores[chosen] = {best.image.bytes(), best.image};
     plan.homes[tenant.slot].store = static_cast<int>(chosen);
     placing.slice_shift = best.slice_shift;
@@ -164,7 +186,7 @@ class ImagePlanner {
   const opencl::DeviceInfo& device_;
   bool half_;
   int64_t new_width_;
-  std::vector<std::vector<Tenant>> tenants_;  // Of each image.
+  std::vector<Calendar> tenants_;  // Of each image.
 };
 
 }  // namespace
@@ -192,6 +214,7 @@ MemoryPlan plan_memory(const Program& program, const std::vector<Scope>& scopes,
   std::set<int64_t> widths{0};
   for (const Tenant& tenant : tenants) {
     const Scope scope = scopes[tenant.slot];
+    empty.homes[tenant.slot].bytes = tenant.bytes;
     (scope == Scope::kGlobal ? in_buffers : in_images).push_back(tenant);
     if (scope == Scope::kGlobal) continue;
     widths.insert(extent_of(program.slots[tenant.slot].shape, scope).width);

@@ -8,7 +8,7 @@ namespace torch_accel::texture {
 int64_t buffer_bytes(const Slot& slot, const Variant& variant);
 
 // The images and buffers that a program's activations share. Slots that are never live at once may
-// overlap; a command's results are live together with its operands.
+// overlap; the results of a wave of commands are live together with its operands.
 struct MemoryPlan {
   struct Store {
     int64_t bytes = 0;
@@ -17,6 +17,7 @@ struct MemoryPlan {
   struct Home {
     int store = -1;  // None, for a filter, an input or an output.
     Placing placing;
+    int64_t bytes = 0;  // What it would take up in a buffer.
   };
 
   std::vector<Store> stores;

@@ -61,9 +61,14 @@ struct ConvProblem {
   int64_t groups = 1;
   int64_t narrow_channels = 0;  // If not zero, a 1x1 conv of so many makes the input on the way.
 
+  auto operator<=>(const ConvProblem&) const = default;
   [[nodiscard]] int64_t group_inputs() const { return input[kChannel] / groups; }
   [[nodiscard]] int64_t group_outputs() const { return output[kChannel] / groups; }
   [[nodiscard]] int64_t taps() const { return window.size[0] * window.size[1]; }
+  // Of the direct algorithm.
+  [[nodiscard]] int64_t multiply_adds() const {
+    return core::product(output) * taps() * group_inputs() + core::product(input) * narrow_channels;
+  }
   [[nodiscard]] bool is_depthwise() const { return group_inputs() == 1 && group_outputs() == 1; }
   // Whether no texel holds channels of two groups.
   [[nodiscard]] bool has_whole_slices() const {
@@ -109,11 +114,25 @@ struct Command {
 
   // Of what it makes.
   [[nodiscard]] const Axes& shape() const { return (y.slot == kNoSlot ? x : y).shape; }
+  // Some may be kNoSlot.
+  [[nodiscard]] std::array<SlotId, 2> reads() const {
+    const auto* conversion = std::get_if<Conversion>(&work);
+    return {conversion != nullptr && conversion->to_texels ? conversion->floats : x.slot,
+            epilogue.operand.slot};
+  }
+  [[nodiscard]] SlotId writes() const {
+    return y.slot == kNoSlot ? std::get<Conversion>(work).floats : y.slot;
+  }
 };
 
 struct Program {
   std::vector<Slot> slots;
   std::vector<Command> commands;
+  std::vector<int64_t> waves;  // By command, rising, if some of them may run at once.
+
+  [[nodiscard]] int64_t wave_of(int64_t command) const {
+    return waves.empty() ? command : waves[command];
+  }
 };
 
 }  // namespace torch_accel::texture

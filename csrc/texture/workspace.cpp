@@ -15,7 +15,7 @@ void Workspace::open(graph::Frame& frame, const graph::Graph& graph, const Progr
   for (size_t id = 0; id < addresses_.size(); ++id) {
     const Slot& slot = program.slots[id];
     if (slot.is_activation()) {
-      const auto& [store, placing] = plan.homes[id];
+      const auto& [store, placing, bytes] = plan.homes[id];
       if (store < 0) continue;  // It was fused away.
       addresses_[id] = {loans_[store].get(), placing.offset_bytes / int64_t{sizeof(float)}};
     } else if (slot.kind == Slot::Kind::kOutput) {

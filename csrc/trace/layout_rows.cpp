@@ -113,6 +113,10 @@ Values reshape(Tracer& tracer, Arguments in) {
   return reshape_to(tracer, in[0].toTensor(), in[1].toIntVector());
 }
 
+Values reshape_as(Tracer& tracer, Arguments in) {
+  return reshape_to(tracer, in[0].toTensor(), in[1].toTensor().sizes());
+}
+
 // x, first axis, last axis
 Values flatten(Tracer& tracer, Arguments in) {
   const at::Tensor& x = in[0].toTensor();
@@ -364,7 +368,11 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"chunk", kView},
     {"expand", kView},
     {"expand_as", kView},
+    {"mT", kView},
+    {"movedim.int", kView},
+    {"movedim.intlist", kView},
     {"narrow", kView},
+    {"numpy_T", kView},
     {"permute", kView},
     {"select.int", kView},
     {"slice.Tensor", kView},
@@ -374,6 +382,8 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"squeeze", kView},
     {"squeeze.dim", kView},
     {"squeeze.dims", kView},
+    {"swapaxes", kView},
+    {"swapdims", kView},
     {"t", kView},
     {"transpose.int", kView},
     {"unbind.int", kView},
@@ -387,6 +397,7 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"contiguous", kView, contiguous},
     {"flatten.using_ints", kView, flatten},
     {"reshape", kView, reshape},
+    {"reshape_as", kView, reshape_as},
     {"to.dtype", kView, to_dtype},
     {"type_as", kView, type_as},
     {"pixel_shuffle", kPure, pixel_shuffle<true>},

@@ -94,7 +94,7 @@ Values trace_opaque(Tracer& tracer, const OpRow& row, Arguments arguments,
     require(model.is_non_overlapping_and_dense() && std::ranges::none_of(dummies, is_alias),
             reason);
   }
-  return tracer.emit_opaque(reason, models, device);
+  return tracer.emit_opaque(reason, models, device, row.anchor.has_value());
 }
 
 // With an unusual operand, each of ATen's kernels has its own rule for the result's strides. They

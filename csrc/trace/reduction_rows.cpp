@@ -67,6 +67,18 @@ Values batch_norm(Tracer& tracer, Arguments in) {
                      graph::NormParams{in[7].toDouble()});
 }
 
+// As an exported graph has it: x, weight, bias, mean, variance, momentum, eps -> y, two empty ones
+Values exported_batch_norm(Tracer& tracer, Arguments in) {
+  tracer.rename_next("batch_norm");
+  Values results = tracer.emit(Op::kBatchNorm, tracer.values_of(in.slice(0, 5)),
+                               graph::NormParams{in[6].toDouble()});
+  for (int i = 0; i < 2; ++i) {
+    results.push_back(
+        find_op("new_zeros").value()(tracer, {in[0], graph::Shape{0}, {}, {}, {}, {}})[0]);
+  }
+  return results;
+}
+
 bool is_given(const IValue& tensor) { return tensor.isTensor() && tensor.toTensor().defined(); }
 
 // x, trailing shape, weight, bias, eps
@@ -124,6 +136,7 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"softmax.int", kPure, softmax<false>},
     {"log_softmax.int", kPure, softmax<true>},
     {"batch_norm", kPure, batch_norm},
+    {"_native_batch_norm_legit_no_training", kPure, exported_batch_norm},
     {"layer_norm", kPure, layer_norm<true>},
     {"rms_norm", kPure, rms_norm},
     {"group_norm", kPure, group_norm},

@@ -1,6 +1,7 @@
 // Pools and upsampling.
 
 #include <ATen/ops/adaptive_max_pool2d.h>
+#include <ATen/ops/max_pool2d_with_indices.h>
 
 #include "trace/op_table.h"
 
@@ -33,6 +34,16 @@ Values max_pool(Tracer& tracer, Arguments in) {
   graph::PoolParams params{pool_window(in, Axes), in[5].toBool(), true, std::nullopt};
   params.window.dilation = window_term(in[4], Axes, 1);
   return tracer.emit(Op::kMaxPool2d, planes(tracer, in[0], Axes), params);
+}
+
+Values max_pool2d_with_indices(Tracer& tracer, Arguments in) {
+  tracer.rename_next("max_pool2d");
+  const IValue largest = max_pool<2>(tracer, in)[0];
+  return with_indices(tracer, largest, in[0], [rest = in.slice(1).vec()](const at::Tensor& x) {
+    return std::get<1>(at::max_pool2d_with_indices(x, rest[0].toIntVector(), rest[1].toIntVector(),
+                                                   rest[2].toIntVector(), rest[3].toIntVector(),
+                                                   rest[4].toBool()));
+  });
 }
 
 // ..., ceil_mode, count_include_pad, and for two axes divisor_override
@@ -104,6 +115,7 @@ constexpr auto kPure = OpRow::Kind::kPure;
 constexpr auto kRows = std::to_array<OpRow>({
     {"max_pool1d", kPure, max_pool<1>},
     {"max_pool2d", kPure, max_pool<2>},
+    {"max_pool2d_with_indices", kPure, max_pool2d_with_indices},
     {"avg_pool1d", kPure, avg_pool<1>},
     {"avg_pool2d", kPure, avg_pool<2>},
     {"adaptive_avg_pool1d", kPure, adaptive_pool<Op::kAdaptiveAvgPool2d, 1>},

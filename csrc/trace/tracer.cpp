@@ -118,12 +118,13 @@ Values Tracer::emit(graph::Op op, std::vector<ValueId> inputs, const graph::Para
   return results;
 }
 
-Values Tracer::emit_opaque(std::string reason, const Tensors& models, c10::Device device) {
+Values Tracer::emit_opaque(std::string reason, const Tensors& models, c10::Device device,
+                           bool is_layer) {
   std::vector<graph::Value> declared;
   for (const at::Tensor& model : models) declared.push_back(describe(model, device));
   const std::vector<ValueId> ids =
       builder_.step(graph::Op::kOpaque, next_stock_.operands,
-                    graph::OpaqueParams{std::move(reason)}, declared, next_name_);
+                    graph::OpaqueParams{std::move(reason), is_layer}, declared, next_name_);
   stock_steps_[ids.front()] = std::move(next_stock_);
   Values results;
   for (size_t i = 0; i < ids.size(); ++i) {

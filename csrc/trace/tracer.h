@@ -49,6 +49,8 @@ class Tracer {
 
   // How ATen runs the next step: `run` gets the tensors in `arguments`.
   void set_stock(std::string name, Arguments arguments, std::function<Tensors(const Tensors&)> run);
+  // Of the steps from now on.
+  void set_module(std::string module) { builder_.set_module(std::move(module)); }
   void rename_next(std::string name) { next_name_ = std::move(name); }
   // The strides that ATen is known to give its first result.
   void set_next_strides(graph::Shape strides) { next_strides_ = std::move(strides); }
@@ -56,7 +58,8 @@ class Tracer {
   Values emit(graph::Op op, std::vector<graph::ValueId> inputs, const graph::Params& params = {},
               const std::vector<graph::Value>& declared = {});
   // Adds it as one that only ATen runs. `models` are like its results, which are on `device`.
-  Values emit_opaque(std::string reason, const Tensors& models, c10::Device device);
+  Values emit_opaque(std::string reason, const Tensors& models, c10::Device device,
+                     bool is_layer = false);
 
   // Stores `source` in `target`, which may be a view. Throws Unplannable if that belongs to an
   // input, since a graph is pure.

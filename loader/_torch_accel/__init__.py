@@ -4,6 +4,7 @@ It is a package of its own because importing `torch_accel` registers the device,
 that only sets TORCH_ACCEL_ENABLE must not get.
 """
 
+import atexit
 import os
 import sys
 
@@ -30,6 +31,7 @@ def load() -> None:
 
     _C.start()
     shortcut.install()
+    atexit.register(_C.stop_background)
 
 
 def autoload() -> None:

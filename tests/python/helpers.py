@@ -62,9 +62,12 @@ def check(reference, model, device, *inputs, warm_up=0):
 
 
 def compiled(form, model, *example):
-    """The model in one of the forms that TorchScript users have."""
+    """The model in one of the forms that users have."""
     if form == "eager":
         return model
+    if form == "dynamo":
+        torch.compiler.reset()
+        return torch.compile(model, backend="accel", fullgraph=True)
     if form == "traced":
         return torch.jit.trace(model, example)
     scripted = torch.jit.script(model)

@@ -5,8 +5,10 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import WARM_UP_CALLS, check, clone_to, compiled, with_statistics
+from helpers import WARM_UP_CALLS, assert_same, check, clone_to, compiled, with_statistics
 from torch import nn
+
+import torch_accel
 
 GRAPHS = 25
 STEPS = 14
@@ -22,8 +24,7 @@ class RandomGraph(nn.Module):
         shape = [self.random.randint(*limits) for limits in [(1, 3), (1, 9), (6, 14), (6, 14)]]
         self.example = torch.randn(shape)
         values = [self.example]
-        kinds = [self.conv] * 3 + [self.activation, self.norm, self.binary, self.binary]
-        kinds += [self.join, self.part, self.pool, self.grow]
+        kinds = self.kinds()
         for step in range(STEPS):
             # Never the input after the first step, so that in-place ops do not write it.
             index = self.random.choice([step, self.random.randint(min(step, 1), step)])
@@ -37,6 +38,10 @@ class RandomGraph(nn.Module):
         for index, function in self.steps:
             values.append(function(self, values[index], values))
         return tuple(values[index] for index in self.results)
+
+    def kinds(self):
+        first = [self.conv] * 3 + [self.activation, self.norm, self.binary, self.binary]
+        return [*first, self.join, self.part, self.pool, self.grow]
 
     def layer(self, module):
         position = len(self.layers)
@@ -96,13 +101,65 @@ class RandomGraph(nn.Module):
         )
 
 
+class MixedGraph(RandomGraph):
+    """Also with views that are written through, copies, and ops that stay on the host."""
+
+    def kinds(self):
+        return [*super().kinds(), *[self.alias, self.on_host] * 2]
+
+    def alias(self, *_):
+        return self.random.choice(
+            [
+                lambda _, x, __: x.transpose(2, 3),
+                lambda _, x, __: x.transpose(2, 3).contiguous(),
+                lambda _, x, __: x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2),
+                lambda _, x, __: x.reshape(x.size(0), x.size(1), 1, -1).reshape(x.shape),
+                lambda _, x, __: x.clone().mul_(0.5),
+                lambda _, x, __: x[:, :, :1].mul_(0.5),
+            ]
+        )
+
+    def on_host(self, *_):
+        return self.random.choice(
+            [
+                lambda _, x, __: x.softmax(1),
+                lambda _, x, __: x.double().float() if x.size(1) % 2 else x.log_softmax(3),
+                lambda _, x, __: F.interpolate(x, size=(5, 6), mode="bicubic"),
+            ]
+        )
+
+
 @pytest.mark.texture
 @pytest.mark.parametrize("seed", range(GRAPHS))
 @pytest.mark.usefixtures("no_grad", "family")
-def test_a_random_graph_matches_stock(storage, seed):
+def test_a_random_graph_matches_stock_under_both_queue_kinds(storage, seed):
     torch.manual_seed(seed)
     model, device = RandomGraph(seed).eval(), "accel"
     ours = compiled("traced", clone_to(device, model), model.example.to(device))
-    counts = check(model, ours, device, torch.randn_like(model.example), warm_up=WARM_UP_CALLS)
+    counts = check_both_queues(model, ours, device)
     assert [counts[name] for name in ("fusion_groups", "pim_ops", "aten_ops")] == [1, 0, 0]
     assert (counts["image_launches"] > 0) == (storage == "image")
+
+
+@pytest.mark.texture
+@pytest.mark.parametrize("seed", range(GRAPHS))
+@pytest.mark.usefixtures("no_grad")
+def test_a_random_graph_with_aliases_and_host_work_matches_stock(device, seed):
+    torch.manual_seed(seed)
+    model = MixedGraph(seed).eval()
+    form = "dynamo" if seed % 5 == 0 else "traced"
+    ours = compiled(form, clone_to(device, model), model.example.to(device))
+    with torch_accel.options(placement="always", copies="separate" if seed % 2 else "auto"):
+        counts = check_both_queues(model, ours, device)
+    assert counts["fusion_groups"] > 0
+    assert counts["texture_ops"] > 0
+
+
+def check_both_queues(model, ours, device):
+    x, results = torch.randn_like(model.example), []
+    for queue in ("in-order", "out-of-order"):
+        with torch_accel.options(queue=queue):
+            counts = check(model, ours, device, x, warm_up=WARM_UP_CALLS)
+            results.append(ours(x.to(device)))
+    assert_same(*results, rtol=0, atol=0)
+    return counts

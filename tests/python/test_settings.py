@@ -90,5 +90,5 @@ def test_the_log_prints_each_plan_once_with_its_reason(capfd):
         for batch in (1, 1, 999, 999):
             lstm(torch.ones(2, batch, 3, device="accel"))
     log = capfd.readouterr().err
-    assert log.count("lstm on [2, 1, 3] (expected to be faster") == 1
+    assert log.count("lstm on [2, 1, 3] (it is expected to be faster") == 1
     assert "lstm on [2, 999, 3] (not on pim because batch 999" in log

@@ -4,6 +4,7 @@ import json
 import os
 from collections import Counter
 from dataclasses import asdict, dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 Shape = tuple[int, ...]
@@ -57,13 +58,7 @@ class Partition:
     @property
     def module(self) -> str:
         """The innermost module that holds all of its ops."""
-        paths = zip(*(name.split(".") for name in self.modules), strict=False)
-        shared: list[str] = []
-        for names in paths:
-            if len(set(names)) > 1:
-                break
-            shared.append(names[0])
-        return ".".join(shared)
+        return common_module(self.modules)
 
 
 @dataclass(frozen=True)
@@ -97,7 +92,8 @@ class Plan:
         return {name: value.scope for name, value in self.values.items()}
 
     def to_json(self) -> str:
-        data = asdict(self) | {"scopes": self.scopes}
+        data = asdict(self)
+        data["scopes"] = self.scopes
         for entry, partition in zip(data["partitions"], self.partitions, strict=True):
             entry |= {"ops": partition.ops, "module": partition.module}
         return json.dumps(data, indent=1)
@@ -130,6 +126,11 @@ class Plan:
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
     __repr__ = __str__
+
+
+def common_module(paths: list[str]) -> str:
+    levels = zip(*(path.split(".") for path in paths), strict=False)
+    return ".".join(names[0] for names in takewhile(lambda names: len({*names}) == 1, levels))
 
 
 def shape_text(shape: Shape) -> str:

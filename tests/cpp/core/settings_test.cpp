@@ -8,7 +8,7 @@ namespace torch_accel::core {
 namespace {
 
 Settings with(std::string_view name, std::string_view text) {
-  return with_option({}, name, text, "THE_LABEL");
+  return with_option(Settings{}, name, text, "THE_LABEL");
 }
 
 TEST(Settings, UnsetEnablesAllEnginesForAccelTensorsOnly) {

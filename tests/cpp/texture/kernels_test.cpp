@@ -55,7 +55,7 @@ class EveryVariant : public ::testing::TestWithParam<NamedVariant> {
     partitions = graph::partition(graph, std::vector<graph::Assignment>(graph.nodes.size()));
     const auto entry =
         kernels->try_emplace(variant(), device(), variant(), core::DiskCache("")).first;
-    executable = make_executable(entry->second, graph, partitions.at(0), false);
+    executable = make_executable(entry->second, graph, partitions.at(0), context);
   }
 
   void expect_reference_results() {
@@ -74,6 +74,7 @@ class EveryVariant : public ::testing::TestWithParam<NamedVariant> {
     return executable->details().find(text) != std::string::npos;
   }
 
+  graph::Context context{};
   graph::Graph graph;
   std::unique_ptr<testing::VectorFrame> frame;
   std::vector<graph::Partition> partitions;
@@ -189,6 +190,34 @@ TEST_P(EveryVariant, ARepeatedRunAllocatesNothingAndWaitsOnce) {
   expect_reference_results();
   EXPECT_EQ(device().allocations, 0);
   EXPECT_EQ(device().waits, 1);
+}
+
+// Each value adds two earlier ones, so branches of every length share the planned memory.
+graph::Graph random_branches(unsigned seed) {
+  std::mt19937 random(seed);
+  graph::Builder builder;
+  std::vector values{builder.input({{1, 5, 4, 3}})};
+  const auto recent = [&] {
+    return values[values.size() - 1 - random() % std::min<size_t>(values.size(), 6)];
+  };
+  for (int step = 0; step < 24; ++step) {
+    const ValueId first = recent();
+    values.push_back(builder.step(Op::kAdd, {first, recent()}, graph::AddParams{})[0]);
+  }
+  return std::move(builder).finish({values.end() - 4, values.end()});
+}
+
+TEST_P(EveryVariant, AnyOrderThatTheDependenciesAllowGivesTheSameBits) {
+  device().launches_out_of_order = 0;
+  for (unsigned seed = 0; seed < 10; ++seed) {
+    context.settings.queue = core::Queue::kInOrder;
+    expect_reference_results(random_branches(seed));
+    const std::vector<testing::Floats> in_order = frame->values();
+    context.settings.queue = core::Queue::kOutOfOrder;
+    expect_reference_results(random_branches(seed));
+    EXPECT_EQ(frame->values(), in_order);
+  }
+  EXPECT_GT(device().launches_out_of_order, 50);
 }
 
 INSTANTIATE_TEST_SUITE_P(Texture, EveryVariant,

@@ -1,15 +1,57 @@
 #pragma once
 
+#include <algorithm>
+#include <deque>
+#include <functional>
+#include <utility>
+
 #include "opencl/device.h"
 #include "texture/scope.h"
 
 namespace torch_accel::testing {
 
+// Holds its launches back, and makes them in the order that is furthest from the given one.
+class ContraryBatch final : public opencl::Batch {
+ public:
+  ContraryBatch(opencl::Launcher& real, std::span<const std::vector<size_t>> after, int64_t& moved)
+      : real_(real), after_(after), moved_(moved) {}
+
+  void launch(opencl::Program& program, const std::string& kernel, const opencl::Grid& grid,
+              std::span<const opencl::Argument> arguments) override {
+    std::vector<opencl::Argument> copies(arguments.begin(), arguments.end());
+    for (opencl::Argument& argument : copies) {
+      if (auto* bytes = std::get_if<std::span<const std::byte>>(&argument)) {
+        *bytes = values_.emplace_back(bytes->begin(), bytes->end());
+      }
+    }
+    held_.emplace_back([=, this, &program] { real_.launch(program, kernel, grid, copies); });
+  }
+
+  void close() override {
+    const auto is_done = [&](size_t index) { return !held_[index]; };
+    for (size_t turn = 0; turn < held_.size(); ++turn) {
+      size_t last = held_.size() - 1;
+      while (is_done(last) || !std::ranges::all_of(after_[last], is_done)) --last;
+      std::exchange(held_[last], nullptr)();
+      moved_ += static_cast<int64_t>(last != turn);
+    }
+  }
+
+ private:
+  opencl::Launcher& real_;
+  std::span<const std::vector<size_t>> after_;
+  int64_t& moved_;
+  std::deque<std::vector<std::byte>> values_;
+  std::vector<std::function<void()>> held_;
+};
+
 // A real device that reports and enforces smaller limits, whose new memory holds NaN, and that
 // counts allocations and waits.
 class LimitedDevice final : public opencl::Device {
  public:
-  explicit LimitedDevice(opencl::Device& real) : real_(real), info_(real.info()) {}
+  explicit LimitedDevice(opencl::Device& real) : real_(real), info_(real.info()) {
+    info_.has_out_of_order_queues = true;
+  }
 
   void limit_images(texture::Extent limit) {
     info_.max_image_width = std::min(limit.width, real_.info().max_image_width);
@@ -22,6 +64,7 @@ class LimitedDevice final : public opencl::Device {
 
   int64_t allocations = 0;
   int64_t waits = 0;
+  int64_t launches_out_of_order = 0;
 
   [[nodiscard]] const opencl::DeviceInfo& info() const override { return info_; }
 
@@ -72,6 +115,10 @@ class LimitedDevice final : public opencl::Device {
     larger.items[0] += 3;
     real_.launch(program, kernel, larger, arguments);
   }
+  std::unique_ptr<opencl::Batch> batch(std::span<const std::vector<size_t>> after) override {
+    return std::make_unique<ContraryBatch>(*this, after, launches_out_of_order);
+  }
+  void flush() override { real_.flush(); }
   void finish() override {
     ++waits;
     real_.finish();

@@ -156,7 +156,7 @@ void expect_intact_operands(const Program& program, const MemoryPlan& plan,
   std::map<std::pair<int, std::pair<int64_t, int64_t>>, SlotId> owners;
   const auto visit = [&](SlotId id, bool writes) {
     const Axes& shape = program.slots[id].shape;
-    const auto& [store, placing] = plan.homes[id];
+    const auto& [store, placing, own_bytes] = plan.homes[id];
     const auto& [bytes, image] = plan.stores[store];
     const Extent room = image.width > 0 ? Extent{image.width, image.height} : Extent{bytes / 16, 1};
     const auto texels = texels_of(addressing(view_of(id, shape, shape), shape, placing, variant));

@@ -1,0 +1,81 @@
+"""`auto` against stock and the forced choices: us for stock, all engines, pim, texture, auto"""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+from conftest import contender
+from race import Contender, Entry, race
+
+THREADS = 2
+MODELS = {
+    "ResNet-18, frozen": ("vision", {"name": "ResNet18"}),
+    "ResNet-18, eager": ("vision", {"name": "ResNet18", "form": "eager"}),
+    "MobileNetV2, scripted": ("vision", {"name": "MobileNetV2", "form": "scripted"}),
+    "MobileNetV2, eager": ("vision", {"name": "MobileNetV2", "form": "eager"}),
+    "U-Net, frozen": ("vision", {"name": "UNet"}),
+    "tiny convnet, frozen": ("tiny_convnet", {"form": "frozen"}),
+    **{
+        f"{name}, frozen": ("other", {"name": name})
+        for name in (
+            "text reader",
+            "small convnet",
+            "conv1d stack",
+            "conv3d",
+            "small MLP",
+            "MLP, 32 rows",
+            "MLP, 512 rows",
+        )
+    },
+    "transformer layer, eager": ("other", {"name": "transformer layer", "form": "eager"}),
+    "LSTM 256, batch 1, eager": ("recurrent", {"kind": "LSTM", "hidden": 256, "steps": 20}),
+    "LSTM 256, batch 32, eager": (
+        "recurrent",
+        {"kind": "LSTM", "hidden": 256, "steps": 20, "batch": 32},
+    ),
+    "GRU 256, batch 64, eager": (
+        "recurrent",
+        {"kind": "GRU", "hidden": 256, "steps": 20, "batch": 64},
+    ),
+}
+
+all_engines, only_pim, only_texture = (
+    contender(TORCH_ACCEL_ENABLE=engines, TORCH_ACCEL_PLACEMENT="always")
+    for engines in ("1", "pim", "texture")
+)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_auto_is_near_the_best_choice(
+    stock, all_engines, only_pim, only_texture, switched, report, name
+):
+    def measure(rounds):
+        contenders = (stock, all_engines, only_pim, only_texture, switched)
+        *forced, auto = race([Entry(each, *MODELS[name], THREADS) for each in contenders], rounds)
+        return forced, auto, [auto.speed_against(each) for each in forced]
+
+    forced, auto, speeds = measure(9)
+    if min(speeds) < 0.97:  # Too close to call from a few rounds.
+        forced, auto, speeds = measure(41)
+    times = "".join(f"{entry.percentile(50) * 1e6:9.0f}" for entry in [*forced, auto])
+    used = [engine for engine in ("pim", "texture") if auto.counts[f"{engine}_ops"]] or ["aten"]
+    report(
+        f"{name:28}{times}  {speeds[0]:.2f}x stock, {min(speeds):.2f}x the best, "
+        f"on {' and '.join(used)}"
+    )
+    assert speeds[0] >= 1 / 1.05
+    assert min(speeds) >= 1 / 1.1
+
+
+def test_calibration_stalls_no_call_for_long(report, tmp_path):
+    variables = {"TORCH_ACCEL_CACHE_DIR": str(tmp_path / "ours"), "POCL_CACHE_DIR": str(tmp_path)}
+    for caches in ("empty", "warm"):
+        with closing(Contender(TORCH_ACCEL_ENABLE="1", **variables)) as process:
+            seconds, counts = process.ask("stream", *MODELS["ResNet-18, frozen"], THREADS)
+        report(
+            f"ResNet-18 with {caches} caches: settled after {len(seconds)} calls and "
+            f"{sum(seconds):.1f} s; median call {np.median(seconds) * 1e3:.0f} ms, "
+            f"longest {max(seconds) * 1e3:.0f} ms"
+        )
+        assert counts["texture_ops"] > 0
+        assert max(seconds) < 1

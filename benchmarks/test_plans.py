@@ -1,0 +1,82 @@
+"""Plans: torch.compile against TorchScript, the queue kinds, planning time and memory"""
+
+from contextlib import closing
+
+import pytest
+from conftest import contender
+from race import Contender, Entry, race
+
+ALWAYS = {"TORCH_ACCEL_ENABLE": "1", "TORCH_ACCEL_PLACEMENT": "always"}
+ENGINE_COUNTS = ("texture_ops", "pim_ops", "aten_ops", "fusion_groups")
+
+always, always_too = (contender(**ALWAYS) for _ in range(2))
+out_of_order = contender(**ALWAYS, TORCH_ACCEL_QUEUE="out-of-order")
+
+
+@pytest.mark.parametrize("name", ["ResNet18", "ResNet50", "MobileNetV2"])
+def test_torch_compile_is_as_fast_as_torchscript(always, always_too, switched, report, name):
+    scripted, frozen, compiled = race(
+        [
+            Entry(process, "vision", {"name": name, "form": form}, 2, atol=1e-3)
+            for process, form in [
+                (always, "scripted"),
+                (always_too, "frozen"),
+                (switched, "compiled"),
+            ]
+        ],
+        rounds=31,
+    )
+    speeds = [compiled.speed_against(other) for other in (scripted, frozen)]
+    report(
+        f"{name:12} torch.compile {compiled.percentile(50) * 1e3:5.1f} ms: "
+        f"{speeds[0]:.2f}x scripted, {speeds[1]:.2f}x frozen"
+    )
+    assert [compiled.counts[n] for n in ENGINE_COUNTS] == [
+        scripted.counts[n] for n in ENGINE_COUNTS
+    ]
+    assert compiled.counts["fusion_groups"] > 0
+    assert min(speeds) >= 1 / 1.1
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        ("vision", {"name": "ResNet18"}),
+        ("vision", {"name": "SqueezeNet"}),
+        ("other", {"name": "branches"}),
+    ],
+    ids=lambda job: job[1]["name"],
+)
+def test_the_default_queue_is_no_loss(always, out_of_order, report, job):
+    default, other = race([Entry(each, *job, 2) for each in (always, out_of_order)], rounds=31)
+    report(f"{job[1]['name']:12} out of order: {other.speed_against(default):.2f}x the default")
+    assert default.speed_against(other) >= 1 / 1.1
+
+
+@pytest.mark.parametrize(
+    ("kind", "storage"), [("conv", "buffer"), ("conv", "image"), ("linear", "auto")]
+)
+def test_planning_time_is_near_linear(report, kind, storage):
+    seconds = {}
+    with closing(Contender(**ALWAYS, TORCH_ACCEL_STORAGE=storage)) as process:
+        for nodes in (1000, 5000):
+            calls, counts = process.ask(
+                "first_calls", "long_chain", {"kind": kind, "nodes": nodes}, 4
+            )
+            seconds[nodes] = min(calls[2:])
+    report(
+        f"{kind} chain, storage {storage}: a call with a new shape takes {seconds[1000]:.2f} s at "
+        f"1,000 nodes and {seconds[5000]:.2f} s at 5,000, where the pass takes at most {calls[1]:.1f} s"
+    )
+    assert counts["fusion_groups"] >= 6
+    assert seconds[5000] < min(2, 8 * seconds[1000])
+
+
+@pytest.mark.parametrize("form", ["frozen", "compiled"])
+def test_a_thousand_shapes_leave_memory_bounded(report, form):
+    with closing(Contender(**ALWAYS)) as process:
+        _, counts, _ = process.ask("load", "changing_shapes", {"form": form}, 2)
+        early, late = (process.ask("resident_bytes_after", calls) for calls in (280, 840))
+    report(f"{form}: {early >> 20} MiB after 280 shapes, {late >> 20} MiB after 1,120")
+    assert counts["fusion_groups"] > 0
+    assert late < early * 1.1

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <ATen/core/TensorBase.h>
+
+#include "graph/pins.h"
+
+// A module is pinned by way of its weights: scripting, tracing, export and torch.compile all keep
+// those, and instances that share a graph do not share them.
+
+namespace torch_accel::aten {
+
+// Whether any weight, or a region of any thread, may be pinned. Nearly free.
+bool has_pins();
+
+// The pin lasts as long as the tensor or its memory. An empty one takes it off.
+void pin_weight(const at::TensorBase& weight, std::optional<graph::Pin> pin);
+// Of the weight, or of the one that it is a view of.
+std::optional<graph::Pin> pin_of(const at::TensorBase& tensor);
+
+// For this thread's ops that have no pin of their own. Returns the one before.
+std::optional<core::EngineKind> pin_region(std::optional<core::EngineKind> engine);
+std::optional<core::EngineKind> region_pin();
+
+}  // namespace torch_accel::aten

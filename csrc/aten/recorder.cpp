@@ -1,0 +1,284 @@
+#include "aten/recorder.h"
+
+#include <ATen/core/function_schema.h>
+#include <c10/core/GradMode.h>
+
+#include <atomic>
+
+#include "aten/host.h"
+#include "aten/pins.h"
+#include "graph/calibration.h"
+#include "trace/op_table.h"
+
+namespace torch_accel::aten {
+namespace {
+
+using core::Counter;
+
+thread_local Rehearsal* current_rehearsal = nullptr;
+thread_local Recorder* current_recorder = nullptr;
+std::atomic<int> recorders{0};
+
+trace::Tensors dense_tensors_in(trace::Arguments values) {
+  trace::Tensors tensors = trace::tensors_in(values);
+  std::erase_if(tensors, [](const at::Tensor& tensor) {
+    return !tensor.has_storage() || tensor.is_nested() || tensor.is_meta() ||
+           tensor.unsafeGetTensorImpl()->is_wrapped_number();
+  });
+  return tensors;
+}
+
+// As in `stats()`, these are no computing ops.
+bool allocates_or_transfers(std::string_view op) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"to", "_to_copy", "copy_", "fill_", "zero_", "resize_", "set_", "detach_", "lift_fresh"});
+  constexpr auto kStems =
+      std::to_array<std::string_view>({"empty", "zeros", "ones", "full", "new_"});
+  return std::ranges::count(kNames, op) > 0 ||
+         std::ranges::any_of(kStems, [&](std::string_view stem) { return op.starts_with(stem); });
+}
+
+double estimate(const graph::Plan::Stage& stage, const graph::Graph& graph,
+                const graph::Context& context) {
+  if (stage.engine == nullptr) {
+    return host().aten_rates().seconds(aten_work(graph, stage.partition.nodes));
+  }
+  const core::OwnCounters unseen;
+  const std::string identity = stage.engine->identity(context);
+  auto rates = graph::known_rates(identity);
+  if (!rates) rates = graph::calibrate(identity, stage.engine->probes(context), host().threads);
+  return rates->seconds(stage.engine->work(graph, stage.partition, context));
+}
+
+// A thread that inherits the callback, as autograd's do, has none. Nor has a mere named range.
+Recorder* recorder_of(const at::RecordFunction& call) {
+  return call.operator_name() ? Recorder::current() : nullptr;
+}
+
+const core::OwnCounters& rehearsals_counters() {
+  TORCH_INTERNAL_ASSERT(current_rehearsal != nullptr, "a recorder needs a rehearsal");
+  return current_rehearsal->counters;
+}
+
+}  // namespace
+
+Rehearsal::Rehearsal() : outer_(std::exchange(current_rehearsal, this)) {}
+
+Rehearsal::~Rehearsal() { current_rehearsal = outer_; }
+
+Rehearsal* Rehearsal::current() { return current_rehearsal; }
+
+Recorder::Recorder(Locate locate)
+    : locate_(std::move(locate)), outer_(current_recorder), counters_(rehearsals_counters()) {
+  host().aten_rates();
+  const auto begin = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    Recorder* self = recorder_of(call);
+    if (self != nullptr && self->depth_++ == 0) self->begin_op(call);
+    return nullptr;
+  };
+  const auto end = [](const at::RecordFunction& call, at::ObserverContext* /*none*/) {
+    Recorder* self = recorder_of(call);
+    if (self == nullptr) return;
+    if (self->depth_ == 1) self->end_op(call);
+    --self->depth_;
+  };
+  callback_ = at::addThreadLocalCallback(at::RecordFunctionCallback(begin, end)
+                                             .needsInputs(true)
+                                             .needsOutputs(true)
+                                             .scopes({at::RecordScope::FUNCTION}));
+  current_recorder = this;
+  ++recorders;
+}
+
+Recorder::~Recorder() {
+  at::removeCallback(callback_);
+  current_recorder = outer_;
+  --recorders;
+}
+
+bool Recorder::exists() { return recorders.load(std::memory_order_relaxed) > 0; }
+
+Recorder* Recorder::current() { return exists() ? current_recorder : nullptr; }
+
+void Recorder::note_refusal(const Refusal& refusal) {
+  if (op_) op_->refusal = refusal;
+}
+
+void Recorder::note_group(std::string refusal) {
+  ++record_.groups_met;
+  group_refusal_ = std::move(refusal);
+}
+
+void Recorder::begin_op(const at::RecordFunction& call) {
+  const auto schema = call.operator_schema();
+  std::string_view name = call.name();
+  const bool is_aten = name.starts_with("aten::");
+  if (is_aten) name.remove_prefix(name.rfind(':') + 1);
+  op_ = {std::string(name),
+         is_aten && trace::find_op(name, call.overload_name()).has_value(),
+         schema && schema->is_mutable(),
+         dense_tensors_in(trace::Arguments(call.inputs().data(), call.inputs().size())),
+         record_.parts.size(),
+         counters_[Counter::kAtenOps],
+         bytes_moved()};
+}
+
+void Recorder::end_op(const at::RecordFunction& call) {
+  if (!op_) return;
+  const OpenOp op = *std::exchange(op_, std::nullopt);
+  const trace::Tensors outputs = dense_tensors_in(call.outputs());
+  const auto is_new = [&](const at::Tensor& output) {
+    return std::ranges::none_of(op.inputs, [&](const auto& in) { return output.is_alias_of(in); });
+  };
+  const bool has_parts = record_.parts.size() > op.parts_before;
+  // On accel tensors the counter knows; CPU tensors mostly never reach us.
+  const bool computes =
+      counters_[Counter::kAtenOps] > op.aten_ops_before ||
+      (!has_parts && !outputs.empty() && outputs.front().is_cpu() &&
+       !allocates_or_transfers(op.name) && (op.writes || std::ranges::any_of(outputs, is_new)));
+  if (computes) return add_aten_op(op, outputs);
+  if (op.inputs.empty() || (allocates_or_transfers(op.name) && !op.name.ends_with("to"))) return;
+  // A copy goes on as the value that it is made from.
+  for (const at::Tensor& output : outputs) {
+    if (!is_new(output) || made_.contains(output.storage().unsafeGetStorageImpl())) continue;
+    hold(output, has_parts ? record_.parts.back().nodes.back().outputs[0] : value_in(op.inputs[0]));
+  }
+}
+
+std::string Recorder::reason_for(const OpenOp& op) const {
+  const bool needs_gradients =
+      c10::GradMode::is_enabled() && std::ranges::any_of(op.inputs, &at::Tensor::requires_grad);
+  if (op.refusal) {
+    const bool says_more = needs_gradients && group_refusal_ == kGradientsAreNeeded &&
+                           !op.refusal->is_pinned && op.refusal->reason != group_refusal_;
+    return says_more ? core::concat(group_refusal_, "; alone it is ", op.refusal->reason)
+                     : op.refusal->reason;
+  }
+  if (region_pin() == core::EngineKind::kAten) return "it is pinned there";
+  if (!op.is_in_table) return "no engine has this op";
+  if (!group_refusal_.empty()) return group_refusal_;
+  return core::concat(
+      needs_gradients ? kGradientsAreNeeded : "", needs_gradients ? "; then " : "",
+      "an engine takes this op only next to a layer, in TorchScript or torch.compile");
+}
+
+void Recorder::add_aten_op(const OpenOp& op, const trace::Tensors& outputs) {
+  Record::Part part{.engine = "aten", .reason = reason_for(op), .caller = "", .nodes = {}};
+  part.seconds = op.watch.seconds();
+  part.bytes_moved = bytes_moved() - op.moved_before;
+  Record::Node node{{op.name}, "", {}, {}};
+  std::tie(part.caller, node.module) = locate_();
+
+  graph::Work work;
+  work[graph::kLaunches] = 1;
+  for (const at::Tensor& input : op.inputs) {
+    node.inputs.push_back(value_in(input));
+    work[graph::kBytes] += static_cast<double>(input.nbytes());
+  }
+  for (size_t i = op.parts_before; i < record_.parts.size(); ++i) {
+    const Record::Part& inner = record_.parts[i];
+    node.inputs.push_back(inner.nodes.back().outputs[0]);
+    part.seconds = std::max(part.seconds - inner.seconds, 0.0);
+    part.bytes_moved -= inner.bytes_moved;
+  }
+  for (const at::Tensor& output : outputs) {
+    const auto bytes = static_cast<int64_t>(output.nbytes());
+    hold(output, node.outputs.emplace_back(add_value({output.sizes().vec(), bytes})));
+    work[graph::kBytes] += static_cast<double>(bytes);
+  }
+  const bool has_work = op.refusal && op.refusal->work[graph::kBytes] > 0;
+  part.estimated_seconds = host().aten_rates().seconds(has_work ? op.refusal->work : work);
+  part.nodes.push_back(std::move(node));
+  record_.parts.push_back(std::move(part));
+}
+
+void Recorder::begin_plan(const graph::Plan& plan, const graph::Context& context,
+                          const trace::Tensors& inputs, bool is_group, std::string findings) {
+  plan_ = {&plan.graph(), context, is_group, std::move(findings), {}};
+  for (const at::Tensor& input : inputs) {
+    plan_.ids.push_back(input.unsafeGetTensorImpl()->is_wrapped_number() ? -1 : value_in(input));
+  }
+  plan_.ids.resize(plan.graph().values.size(), -1);
+}
+
+void Recorder::add_stage(const graph::Plan::Stage& stage, const std::function<void()>& run) {
+  const graph::Graph& graph = *plan_.graph;
+  const graph::Partition& partition = stage.partition;
+  Record::Part part{
+      std::string(core::engine_name(partition.engine)), partition.reason, locate_().first, {}};
+  const int64_t moved_before = bytes_moved();
+  const core::Stopwatch watch;
+  run();
+  part.seconds = watch.seconds();
+  part.bytes_moved = bytes_moved() - moved_before;
+  part.estimated_seconds = estimate(stage, graph, plan_.context);
+  if (!plan_.findings.empty()) part.reason += " (" + plan_.findings + ")";
+
+  for (const graph::Node& node : partition.nodes) {
+    if (!node.computes()) continue;
+    Record::Node& noted = part.nodes.emplace_back(Record::Node{{}, node.head().module, {}, {}});
+    // An eager `linear` arrives as `addmm`.
+    const bool is_whole_op = op_ && op_->is_in_table && !plan_.is_group;
+    for (const graph::Step& step : node.steps)
+      noted.ops.push_back(is_whole_op ? op_->name : step.name);
+    if (!plan_.is_group) noted.module = locate_().second;
+    for (const graph::ValueId id : graph.reads(node)) {
+      if (plan_.ids[id] >= 0) noted.inputs.push_back(plan_.ids[id]);
+    }
+    for (const graph::ValueId id : node.writes()) {
+      noted.outputs.push_back(plan_.ids[id] = add_value({graph[id].shape, bytes_in(graph[id])}));
+    }
+  }
+  if (stage.executable) {
+    part.is_fused = plan_.is_group;
+    part.details = stage.executable->details();
+    part.layout = stage.executable->layout();
+    for (graph::Residence& residence : part.layout.residences) {
+      residence.value = static_cast<graph::ValueId>(plan_.ids[graph.root(residence.value)]);
+    }
+  }
+  if (!part.nodes.empty() || part.is_fused) record_.parts.push_back(std::move(part));
+}
+
+void Recorder::end_plan(const trace::Tensors& outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const graph::ValueId id = plan_.graph->outputs[i];
+    if (plan_.ids[id] >= 0 && !plan_.graph->is_input(id)) hold(outputs[i], plan_.ids[id]);
+  }
+}
+
+Record Recorder::finish() {
+  for (const auto& [address, holder] : made_) {
+    if (!holder.storage.expired()) record_.results.push_back(holder.value);
+  }
+  return std::move(record_);
+}
+
+int64_t Recorder::value_in(const at::Tensor& tensor) {
+  const c10::StorageImpl* storage = tensor.storage().unsafeGetStorageImpl();
+  if (const auto found = made_.find(storage); found != made_.end()) return found->second.value;
+  const int64_t start = tensor.storage_offset() * tensor.element_size();
+  if (const auto found = given_.find({storage, start}); found != given_.end()) {
+    return found->second.value;
+  }
+  const int64_t value = add_value({tensor.sizes().vec(), static_cast<int64_t>(tensor.nbytes()),
+                                   reinterpret_cast<intptr_t>(storage), start});
+  given_.emplace(std::pair(storage, start), Holder{tensor.storage().getWeakStorageImpl(), value});
+  return value;
+}
+
+void Recorder::hold(const at::Tensor& tensor, int64_t value) {
+  made_.insert_or_assign(tensor.storage().unsafeGetStorageImpl(),
+                         Holder{tensor.storage().getWeakStorageImpl(), value});
+}
+
+int64_t Recorder::add_value(Record::Value value) {
+  record_.values.push_back(std::move(value));
+  return std::ssize(record_.values) - 1;
+}
+
+int64_t Recorder::bytes_moved() const {
+  return counters_[Counter::kBytesToDevice] + counters_[Counter::kBytesToHost];
+}
+
+}  // namespace torch_accel::aten

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <ATen/record_function.h>
+
+#include <map>
+
+#include "aten/record.h"
+#include "aten/refusal.h"
+#include "core/counters.h"
+#include "core/stopwatch.h"
+#include "graph/plan.h"
+#include "trace/values.h"
+
+namespace torch_accel::aten {
+
+// While it lives, this thread's calls are not the program's own: they count in no `stats()` and
+// report no fallback.
+class Rehearsal {
+ public:
+  Rehearsal();
+  ~Rehearsal();
+  Rehearsal(const Rehearsal&) = delete;
+  Rehearsal& operator=(const Rehearsal&) = delete;
+
+  static Rehearsal* current();
+
+  core::OwnCounters counters;
+  bool hurries = false;       // Whether contests are driven to their end.
+  bool is_unsettled = false;  // Set by a call whose plan may still change.
+
+ private:
+  Rehearsal* outer_;
+};
+
+// Writes down the ops of this thread and where they run, without changing that.
+class Recorder {
+ public:
+  // The module that Python is running, and the one within it that TorchScript or a compiled graph
+  // is.
+  using Locate = std::function<std::pair<std::string, std::string>()>;
+
+  explicit Recorder(Locate locate);
+  ~Recorder();
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+
+  static bool exists();  // On any thread. Nearly free.
+  static Recorder* current();
+
+  // While it lives, ops are our own doing, and are left out.
+  class Pause {
+   public:
+    explicit Pause(Recorder* recorder) : recorder_(recorder) {
+      if (recorder_ != nullptr) ++recorder_->depth_;
+    }
+    ~Pause() {
+      if (recorder_ != nullptr) --recorder_->depth_;
+    }
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+
+   private:
+    Recorder* recorder_;
+  };
+
+  // Of the op that is running.
+  void note_refusal(const Refusal& refusal);
+  // It has no plan if there is a `refusal`, which then holds for its ops as they come one by one.
+  void note_group(std::string refusal);
+
+  // A run of a plan: `begin_plan`, `add_stage` with a function that runs each, and `end_plan`.
+  void begin_plan(const graph::Plan& plan, const graph::Context& context,
+                  const trace::Tensors& inputs, bool is_group, std::string findings);
+  void add_stage(const graph::Plan::Stage& stage, const std::function<void()>& run);
+  void end_plan(const trace::Tensors& outputs);
+
+  [[nodiscard]] Record finish();
+
+ private:
+  struct OpenOp {
+    std::string name;
+    bool is_in_table;
+    bool writes;
+    trace::Tensors inputs;
+    size_t parts_before;
+    int64_t aten_ops_before;
+    int64_t moved_before;
+    std::optional<Refusal> refusal{};
+    core::Stopwatch watch{};
+  };
+  struct OpenPlan {
+    const graph::Graph* graph = nullptr;
+    graph::Context context;
+    bool is_group = false;
+    std::string findings;
+    std::vector<int64_t> ids;  // By ValueId.
+  };
+  struct Holder {
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;  // Keeps the address from being reused.
+    int64_t value;
+  };
+
+  void begin_op(const at::RecordFunction& call);
+  void end_op(const at::RecordFunction& call);
+  void add_aten_op(const OpenOp& op, const trace::Tensors& outputs);
+  [[nodiscard]] std::string reason_for(const OpenOp& op) const;
+  int64_t value_in(const at::Tensor& tensor);
+  void hold(const at::Tensor& tensor, int64_t value);
+  int64_t add_value(Record::Value value);
+  [[nodiscard]] int64_t bytes_moved() const;
+
+  Locate locate_;
+  Recorder* outer_;
+  at::CallbackHandle callback_;
+  const core::OwnCounters& counters_;
+  int depth_ = 0;
+  std::optional<OpenOp> op_;
+  OpenPlan plan_;
+  std::string group_refusal_;
+  std::map<const c10::StorageImpl*, Holder> made_;
+  std::map<std::pair<const c10::StorageImpl*, int64_t>, Holder> given_;
+  Record record_;
+};
+
+}  // namespace torch_accel::aten

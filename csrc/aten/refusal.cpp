@@ -1,0 +1,46 @@
+#include "aten/refusal.h"
+
+#include <c10/util/Exception.h>
+
+#include "aten/pins.h"
+#include "aten/recorder.h"
+
+namespace torch_accel::aten {
+namespace {
+
+thread_local std::optional<Refusal> latest;
+
+}  // namespace
+
+bool is_watched() {
+  const core::Settings settings = core::settings();
+  return settings.log != core::LogLevel::kWarning || settings.fallback != core::Fallback::kAllow ||
+         has_pins() || Recorder::exists();
+}
+
+void note_refusal(Refusal refusal) {
+  if (Recorder* recorder = Recorder::current()) recorder->note_refusal(refusal);
+  latest = std::move(refusal);
+}
+
+void forget_refusal() { latest.reset(); }
+
+void report_fallback(std::string_view op) {
+  if (!is_watched()) return;
+  const std::optional<Refusal> refusal = std::exchange(latest, std::nullopt);
+  if (refusal ? refusal->is_pinned : region_pin() == core::EngineKind::kAten) return;
+  report_fallback(op, refusal ? refusal->reason : "no engine runs this op on its own");
+}
+
+void report_fallback(std::string_view op, const std::string& reason) {
+  const core::Fallback choice = core::settings().fallback;
+  if (choice == core::Fallback::kAllow || Rehearsal::current() != nullptr) return;
+  if (op.starts_with("aten::")) op.remove_prefix(op.rfind(':') + 1);
+  const std::string text = core::concat(op, " falls back to aten: ", reason);
+  if (choice == core::Fallback::kError) {
+    throw core::Error(text.c_str(), ". Pin it to 'aten', or set fallback='allow'.");
+  }
+  TORCH_WARN("torch_accel: ", text);
+}
+
+}  // namespace torch_accel::aten

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+
+#include "graph/costs.h"
+
+namespace torch_accel::aten {
+
+inline constexpr const char* kGradientsAreNeeded =
+    "gradients are needed; call under torch.no_grad()";
+inline constexpr const char* kDispatchIsUnusual = "autocast, tracing or a dispatch mode is on";
+
+// Why the engines have left a call to ATen.
+struct Refusal {
+  std::string reason;
+  bool is_pinned = false;  // To ATen, so that it is no fallback.
+  graph::Work work{};
+};
+
+// Whether someone wants a say in each op, or a reason for it: a pin, the log, `explain` or the
+// `fallback` option. No call may then be declined without a look. Nearly free.
+bool is_watched();
+
+// For this thread's next `report_fallback`.
+void note_refusal(Refusal refusal);
+void forget_refusal();
+
+// Before an op runs on ATen: warns or throws, if the `fallback` option says so.
+void report_fallback(std::string_view op);
+void report_fallback(std::string_view op, const std::string& reason);
+
+}  // namespace torch_accel::aten

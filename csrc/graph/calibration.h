@@ -1,0 +1,20 @@
+#pragma once
+
+#include "graph/engine.h"
+
+namespace torch_accel::graph {
+
+// A probe of `term` that runs a chain of `layers` products or 1x1 convs on the engine, each with
+// `channels` inputs and outputs at `side` by `side` positions.
+Probe layer_probe(const Engine& engine, const Context& context, Term term, Op op, int64_t channels,
+                  int64_t side, int64_t layers = 1);
+
+// The rates that explain the probes' times, none of them negative.
+Rates fit(std::span<const Probe> probes, std::span<const double> seconds);
+
+// What this process or the disk cache has for an engine's identity.
+std::optional<Rates> known_rates(const std::string& identity);
+// Times the probes, which takes some hundredths of a second, and makes their rates known.
+Rates calibrate(const std::string& identity, std::span<const Probe> probes, core::Threads& threads);
+
+}  // namespace torch_accel::graph

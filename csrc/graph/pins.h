@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+
+#include "core/error.h"
+#include "graph/ir.h"
+
+namespace torch_accel::graph {
+
+// What `place` has said of a weight.
+struct Pin {
+  core::EngineKind engine;
+  std::string owner;  // The weight's module, named from within the one that was placed.
+};
+
+class UnmetPin : public core::Error {
+ public:
+  UnmetPin(std::string_view op, std::string_view module, core::EngineKind engine,
+           std::string_view cause);
+};
+
+// Pins each step that reads a pinned input, and the light steps around it that come from the placed
+// module. The rest get `region`.
+void apply_pins(Graph& graph, std::span<const std::optional<Pin>> inputs,
+                std::optional<core::EngineKind> region);
+
+}  // namespace torch_accel::graph

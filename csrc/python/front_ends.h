@@ -1,0 +1,16 @@
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+// The bindings that handle tensors, and so need PyTorch's Python headers.
+
+namespace torch_accel {
+
+// `call_recurrent`, for shortcut.py.
+void bind_module_calls(pybind11::module_& module);
+// `Region` and `probe`, for the torch.compile back end.
+void bind_regions(pybind11::module_& module);
+// Pins, rehearsals and records, for `place` and `explain`.
+void bind_steering(pybind11::module_& module);
+
+}  // namespace torch_accel

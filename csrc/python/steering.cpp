@@ -1,0 +1,94 @@
+#include <pybind11/stl.h>
+#include <torch/csrc/autograd/python_variable.h>
+
+#include "aten/pins.h"
+#include "aten/recorder.h"
+#include "jit/pass.h"
+#include "python/front_ends.h"
+
+namespace torch_accel {
+namespace {
+
+namespace py = pybind11;
+using aten::Record;
+
+std::string name_of(std::optional<core::EngineKind> engine) {
+  return std::string(engine ? core::engine_name(*engine) : "auto");
+}
+
+void bind_pins(py::module_& module) {
+  module.def("parse_engine",
+             [](const std::string& text) { return name_of(core::parse_engine(text)); });
+  module.def(
+      "pin_weight", [](const at::Tensor& weight, const std::string& name, std::string owner) {
+        const auto engine = core::parse_engine(name);
+        aten::pin_weight(
+            weight, engine ? std::optional(graph::Pin{*engine, std::move(owner)}) : std::nullopt);
+      });
+  module.def("pin_of", [](const at::Tensor& weight) -> py::object {
+    const auto pin = aten::pin_of(weight);
+    return pin ? py::object(py::make_tuple(name_of(pin->engine), pin->owner)) : py::none();
+  });
+  module.def("pin_region", [](const std::string& name) {
+    return name_of(aten::pin_region(core::parse_engine(name)));
+  });
+}
+
+py::dict to_python(const Record::Part& part) {
+  using namespace py::literals;
+  py::list nodes;
+  for (const auto& [ops, module, inputs, outputs] : part.nodes) {
+    nodes.append(py::make_tuple(ops, module, inputs, outputs));
+  }
+  py::list residences;
+  for (const auto& [value, scope, image, offset, bytes, launches] : part.layout.residences) {
+    residences.append(py::make_tuple(value, scope, image, offset, bytes, launches));
+  }
+  return py::dict("engine"_a = part.engine, "reason"_a = part.reason, "caller"_a = part.caller,
+                  "nodes"_a = nodes, "estimated_seconds"_a = part.estimated_seconds,
+                  "seconds"_a = part.seconds, "bytes_moved"_a = part.bytes_moved,
+                  "is_fused"_a = part.is_fused, "details"_a = part.details,
+                  "residences"_a = residences, "launches"_a = part.layout.launches);
+}
+
+// `locate` gives the module that Python is running, and that of a compiled graph's node.
+py::dict record(const py::function& call, const py::function& locate) {
+  using namespace py::literals;
+  const aten::Rehearsal rehearsal;
+  aten::Recorder recorder([&] {
+    const std::string in_script = jit::running_module();
+    const py::gil_scoped_acquire with_gil;
+    auto found = locate().cast<std::pair<std::string, std::string>>();
+    if (!in_script.empty()) found.second = in_script;
+    return found;
+  });
+  const py::object results = call();
+  const Record done = recorder.finish();
+  py::list values;
+  for (const auto& [shape, bytes, storage, start] : done.values) {
+    values.append(py::make_tuple(shape, bytes, storage, start));
+  }
+  py::list parts;
+  for (const Record::Part& part : done.parts) parts.append(to_python(part));
+  return py::dict("values"_a = values, "parts"_a = parts, "results"_a = done.results,
+                  "groups_met"_a = done.groups_met, "stats"_a = rehearsal.counters.read());
+}
+
+// Returns whether the plans that the call has used are final.
+bool rehearse(const py::function& call, bool hurries) {
+  aten::Rehearsal rehearsal;
+  rehearsal.hurries = hurries;
+  call();
+  return !rehearsal.is_unsettled;
+}
+
+}  // namespace
+
+void bind_steering(py::module_& module) {
+  bind_pins(module);
+  module.def("record", record);
+  module.def("rehearse", rehearse, py::arg("call"), py::arg("hurries") = false);
+  module.def("is_recording", [] { return aten::Recorder::current() != nullptr; });
+}
+
+}  // namespace torch_accel

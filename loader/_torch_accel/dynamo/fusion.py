@@ -1,0 +1,122 @@
+"""Finds the regions of a Dynamo graph, as the TorchScript pass does in its graphs."""
+
+import operator
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import fx
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+
+from .. import _C as native
+from .nodes import module_of, probe, reads_a_wrapped_number, run_node
+
+# For `explain`: `module` is that of the node which this thread runs outside of a plan.
+running = threading.local()
+
+
+@dataclass
+class _Run:
+    """Neighbouring nodes that can be traced together."""
+
+    nodes: list[fx.Node] = field(default_factory=list)
+    anchors: list[int] = field(default_factory=list)
+    private: set[fx.Node] = field(default_factory=set)  # They share no memory with the outside.
+    length: int = 0  # Without the nodes that follow the last computing one.
+
+    def take(self, node: fx.Node, finding: native.Finding | None) -> bool:
+        if finding is None:
+            return False
+        first = node.all_input_nodes[:1]
+        is_private = bool(first) and first[0] in self.private
+        # Writing a tensor from outside would leave the whole region without a plan.
+        if finding.writes_in_place and not is_private:
+            return False
+        if is_private or finding.computes:
+            self.private.add(node)
+        # Only the parts of a result with several are passed on: a named tuple would lose its names.
+        unpacks = node.target in (operator.getitem, getattr) and self.length == len(self.nodes)
+        self.nodes.append(node)
+        self.anchors += finding.anchors
+        if finding.computes or unpacks:
+            self.length = len(self.nodes)
+        return True
+
+
+def _runs_in(graph: fx.Graph) -> Iterator[_Run]:
+    run = _Run()
+    for node in [*graph.nodes]:
+        if node.op in ("placeholder", "get_attr") or reads_a_wrapped_number(node):
+            if run.nodes:
+                run.nodes[0].prepend(node)
+        elif not run.take(node, probe(node)):
+            if run.anchors:
+                yield run
+            run = _Run()
+
+
+class _Interpreter(fx.Interpreter):
+    def run_node(self, node: fx.Node) -> Any:  # noqa: ANN401
+        running.module = module_of(node)
+        try:
+            return super().run_node(node)
+        finally:
+            running.module = ""
+
+
+def _observable(module: fx.GraphModule) -> Callable[..., Any]:
+    forward = module.forward
+
+    def call(*inputs: object) -> object:
+        return _Interpreter(module).run(*inputs) if native.is_recording() else forward(*inputs)
+
+    return call
+
+
+def _make_region(nodes: list[fx.Node], anchors: list[int]) -> None:
+    """Replace the nodes with one call, which falls back on a copy of them."""
+    graph, inside = nodes[0].graph, set(nodes)
+    inputs = [*{each: 0 for node in nodes for each in node.all_input_nodes if each not in inside}]
+    outputs = [node for node in nodes if not inside.issuperset(node.users)]
+    body = fx.Graph()
+    copies = {node: body.placeholder(f"input_{index}") for index, node in enumerate(inputs)}
+    for node in nodes:
+        copies[node] = body.node_copy(node, copies.__getitem__)
+        copies[node].meta = {"nn_module_stack": node.meta.get("nn_module_stack", {})}
+    body.output(tuple(copies[node] for node in outputs))
+    placeholders, results = ([copies[node] for node in side] for side in (inputs, outputs))
+    steps = [(copies[node], module_of(node)) for node in nodes]
+
+    def translate(*given: object) -> tuple[object, ...]:
+        values = dict(zip(placeholders, given, strict=True))
+        for node, module in steps:
+            native.set_traced_module(module)
+            values[node] = run_node(node, values.__getitem__)
+        return tuple(values[node] for node in results)
+
+    stock = _observable(fx.GraphModule(torch.nn.Module(), body))
+    region = native.Region(sorted(set(anchors)), translate, stock)
+
+    def accel_region(*given: object) -> tuple[object, ...]:
+        return region(*given)
+
+    with graph.inserting_before(nodes[0]):
+        call = graph.call_function(accel_region, tuple(inputs))
+        for index, node in enumerate(outputs):
+            node.replace_all_uses_with(
+                graph.call_function(operator.getitem, (call, index)),
+                lambda user: user not in inside,
+            )
+    for node in reversed(nodes):
+        graph.erase_node(node)
+
+
+def fuse(module: fx.GraphModule) -> Callable[..., object]:
+    with unset_fake_temporarily(), torch.no_grad():
+        runs = [*_runs_in(module.graph)]
+    for run in runs:
+        _make_region(run.nodes[: run.length], run.anchors)
+    module.recompile()
+    return _observable(module)

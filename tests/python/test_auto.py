@@ -1,0 +1,101 @@
+"""`auto` beyond its fixed rules. Which side wins depends on the machine, so no test asks that."""
+
+import pytest
+import torch
+from helpers import assert_same, compiled, counted, run_python, stock
+from torch import nn
+
+import torch_accel
+from torch_accel import explain
+
+pytestmark = pytest.mark.usefixtures("no_grad")
+
+
+@pytest.fixture
+def threads():
+    """As many as a CPU runtime takes."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(torch_accel._native.native.opencl_device(0).compute_units)
+    yield
+    torch.set_num_threads(before)
+
+
+def convs(device, form, size):
+    model = nn.Sequential(nn.Conv2d(64, 64, 3), nn.ReLU(inplace=True)).eval().to(device)
+    return compiled(form, model), torch.randn(1, 64, size, size).to(device)
+
+
+@pytest.mark.parametrize("form", ["eager", "frozen", "dynamo"])
+@pytest.mark.usefixtures("threads")
+def test_a_long_call_is_measured_and_explain_tells_the_outcome(device, form):
+    model, x = convs(device, form, 48)
+    plan = explain(model, x)
+    assert "a call was measured at" in str(plan)
+    got, counts = counted(model, x)
+    assert_same(got, stock(model, x))
+    assert (counts["texture_ops"] > 0) == (plan.partitions[0].engine == "texture")
+
+
+def test_both_sides_get_real_calls_with_right_results(device):
+    model, x = nn.GRU(128, 128).eval().to(device), torch.randn(4, 50, 128).to(device)
+    want, engines = stock(model, x), []
+    while len(set(engines)) < 2:
+        assert len(engines) < 500
+        got, counts = counted(model, x)
+        assert_same(got, want)
+        assert counts["pim_ops"] + counts["aten_ops"] == 1
+        engines.append("pim" if counts["pim_ops"] else "aten")
+    assert engines[0] == "aten"
+
+
+@pytest.mark.usefixtures("threads")
+def test_fixed_rules_decide_in_deterministic_mode(device):
+    model, x = convs(device, "frozen", 49)
+    explain(model, x)
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert "a call was measured" not in str(explain(model, x))
+        results = [counted(model, x) for _ in range(60)]
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert all(torch.equal(y, results[0][0]) and c == results[0][1] for y, c in results)
+
+
+def test_a_cpu_runtime_does_not_take_cores_that_pytorch_was_denied():
+    device = torch_accel._native.native.opencl_device(0)
+    if device.is_gpu or device.compute_units == 1:
+        pytest.skip("the OpenCL device takes no further cores")
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        assert "PyTorch is set to 1" in str(explain(*convs("accel", "frozen", 50)))
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_a_script_can_fork_and_exit_while_kernels_are_built(tmp_path):
+    done = run_python(
+        """
+        import os, sys, torch
+        native = sys.modules["_torch_accel._C"]
+        torch.set_num_threads(os.cpu_count())
+        model, x = torch.nn.Conv2d(64, 64, 3), torch.randn(1, 64, 48, 48)
+        with torch.no_grad():
+            want = model(x)
+            while "libOpenCL" not in open("/proc/self/maps").read():
+                model(x)
+            while not native.stats()["kernel_builds"]:
+                torch.testing.assert_close(model(x), want)
+            assert native.stats()["texture_ops"] == 0
+            if os.fork() == 0:
+                torch.set_num_threads(1)
+                for _ in range(300):
+                    torch.testing.assert_close(model(x), want, rtol=1e-3, atol=1e-4)
+                native.stop_background()
+                os._exit(0)
+            assert os.wait()[1] == 0
+        """,
+        TORCH_ACCEL_ENABLE="1",
+        TORCH_ACCEL_CACHE_DIR=str(tmp_path),
+    )
+    assert done.stderr == ""

@@ -1,0 +1,167 @@
+"""torch.compile(backend="accel"), and modules from torch.export."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import assert_same, check, clone_to, compiled, counted, run_python, stock, to
+from models import Reader
+from torch import nn
+from torch._dynamo.utils import counters
+
+import torch_accel
+
+
+@pytest.fixture(autouse=True)
+def _fresh_dynamo():
+    torch.compiler.reset()
+    counters.clear()
+
+
+def compile_(model, **keywords):
+    return torch.compile(model, backend="accel", **keywords)
+
+
+def test_the_back_end_is_found_without_an_import_and_changes_nothing_else():
+    run_python(
+        """
+        import sys, torch
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.first, self.lstm = torch.nn.Linear(4, 4), torch.nn.LSTM(4, 4)
+            def forward(self, x):
+                return self.lstm(self.first(x))[0].relu()
+        model, x = Model(), torch.randn(3, 1, 4)
+        with torch.no_grad():
+            torch.testing.assert_close(
+                torch.compile(model, backend="accel", fullgraph=True)(x), model(x))
+            counts = sys.modules["_torch_accel._C"].stats()
+            assert (counts["fusion_groups"], counts["pim_ops"]) == (1, 3), counts
+            assert "torch_accel" not in sys.modules and not hasattr(torch, "accel")
+            try:
+                torch.compile(model, backend="eager", fullgraph=True)(x)
+            except torch._dynamo.exc.Unsupported as error:
+                assert "LSTM" in str(error)
+            else:
+                sys.exit("other back ends now get recurrent layers")
+        """
+    )
+
+
+@pytest.mark.texture
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("dynamic", [None, True])
+@pytest.mark.usefixtures("no_grad")
+def test_changing_shapes_fuse_without_a_graph_for_each(device, dynamic):
+    reference = Reader()
+    model = compile_(clone_to(device, reference), fullgraph=True, dynamic=dynamic)
+    with torch_accel.options(placement="always"):
+        for width in range(8, 32, 2):
+            counts = check(reference, model, device, Reader.example(width))
+            assert [counts[name] for name in ("fusion_groups", "texture_ops", "pim_ops")] == [
+                2,
+                5,
+                2,
+            ]
+    assert counters["stats"]["unique_graphs"] <= 3
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.LSTM(4, 6, 2, bidirectional=True, proj_size=3),
+        nn.GRU(4, 6, batch_first=True),
+        nn.RNN(4, 6, nonlinearity="relu", bias=False),
+    ],
+    ids=["lstm", "gru", "rnn"],
+)
+@pytest.mark.parametrize("shape", [(5, 2, 4), (5, 4)], ids=["batched", "unbatched"])
+@pytest.mark.usefixtures("no_grad")
+def test_dynamo_sees_the_shapes_and_strides_of_recurrent_layers(device, layer, shape):
+    def run(layer, x):
+        y, state = layer(x)
+        return y.tanh(), state, torch.tensor([*y.shape, y.is_contiguous(), *state[0].shape])
+
+    x, ours = torch.randn(shape), clone_to(device, layer)
+    got, counts = counted(compile_(run, fullgraph=True), ours, x.to(device))
+    assert_same(got, stock(run, layer, x))
+    assert (counts["fusion_groups"], counts["aten_ops"]) == (1, 0)
+
+
+def test_gradients_are_stocks(device):
+    reference, x = Reader().train(), Reader.example().repeat(2, 1, 1, 1)
+    model = clone_to(device, reference)
+    compile_(model, fullgraph=True)(x.to(device)).square().sum().backward()
+    stock(lambda: reference(x).square().sum().backward())
+    assert_same([p.grad for p in model.parameters()], [p.grad for p in reference.parameters()])
+    assert_same(model.state_dict(), reference.state_dict())
+
+
+STATEMENTS = [
+    "y = 1 - 2 / (y.abs() + 1) ** 2",
+    "y += 1; y *= y[:, :1].clone(); y = y[..., None, 1:]",
+    "x.mul_(2); y = y + x",
+    "z = y.T; y.relu_(); y = z.contiguous().reshape_as(y)",
+    "y[:, 0] = 3; y = F.linear(y, w)",
+    "a, b = y.chunk(2, 1); y = torch.cat([b, a.new_zeros(a.shape), torch.ones_like(a)], 1)",
+    "y = torch.max(y, 1)",
+    "y = y.view(y.size(0) * 2, -1).softmax(-1) * y.shape[1]",
+    "y = y * torch.tensor([1.0, 2, 3, 4], device=y.device) + torch.add(1, y)",
+    "y = F.linear(y.double().sort()[0].float(), w)",
+    "y = F.linear(y[y.sum(1) > -99], w)",
+    "y = F.linear(y, w) if y.sum() > 0 else y - 1",
+    "y = F.linear(y + torch.rand(4).to(y.device), w)",
+    "y = (x, y, y, x[0], y.detach())",
+    "with torch.enable_grad(): y = F.linear(y.requires_grad_(), w).requires_grad",
+    "with torch.autocast('cpu'): y = F.linear(y.cpu(), w.cpu())",
+]
+
+
+@pytest.mark.parametrize("statement", STATEMENTS)
+@pytest.mark.usefixtures("no_grad")
+def test_python_idioms_give_stocks_results(device, statement):
+    names = {"torch": torch, "F": F}
+    exec(f"def run(x, w):\n y = F.linear(x, w)\n {statement}\n return y, x", names)
+    inputs = torch.randn(2, 4), torch.randn(4, 4)
+    own = to(device, [tensor.clone() for tensor in inputs])
+    torch.manual_seed(1)
+    got, counts = counted(compile_(names["run"]), *own)
+    torch.manual_seed(1)
+    want = stock(names["run"], *inputs)
+    assert_same(got, want)
+    assert type(got[0]) is type(want[0])
+    assert counts["fusion_groups"] > 0
+
+
+@pytest.mark.usefixtures("no_grad")
+def test_packed_sequences_and_changed_weights(device):
+    def run(layer, x):
+        packed = nn.utils.rnn.pack_padded_sequence(x, [3, 2])
+        return nn.utils.rnn.pad_packed_sequence(layer(packed)[0])[0], layer(x)[0]
+
+    layer, x, ours = nn.GRU(4, 4).to(device), torch.randn(3, 2, 4).to(device), compile_(run)
+    for _ in range(2):
+        assert_same(ours(layer, x), stock(run, layer, x))
+        layer.weight_hh_l0.data.add_(1)
+
+
+@pytest.mark.texture
+@pytest.mark.parametrize("decomposed", [False, True])
+@pytest.mark.usefixtures("no_grad")
+def test_an_exported_module_is_fused(decomposed):
+    reference, x = Reader(), Reader.example()
+    if decomposed:
+        reference = reference.features
+    program = torch.export.export(reference, (x,))
+    module = (program.run_decompositions() if decomposed else program).module()
+    with torch_accel.options(placement="always"):
+        counts = check(reference, compile_(module), "cpu", x)
+    assert (counts["fusion_groups"], counts["texture_ops"]) == (1 if decomposed else 2, 5)
+
+
+@pytest.mark.usefixtures("no_grad")
+def test_the_switch_off_and_bad_options():
+    model, x = compiled("dynamo", nn.Linear(4, 4)), torch.randn(1, 4)
+    assert counted(stock, model, x)[1]["fusion_groups"] == 0
+    with pytest.raises(RuntimeError, match="takes no mode"):
+        compile_(lambda x: x + 1, mode="max-autotune")(x)

@@ -1,0 +1,110 @@
+"""`explain`: runs a model, writes down what happens, and puts the model back as it was."""
+
+import sys
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._native import WARM_UP_CALLS, native
+from .assembly import assemble
+from .names import Names
+from .plan import Partition, Plan
+from .state import Snapshot
+
+__all__ = ["Partition", "Plan", "explain", "settle"]
+
+MEASURED_CALLS = 7
+# A trial takes up to 44 calls, and those of a group and of its ops follow each other.
+MOST_SETTLING_CALLS = 400
+MOST_SETTLING_SECONDS = 120
+
+
+def settle(call: Callable[[], object]) -> bool:
+    """Repeat a warmed-up call until `auto` has made up its mind, and return whether it has."""
+    deadline = time.monotonic() + MOST_SETTLING_SECONDS
+    for _ in range(MOST_SETTLING_CALLS):
+        if native.rehearse(call, hurries=True):
+            return True
+        if time.monotonic() > deadline:
+            break
+    return False
+
+
+def _root_of(model: object) -> nn.Module | None:
+    owner = getattr(getattr(model, "__wrapped__", model), "__self__", model)
+    owner = getattr(owner, "_orig_mod", owner)
+    return owner if isinstance(owner, nn.Module) else None
+
+
+def _locator(root: nn.Module | None) -> Callable[[], tuple[str, str]]:
+    """It reads Python's stack, because a hook would change the route that some modules take."""
+    paths = {id(module): path for path, module in root.named_modules()} if root is not None else {}
+
+    def locate() -> tuple[str, str]:
+        fusion = sys.modules.get("_torch_accel.dynamo.fusion")
+        in_graph = getattr(fusion.running, "module", "") if fusion else ""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame.f_code is not explain.__code__:
+            has_self = "self" in frame.f_code.co_varnames + frame.f_code.co_cellvars
+            if has_self and id(frame.f_locals.get("self")) in paths:
+                return paths[id(frame.f_locals["self"])], in_graph
+            frame = frame.f_back
+        return "", in_graph
+
+    return locate
+
+
+def explain(
+    model: Callable[..., Any], *inputs: object, measure: bool = False, **keywords: object
+) -> Plan:
+    """Say where each op of `model(*inputs, **keywords)` runs, and why.
+
+    It calls the model several times, in the caller's gradient mode, and then restores its state,
+    its inputs and the random generators. With `measure`, it times each partition too.
+    """
+    if not callable(model):
+        raise TypeError(
+            f"torch_accel: explain() takes a module or a function, not {type(model).__name__}; "
+            "for an exported program, pass torch.compile(program.module(), backend='accel')"
+        )
+    root = _root_of(model)
+    snapshot = Snapshot(root, (inputs, keywords))
+
+    def call() -> object:
+        return model(*inputs, **keywords)
+
+    def call_and_restore() -> None:
+        try:
+            call()
+        finally:
+            snapshot.restore(with_parameters=False)
+
+    def record() -> dict[str, Any]:
+        try:
+            return native.record(call, locate)
+        finally:
+            snapshot.restore(with_parameters=False)
+
+    notes, locate = [], _locator(root)
+    try:
+        # TorchScript's passes never see the layers of a module that is warmed up with gradients.
+        is_script = isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction))
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not is_script):
+            for _ in range(WARM_UP_CALLS):
+                native.rehearse(call_and_restore)
+        if not settle(call_and_restore):
+            notes.append("`auto` is still measuring, so later calls may get another plan.")
+        first = record()
+        timed = [record() for _ in range(MEASURED_CALLS if measure else 0)]
+    finally:
+        snapshot.restore(with_parameters=True)
+    if is_script and not first["groups_met"]:
+        notes.append(
+            "TorchScript has fused nothing: the module has no conv, product or recurrent layer "
+            "that an engine knows, or its first two calls were not under torch.no_grad()."
+        )
+    return assemble(first, timed, Names(model, root, inputs, keywords), notes)

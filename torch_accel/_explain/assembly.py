@@ -1,0 +1,146 @@
+"""Turns the native record of a call into a Plan."""
+
+import itertools
+import statistics
+from dataclasses import replace
+from typing import Any
+
+from .names import Names
+from .plan import Block, Node, Partition, Plan, Value
+
+Record = dict[str, Any]
+
+
+def _in_partitions(parts: list[Record]) -> list[list[Record]]:
+    """Neighbouring ops that are on ATen for one reason make one partition."""
+
+    def key(entry: tuple[int, Record]) -> object:
+        index, part = entry
+        return part["reason"] if part["engine"] == "aten" else index
+
+    return [[part for _, part in group] for _, group in itertools.groupby(enumerate(parts), key)]
+
+
+def _measured(first: Record, timed: list[Record]) -> list[float | None]:
+    """The median time of each partition, over the calls that took the same path."""
+
+    def path(record: Record) -> list[object]:
+        return [(part["engine"], part["reason"], part["nodes"]) for part in record["parts"]]
+
+    calls = [
+        [sum(part["seconds"] for part in parts) for parts in _in_partitions(record["parts"])]
+        for record in timed
+        if path(record) == path(first)
+    ]
+    if not calls:
+        return [None] * len(_in_partitions(first["parts"]))
+    return [statistics.median(times) for times in zip(*calls, strict=True)]
+
+
+class _Assembly:
+    def __init__(self, record: Record, names: Names) -> None:
+        self._record, self._names = record, names
+        self._name_of: dict[int, str] = {}
+        self._module = ""
+        self.values: dict[str, Value] = {}
+
+    def _name(self, value: int, maker: str = "") -> str:
+        if value not in self._name_of:
+            shape, size, storage, start = self._record["values"][value]
+            if given := self._names.given(storage, start):
+                name, tensor, is_weight = given
+                self.values[name] = Value(tuple(tensor.shape), tensor.nbytes, is_weight=is_weight)
+            else:
+                name = self._names.fresh(maker or "tensor")
+                self.values[name] = Value(tuple(shape), size)
+            self._name_of[value] = name
+        return self._name_of[value]
+
+    def nodes(self, part: Record) -> list[Node]:
+        nodes = []
+        for ops, inner, inputs, outputs in part["nodes"]:
+            operands = [*dict.fromkeys(map(self._name, inputs))]
+            weight = next((name for name in operands if self.values[name].is_weight), None)
+            self._module = self._names.module(part["caller"], inner, weight or self._module)
+            maker = f"{self._module}:{ops[-1]}".lstrip(":")
+            nodes.append(Node(ops, self._module, operands, [self._name(v, maker) for v in outputs]))
+        return nodes
+
+    def residences(self, part: Record, first_step: int) -> list[Block]:
+        """Note the scopes that the part gives its values, and return their planned memory."""
+        blocks = []
+        for value, scope, image, offset, size, (first, last) in part["residences"]:
+            name = self._name(value) if value >= 0 else "constant"
+            if any(image) and name in self.values and self.values[name].image is None:
+                self.values[name] = replace(self.values[name], scope=scope, image=tuple(image))
+            if size:
+                steps = first_step + first, first_step + last
+                blocks.append(Block(name, part["engine"], scope, *steps, size, offset))
+        return blocks
+
+    def results(self) -> set[str]:
+        return {self._name_of[value] for value in self._record["results"] if value in self._name_of}
+
+
+def _tensor_blocks(
+    partitions: list[Partition], values: dict[str, Value], results: set[str]
+) -> list[Block]:
+    """The tensors that come from the allocator: all of ATen's, and those that leave an engine."""
+    born: dict[str, tuple[Partition, int]] = {}
+    last_read: dict[str, int] = {}
+    step = 0
+    for partition in partitions:
+        is_aten, end = partition.engine == "aten", step + partition.steps - 1
+        for index, node in enumerate(partition.nodes):
+            for name in node.inputs:
+                if name in born and (is_aten or born[name][0] is not partition):
+                    last_read[name] = step + index if is_aten else end
+            for name in node.outputs:
+                born[name] = partition, step + index if is_aten else step
+                if is_aten:
+                    last_read[name] = step + index
+        step += partition.steps
+    last_read |= dict.fromkeys(results, step - 1)
+    return [
+        Block(name, maker.engine, "global", first, last_read[name], values[name].bytes, None)
+        for name, (maker, first) in born.items()
+        if name in last_read
+    ]
+
+
+def assemble(record: Record, timed: list[Record], names: Names, notes: list[str]) -> Plan:
+    assembly = _Assembly(record, names)
+    groups = _in_partitions(record["parts"])
+    nodes_of = [[node for part in parts for node in assembly.nodes(part)] for parts in groups]
+    values, results = assembly.values, assembly.results()
+    last_reader = {
+        name: index for index, nodes in enumerate(nodes_of) for n in nodes for name in n.inputs
+    }
+
+    partitions: list[Partition] = []
+    planned: list[Block] = []
+    step = 0
+    for index, seconds in enumerate(_measured(record, timed)):
+        parts, nodes = groups[index], nodes_of[index]
+        made = dict.fromkeys(name for node in nodes for name in node.outputs)
+        read = dict.fromkeys(name for node in nodes for name in node.inputs if name not in made)
+        leaving = [name for name in made if name in results or last_reader.get(name, 0) > index]
+        planned += assembly.residences(parts[0], step)
+        partitions.append(
+            Partition(
+                engine=parts[0]["engine"],
+                reason=parts[0]["reason"],
+                nodes=nodes,
+                input_shapes=[values[name].shape for name in read if not values[name].is_weight],
+                output_shapes=[values[name].shape for name in leaving],
+                estimated_seconds=sum(part["estimated_seconds"] for part in parts),
+                measured_seconds=seconds,
+                bytes_moved=sum(part["bytes_moved"] for part in parts),
+                is_fused=parts[0]["is_fused"],
+                steps=parts[0]["launches"] or max(len(nodes), 1),
+                details=[line.strip() for line in parts[0]["details"].splitlines() if line],
+            )
+        )
+        step += partitions[-1].steps
+    memory = planned + _tensor_blocks(partitions, values, results)
+    return Plan(names.model, names.device, partitions, values, memory, record["stats"], notes)

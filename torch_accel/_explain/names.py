@@ -1,0 +1,101 @@
+"""Finds the user's names for a call's tensors and modules."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import torch
+from torch import nn
+from torch.utils import _pytree
+
+from .._scripts import constant_tensors, script_attributes
+from .plan import common_module
+
+
+def _attributes(root: nn.Module | None) -> Iterator[tuple[str, torch.Tensor]]:
+    for path, module in root.named_modules() if root is not None else ():
+        if isinstance(module, torch.jit.ScriptModule):
+            own = script_attributes(module)
+        else:
+            own = {**vars(module), **module._parameters, **module._buffers}
+        for name, value in own.items():
+            if isinstance(value, torch.Tensor):
+                yield f"{path}.{name}".lstrip("."), value
+
+
+def _constants(model: object) -> Iterator[tuple[str, torch.Tensor]]:
+    """A frozen module's weights, which keep their names."""
+    for value, tensors in constant_tensors(model):
+        name = value.debugName().removeprefix("self.")
+        for index, tensor in enumerate(tensors):
+            yield (f"{name}.{index}" if len(tensors) > 1 else name), tensor
+
+
+class Names:
+    def __init__(
+        self,
+        model: object,
+        root: nn.Module | None,
+        inputs: tuple[object, ...],
+        keywords: dict[str, object],
+    ) -> None:
+        named = root if root is not None else model
+        self.model = str(
+            getattr(named, "original_name", None)
+            or getattr(named, "__name__", None)
+            or type(named).__name__
+        )
+        arguments = [
+            (f"input{index}", leaf)
+            for index, leaf in enumerate(_pytree.tree_leaves((inputs, keywords)))
+            if isinstance(leaf, torch.Tensor)
+        ]
+        constants = [*_constants(model)]
+        weights = [*_attributes(root), *constants]
+        devices = [tensor.device for _, tensor in arguments + weights]
+        self.device = str(next((device for device in devices if device.type != "cpu"), "cpu"))
+
+        # A tensor in a plain attribute, such as a stream's state, is no weight.
+        owned = [*root.named_parameters(), *root.named_buffers()] if root is not None else []
+        self._weights = {name for name, _ in owned + constants}
+        self._by_storage: dict[int, list[tuple[int, str, torch.Tensor]]] = defaultdict(list)
+        for name, tensor in arguments + weights:
+            if tensor.layout == torch.strided and not tensor.is_nested:
+                start = int(tensor.storage_offset()) * tensor.element_size()
+                self._by_storage[tensor.untyped_storage()._cdata].append((start, name, tensor))
+        self._taken = Counter(name for name, _ in arguments + weights)
+
+        modules = [*root.named_modules()] if root is not None else []
+        self._paths = {path for path, _ in modules}
+        self._by_last_name: dict[str, list[str]] = defaultdict(list)
+        for path, _ in modules:
+            self._by_last_name[path.rpartition(".")[2]].append(path)
+
+    def given(self, storage: int, start: int) -> tuple[str, torch.Tensor, bool] | None:
+        """The name of the tensor that holds this byte, the tensor, and whether it is a weight."""
+        before = [entry for entry in self._by_storage.get(storage, []) if entry[0] <= start]
+        if not before:
+            return None
+        _, name, tensor = max(before, key=lambda entry: entry[0])
+        return name, tensor, name in self._weights
+
+    def fresh(self, name: str) -> str:
+        self._taken[name] += 1
+        return name if self._taken[name] == 1 else f"{name}#{self._taken[name]}"
+
+    def module(self, caller: str, inner: str, near: str) -> str:
+        """TorchScript leaves lists of modules out of `inner`, so take the match that is nearest."""
+        path = ".".join(filter(None, (caller, inner)))
+        if path in self._paths or not inner:
+            return path
+        if inner in self._paths:
+            return inner
+        names = path.split(".")
+
+        def matches(candidate: str) -> bool:
+            rest = iter(candidate.split("."))
+            return all(name in rest for name in names)
+
+        def nearness(candidate: str) -> tuple[int, int]:
+            return len(common_module([candidate, near])), -len(candidate)
+
+        return max(filter(matches, self._by_last_name[names[-1]]), key=nearness, default=path)

@@ -20,7 +20,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}")
+  # Without this it skips files that use a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros "${CCACHE}")
 endif()
 
 add_compile_options(-Wall -Wextra -Wno-psabi "-ffile-prefix-map=${PROJECT_SOURCE_DIR}=.")
@@ -41,6 +42,11 @@ else()
   message(WARNING "CL/cl.h was not found, so this build has no texture engine. "
                   "On Debian: apt install opencl-headers")
   list(FILTER engine_sources EXCLUDE REGEX "/opencl/(api|driver|driver_device)\\.cpp$")
+endif()
+
+if(CMAKE_CROSSCOMPILING AND NOT TORCH_ACCEL_EXTENSION)
+  # An emulator has no OpenCL runtime, and the instruction set matters only to pim.
+  list(FILTER engine_sources EXCLUDE REGEX "/csrc/(opencl|texture)/")
 endif()
 
 # Only these files get wider instructions; the CPU is asked at run time.
@@ -65,6 +71,10 @@ add_custom_command(
 find_package(Threads REQUIRED)
 add_library(engines STATIC ${engine_sources} kernel_source.cpp)
 target_include_directories(engines PUBLIC csrc)
+target_precompile_headers(engines PRIVATE <algorithm> <functional> <map> <memory> <mutex> <set>
+                          <span> <sstream> <variant> <vector>)
+set_source_files_properties(csrc/pim/host_kernels_avx2.cpp csrc/pim/host_kernels_avx512.cpp
+                            PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 target_compile_options(engines PRIVATE -ffp-contract=fast -fno-math-errno)
 target_link_libraries(engines PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 if(OPENCL_INCLUDE_DIR)
@@ -83,11 +93,11 @@ if(TORCH_ACCEL_TESTS)
   endif()
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   if(CMAKE_CROSSCOMPILING)
-    # An emulator has no OpenCL runtime, and the instruction set matters only to pim.
     list(FILTER test_sources INCLUDE REGEX "/tests/cpp/pim/")
   endif()
   add_executable(engine_tests ${test_sources})
   target_include_directories(engine_tests PRIVATE tests/cpp)
   target_compile_options(engine_tests PRIVATE -O1)
+  target_precompile_headers(engine_tests PRIVATE <gtest/gtest.h> <filesystem> <random> <thread>)
   target_link_libraries(engine_tests PRIVATE engines GTest::gtest_main)
 endif()

@@ -122,7 +122,7 @@ def tiny_convnet(form):
     return lambda: model(x)
 
 
-class _Reader(nn.Module):
+class TextReader(nn.Module):
     """Reads a line of text: convs, an op that no engine has, an LSTM and a linear layer."""
 
     def __init__(self):
@@ -164,7 +164,7 @@ def _audio_convs():
 
 _READER_WIDTHS = [(1, 32), (32, 64), (64, 128)]
 _OTHER_MODELS = {
-    "text reader": (_Reader, (1, 1, 32, 100)),
+    "text reader": (TextReader, (1, 1, 32, 100)),
     "branches": (_Branches, (1, 32, 28, 28)),
     "small MLP": (lambda: _mlp(32, 32, 32, 8), (1, 32)),
     "MLP, 32 rows": (lambda: _mlp(1024, 1024, 1024, 256), (32, 1024)),
@@ -200,7 +200,7 @@ def long_chain(kind, nodes):
 
 def changing_shapes(form):
     """Each call brings a new shape, all of about one size."""
-    model = _prepare(_Reader().eval(), form)
+    model = _prepare(TextReader().eval(), form)
     shapes = itertools.cycle(itertools.product(range(32, 40), range(8, 148)))
     return lambda: model(torch.randn(1, 1, *next(shapes)))
 

@@ -21,7 +21,11 @@ file(GLOB extension_sources CONFIGURE_DEPENDS
      csrc/trace/*.cpp csrc/aten/*.cpp csrc/jit/*.cpp csrc/python/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${extension_sources})
 target_include_directories(_C SYSTEM PRIVATE "${torch_dir}/include" "${torch_dir}/include/kineto")
-set_property(SOURCE csrc/aten/profiler.cpp PROPERTY COMPILE_DEFINITIONS USE_KINETO FMT_HEADER_ONLY)
+# Parsing these is half of each file's time.
+target_precompile_headers(_C PRIVATE <ATen/core/dispatch/Dispatcher.h> <ATen/core/ivalue.h>
+                          <ATen/core/jit_type.h> <torch/library.h> <deque> <future> <map> <span>)
+set_source_files_properties(csrc/aten/profiler.cpp PROPERTIES
+  COMPILE_DEFINITIONS "USE_KINETO;FMT_HEADER_ONLY" SKIP_PRECOMPILE_HEADERS ON)
 target_link_directories(_C PRIVATE "${torch_dir}/lib")
 target_link_libraries(_C PRIVATE engines torch_python torch_cpu c10 OpenMP::OpenMP_CXX)
 # No run-time path: torch is always imported first, which loads its libraries.

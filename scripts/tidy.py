@@ -4,6 +4,8 @@ import argparse
 import hashlib
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -32,9 +34,10 @@ def passes(build: Path, entry: dict[str, str]) -> bool:
     stamp = build / "tidy" / fingerprint(build, entry)
     if stamp.exists():
         return True
-    # The packaged clang has no omp.h.
-    command = [CLANG_TIDY, "--quiet", "--extra-arg=-fno-openmp", "-p", str(build), entry["file"]]
-    done = subprocess.run(command, capture_output=True, text=True)
+    # The packaged clang has no omp.h, and cannot read GCC's precompiled headers.
+    options = re.sub(r" -include \S*cmake_pch\S*| -o .*", "", entry["command"])
+    command = [CLANG_TIDY, "--quiet", entry["file"], "--", *shlex.split(options)[1:], "-fno-openmp"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=build)
     if done.returncode == 0:
         stamp.touch()
     else:

@@ -1,6 +1,7 @@
 """`place` and `placement`. A module's pin is kept on its weights; csrc/aten/pins.h says why."""
 
 import functools
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -47,11 +48,12 @@ def _weights(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
 def _why_unpinnable(owner: nn.Module) -> str | None:
     if any(map(nn.parameter.is_lazy, owner.parameters(recurse=False))):
         return "has no weights yet; call it once first"
-    is_computed = parametrize.is_parametrized(owner) or any(
-        name.startswith(("weight", "bias")) and isinstance(value, torch.Tensor)
-        for name, value in vars(owner).items()
+    # The older weight norm, spectral norm and pruning keep the true weight under such a name.
+    has_source = any(
+        isinstance(vars(owner).get(name.removesuffix("_orig").removesuffix("_g")), torch.Tensor)
+        for name, _ in owner.named_parameters(recurse=False)
     )
-    if is_computed and any(True for _ in owner.parameters()):
+    if has_source or parametrize.is_parametrized(owner):
         return "computes its weights on each call; remove that, or use torch_accel.placement()"
     return None
 
@@ -77,15 +79,21 @@ def place(module: Module, engine: str | None) -> Module:
         )
     _follow_replaced_weights()
     for path, tensor in weights:
-        native.pin_weight(tensor, engine, path)
+        _pin(tensor, engine, path)
     return module
+
+
+def _pin(weight: torch.Tensor, engine: str, owner: str) -> None:
+    # PyTorch swaps no tensor that is weakly referenced, so then only its memory gets the pin.
+    swaps = torch.__future__.get_swap_module_params_on_conversion()
+    native.pin_weight(weight.detach() if swaps else weight, engine, owner)
 
 
 def _pass_pin_on(old: object, new: object) -> None:
     if not isinstance(old, torch.Tensor) or not isinstance(new, torch.Tensor) or old is new:
         return
     if pin := native.pin_of(old):
-        native.pin_weight(new, *pin)
+        _pin(new, *pin)
 
 
 @functools.cache
@@ -121,33 +129,44 @@ def _follow_replaced_weights() -> None:
     )
 
 
-def _as_a_graph_break(function: Callable[[Any], str]) -> Callable[[Any], str]:
+def _as_a_graph_break(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """Dynamo cannot trace native code. It is imported only if it is in use, which takes seconds."""
     untraced = _disable_dynamo(function)
     return lambda value: (untraced if torch.compiler.is_dynamo_compiling() else function)(value)
 
 
+_regions = threading.local()  # `outer` is a list of the pins that this thread's regions hide.
+
+
+@_as_a_graph_break
+def _enter_region(engine: str) -> None:
+    if torch._C._is_tracing():
+        warnings.warn(
+            "torch_accel: a trace does not keep placement(); use place(), or put it around the "
+            "call of the traced module",
+            TracerWarning,
+            stacklevel=4,
+        )
+    vars(_regions).setdefault("outer", []).append(native.pin_region(engine))
+
+
+@_as_a_graph_break
+def _leave_region(_: None) -> None:
+    native.pin_region(_regions.outer.pop())
+
+
 _parse = _as_a_graph_break(_engine_name)
-_pin_region = _as_a_graph_break(lambda engine: native.pin_region(engine))
 
 
 class _Placement(AbstractContextManager[None]):
     def __init__(self, engine: str) -> None:
         self._engine = engine
-        self._outer: list[str] = []
 
     def __enter__(self) -> None:
-        if torch._C._is_tracing():
-            warnings.warn(
-                "torch_accel: a trace does not keep placement(); use place(), or put it around "
-                "the call of the traced module",
-                TracerWarning,
-                stacklevel=3,
-            )
-        self._outer.append(_pin_region(self._engine))
+        _enter_region(self._engine)
 
     def __exit__(self, *_: object) -> None:
-        _pin_region(self._outer.pop())
+        _leave_region(None)
 
 
 def placement(engine: str | None) -> AbstractContextManager[None]:

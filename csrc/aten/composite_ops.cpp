@@ -1,8 +1,9 @@
-// Ops that ATen calls only on accelerators, written in terms of others.
+// Ops that an accelerator needs in a form of its own, written in terms of others.
 
 #include <ATen/ops/empty_like.h>
 
 #include "aten/device_ops.h"
+#include "aten/guard.h"
 #include "aten/library.h"
 
 namespace torch_accel::aten {
@@ -50,11 +51,19 @@ std::tuple<at::Tensor, at::Tensor> native_dropout(const at::Tensor& input, doubl
   return {input.mul(kept).mul_(p == 1 ? 0 : 1 / (1 - p)), kept};
 }
 
+// As with CUDA, `Module.to` then keeps each parameter and only changes its data. Else it would
+// untie shared weights, cut off an optimiser, and refuse a loaded TorchScript module.
+bool can_share_a_tensor_object(const at::Tensor& self, const at::Tensor& from) {
+  return (is_plain(self) && is_plain(from)) ||
+         self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
+}
+
 }  // namespace
 
 void register_composite_ops() {
   for (const auto key : {c10::DispatchKey::PrivateUse1, c10::DispatchKey::AutogradPrivateUse1}) {
     kernels_for(key)
+        .impl("_has_compatible_shallow_copy_type", TORCH_FN(can_share_a_tensor_object))
         .impl("_thnn_fused_lstm_cell", TORCH_FN(lstm_cell))
         .impl("_thnn_fused_gru_cell", TORCH_FN(gru_cell));
   }

@@ -11,9 +11,11 @@
 #include "aten/generator.h"
 #include "aten/host_view.h"
 #include "aten/library.h"
+#include "aten/pins.h"
 #include "aten/refusal.h"
 #include "aten/stock_scope.h"
 #include "core/counters.h"
+#include "trace/values.h"
 
 namespace torch_accel::aten {
 namespace {
@@ -128,6 +130,24 @@ class Call {
   bool has_nested_ = false;
 };
 
+// Some layers reach no kernel of ours, and so no engine.
+void report(const c10::FunctionSchema& schema, trace::Arguments stack) {
+  Pins pins = pins_of(trace::tensors_in(stack.slice(stack.size() - schema.arguments().size())));
+  const std::string_view name =
+      std::string_view(schema.name()).substr(schema.name().rfind(':') + 1);
+  const bool is_layer =
+      is_one_of(name, {"_transformer_encoder_layer_fwd", "_native_multi_head_attention"});
+  // A product without a weight is no layer.
+  if (!is_layer && pins.region != core::EngineKind::kAten) pins.region.reset();
+  const auto pin = pins.of_layer();
+  // TorchScript compares a frozen module's weights while it optimises.
+  if (pin == core::EngineKind::kAten || name == "equal") return;
+  if (pin && (is_layer || is_one_of(name, {"bmm", "baddbmm", "addmm", "addmv", "mm"}))) {
+    throw graph::UnmetPin(name, "", *pin, "it has no such op");
+  }
+  report_fallback(name);
+}
+
 // A composite kernel wins over a fallback, and would split the op into slower ones that round
 // differently. So an op that has its own CPU kernel as well gets the fallback by name.
 bool would_be_decomposed(const c10::OperatorHandle& op) {
@@ -142,7 +162,7 @@ bool would_be_decomposed(const c10::OperatorHandle& op) {
 
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
-  if (!StockScope::active() && is_watched() && computes(schema)) report_fallback(schema.name());
+  if (!StockScope::active() && is_watched() && computes(schema)) report(schema, *stack);
   HostView view;
   Call call(schema, std::span(*stack).last(schema.arguments().size()));
   call.move_to_host(view);

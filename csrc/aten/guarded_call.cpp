@@ -3,7 +3,6 @@
 #include <ATen/Context.h>
 #include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
-#include <torch/csrc/autograd/graph_task.h>
 
 #include <bit>
 
@@ -31,15 +30,6 @@ constexpr int64_t kCallsPerPlan = 256;
 
 // Set while a contest times the stock ops, whose own contests must not disturb it.
 thread_local bool is_timing_stock = false;
-
-// A backward pass uses a weight in other ways than the layer that was pinned.
-Pins pins_of(const trace::Tensors& tensors) {
-  Pins pins;
-  if (!has_pins() || torch::autograd::get_current_graph_task_id() != -1) return pins;
-  for (const at::Tensor& tensor : tensors) pins.inputs.push_back(pin_of(tensor));
-  pins.region = region_pin();
-  return pins;
-}
 
 void append_pins(core::Key& key, const Pins& pins) {
   if (pins.region) key.push_back(static_cast<int64_t>(*pins.region));
@@ -125,6 +115,12 @@ std::nullopt_t GuardedCall::refuse(const Refusal& refusal, Arguments arguments) 
   if (!is_watched() || source_.kind == Kind::kRecurrentModule) return std::nullopt;
   if (source_.is_group()) {
     if (Recorder* recorder = Recorder::current()) recorder->note_group(refusal.reason);
+    // Without the switch its ops will not reach us, to report for themselves.
+    const at::Tensor* input = main_input(arguments);
+    if (source_.kind == Kind::kCompiledGroup && !core::settings().cpu_tensors &&
+        !refusal.is_pinned && input != nullptr && input->is_cpu()) {
+      report_fallback(source_.name, refusal.reason);
+    }
     return std::nullopt;
   }
   trace::Tensors tensors = trace::tensors_in(arguments);
@@ -206,13 +202,20 @@ std::optional<Values> GuardedCall::take_turn(const Specialization& found, Argume
     if (!findings.empty()) refusal.reason += " (" + findings + ")";
     refuse(refusal, arguments);
   }
-  if (!turn.is_timed)
-    return turn.plan ? std::optional(run(*turn.plan, found, guard)) : std::nullopt;
+  if (!turn.plan && !turn.is_timed) return std::nullopt;
 
   const int64_t packs_before = graph::packs_built();
   const core::Stopwatch watch;
-  Values results = turn.plan ? run(*turn.plan, found, guard) : time_stock(stock);
-  found.contest->end_turn(turn, watch.seconds(), graph::packs_built() > packs_before);
+  Values results;
+  try {
+    results = turn.plan ? run(*turn.plan, found, guard) : time_stock(stock);
+  } catch (const core::Error& error) {
+    // A graph is pure, so the stock ops can start over.
+    if (!turn.plan || !found.contest->forfeit(turn, error.problem())) throw;
+    return refuse({error.problem()}, arguments);
+  }
+  if (turn.is_timed)
+    found.contest->end_turn(turn, watch.seconds(), graph::packs_built() > packs_before);
   return results;
 }
 

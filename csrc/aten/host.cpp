@@ -52,7 +52,7 @@ graph::Probe conv_probe(graph::Term term, int64_t channels, int64_t side) {
 graph::Rates aten_rates() {
   const std::string identity =
       core::concat("aten " TORCH_VERSION "\n", core::cpu_identity(), "\n", at::get_num_threads());
-  if (const auto rates = graph::known_rates(identity)) return *rates;
+  if (const auto known = graph::known_calibration(identity)) return known->rates;
   const StockScope stock;
   const at::DisableRecordFunctionGuard unseen;
   const c10::impl::ForceDispatchKeyGuard plain(c10::default_included_set,

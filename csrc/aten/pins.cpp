@@ -1,5 +1,7 @@
 #include "aten/pins.h"
 
+#include <torch/csrc/autograd/graph_task.h>
+
 #include <atomic>
 #include <map>
 #include <unordered_map>
@@ -117,5 +119,18 @@ std::optional<core::EngineKind> pin_region(std::optional<core::EngineKind> engin
 }
 
 std::optional<core::EngineKind> region_pin() { return this_region; }
+
+std::optional<core::EngineKind> Pins::of_layer() const {
+  const auto own = std::ranges::find_if(inputs, [](const auto& pin) { return pin.has_value(); });
+  return own == inputs.end() ? region : own->value_or(graph::Pin{}).engine;
+}
+
+Pins pins_of(std::span<const at::Tensor> tensors) {
+  Pins pins;
+  if (!has_pins() || torch::autograd::get_current_graph_task_id() != -1) return pins;
+  for (const at::Tensor& tensor : tensors) pins.inputs.push_back(pin_of(tensor));
+  pins.region = region_pin();
+  return pins;
+}
 
 }  // namespace torch_accel::aten

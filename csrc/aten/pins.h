@@ -1,6 +1,6 @@
 #pragma once
 
-#include <ATen/core/TensorBase.h>
+#include <ATen/core/Tensor.h>
 
 #include "graph/pins.h"
 
@@ -20,5 +20,17 @@ std::optional<graph::Pin> pin_of(const at::TensorBase& tensor);
 // For this thread's ops that have no pin of their own. Returns the one before.
 std::optional<core::EngineKind> pin_region(std::optional<core::EngineKind> engine);
 std::optional<core::EngineKind> region_pin();
+
+// What the user has pinned in one call.
+struct Pins {
+  std::vector<std::optional<graph::Pin>> inputs;  // Empty if there are no pins at all.
+  std::optional<core::EngineKind> region;
+
+  // For a call that is one layer.
+  [[nodiscard]] std::optional<core::EngineKind> of_layer() const;
+};
+
+// None in a backward pass, which uses a weight in other ways than the layer that was pinned.
+Pins pins_of(std::span<const at::Tensor> tensors);
 
 }  // namespace torch_accel::aten

@@ -45,9 +45,11 @@ double estimate(const graph::Plan::Stage& stage, const graph::Graph& graph,
   }
   const core::OwnCounters unseen;
   const std::string identity = stage.engine->identity(context);
-  auto rates = graph::known_rates(identity);
-  if (!rates) rates = graph::calibrate(identity, stage.engine->probes(context), host().threads);
-  return rates->seconds(stage.engine->work(graph, stage.partition, context));
+  const auto known = graph::known_calibration(identity);
+  const graph::Rates rates =
+      known ? known->rates
+            : graph::calibrate(identity, stage.engine->probes(context), host().threads);
+  return rates.seconds(stage.engine->work(graph, stage.partition, context));
 }
 
 // A thread that inherits the callback, as autograd's do, has none. Nor has a mere named range.
@@ -79,7 +81,12 @@ Recorder::Recorder(Locate locate)
   const auto end = [](const at::RecordFunction& call, at::ObserverContext* /*none*/) {
     Recorder* self = recorder_of(call);
     if (self == nullptr) return;
-    if (self->depth_ == 1) self->end_op(call);
+    // PyTorch would swallow the exception.
+    try {
+      if (self->depth_ == 1) self->end_op(call);
+    } catch (...) {
+      self->failure_ = std::current_exception();
+    }
     --self->depth_;
   };
   callback_ = at::addThreadLocalCallback(at::RecordFunctionCallback(begin, end)
@@ -114,8 +121,10 @@ void Recorder::begin_op(const at::RecordFunction& call) {
   std::string_view name = call.name();
   const bool is_aten = name.starts_with("aten::");
   if (is_aten) name.remove_prefix(name.rfind(':') + 1);
+  const auto row = is_aten ? trace::find_op(name, call.overload_name()) : std::nullopt;
   op_ = {std::string(name),
-         is_aten && trace::find_op(name, call.overload_name()).has_value(),
+         row.has_value(),
+         row && row->row->anchor,
          schema && schema->is_mutable(),
          dense_tensors_in(trace::Arguments(call.inputs().data(), call.inputs().size())),
          record_.parts.size(),
@@ -156,6 +165,7 @@ std::string Recorder::reason_for(const OpenOp& op) const {
   }
   if (region_pin() == core::EngineKind::kAten) return "it is pinned there";
   if (!op.is_in_table) return "no engine has this op";
+  if (op.is_layer) return "no engine takes it in this form";
   if (!group_refusal_.empty()) return group_refusal_;
   return core::concat(
       needs_gradients ? kGradientsAreNeeded : "", needs_gradients ? "; then " : "",
@@ -163,6 +173,7 @@ std::string Recorder::reason_for(const OpenOp& op) const {
 }
 
 void Recorder::add_aten_op(const OpenOp& op, const trace::Tensors& outputs) {
+  if (!op.is_in_table) group_refusal_.clear();  // No group holds such an op.
   Record::Part part{.engine = "aten", .reason = reason_for(op), .caller = "", .nodes = {}};
   part.seconds = op.watch.seconds();
   part.bytes_moved = bytes_moved() - op.moved_before;
@@ -248,6 +259,7 @@ void Recorder::end_plan(const trace::Tensors& outputs) {
 }
 
 Record Recorder::finish() {
+  if (failure_) std::rethrow_exception(failure_);
   for (const auto& [address, holder] : made_) {
     if (!holder.storage.expired()) record_.results.push_back(holder.value);
   }

@@ -80,6 +80,7 @@ class Recorder {
   struct OpenOp {
     std::string name;
     bool is_in_table;
+    bool is_layer;
     bool writes;
     trace::Tensors inputs;
     size_t parts_before;
@@ -120,6 +121,7 @@ class Recorder {
   std::map<const c10::StorageImpl*, Holder> made_;
   std::map<std::pair<const c10::StorageImpl*, int64_t>, Holder> given_;
   Record record_;
+  std::exception_ptr failure_;
 };
 
 }  // namespace torch_accel::aten

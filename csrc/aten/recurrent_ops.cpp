@@ -103,10 +103,7 @@ class RecurrentOp {
     std::optional<Values> results;
     bool was_asked = false;
     if (!is_training(arguments) && op_.is_worth_trying(tensors.front())) {
-      const bool is_pinned =
-          has_pins() && (region_pin() || std::ranges::any_of(tensors, [](const Tensor& t) {
-                           return pin_of(t).has_value();
-                         }));
+      const bool is_pinned = pins_of(tensors).of_layer().has_value();
       results = run_with_lazy_backward(op_.handle, arguments, weights_, is_pinned, [&] {
         was_asked = true;
         return on_engines(arguments, false);

@@ -35,10 +35,10 @@ void report_fallback(std::string_view op) {
 void report_fallback(std::string_view op, const std::string& reason) {
   const core::Fallback choice = core::settings().fallback;
   if (choice == core::Fallback::kAllow || Rehearsal::current() != nullptr) return;
-  if (op.starts_with("aten::")) op.remove_prefix(op.rfind(':') + 1);
   const std::string text = core::concat(op, " falls back to aten: ", reason);
   if (choice == core::Fallback::kError) {
-    throw core::Error(text.c_str(), ". Pin it to 'aten', or set fallback='allow'.");
+    throw core::Error(text.c_str(),
+                      ". Run it under torch_accel.placement('aten'), or set fallback='allow'.");
   }
   TORCH_WARN("torch_accel: ", text);
 }

@@ -41,11 +41,6 @@ bool has_layer_pinned_to_an_engine(const graph::Plan& plan) {
 
 }  // namespace
 
-std::optional<core::EngineKind> Pins::of_layer() const {
-  const auto own = std::ranges::find_if(inputs, [](const auto& pin) { return pin.has_value(); });
-  return own == inputs.end() ? region : own->value_or(graph::Pin{}).engine;
-}
-
 std::shared_ptr<const Specialization> specialize(const Source& source, trace::Arguments arguments,
                                                  const Circumstances& given) {
   const graph::Context& context = given.context;

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "aten/pins.h"
 #include "aten/refusal.h"
 #include "graph/contest.h"
-#include "graph/pins.h"
 #include "trace/tracer.h"
 
 namespace torch_accel::aten {
@@ -26,15 +26,6 @@ struct Source {
   std::function<trace::Values(trace::Tracer&, trace::Values arguments)> trace;
 
   [[nodiscard]] bool is_group() const { return kind >= Kind::kFusionGroup; }
-};
-
-// What the user has pinned in one call.
-struct Pins {
-  std::vector<std::optional<graph::Pin>> inputs;  // Empty if there are no pins at all.
-  std::optional<core::EngineKind> region;
-
-  // For a call that is one layer.
-  [[nodiscard]] std::optional<core::EngineKind> of_layer() const;
 };
 
 struct Circumstances {

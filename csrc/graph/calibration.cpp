@@ -1,7 +1,7 @@
 #include "graph/calibration.h"
 
 #include <algorithm>
-#include <cstring>
+#include <bit>
 #include <map>
 
 #include "core/counters.h"
@@ -18,9 +18,11 @@ namespace {
 // The number changes with the terms or the probes.
 constexpr const char* kKeyPrefix = "costs 1\n";
 
+using Bytes = std::array<char, sizeof(Calibration)>;
+
 struct Memo {
   std::mutex& mutex = core::make_fork_safe_mutex();
-  std::map<std::string, Rates> rates;
+  std::map<std::string, Calibration> known;
 };
 
 Memo& memo() {
@@ -92,31 +94,34 @@ Rates fit(std::span<const Probe> probes, std::span<const double> seconds) {
   return rates;
 }
 
-std::optional<Rates> known_rates(const std::string& identity) {
+std::optional<Calibration> known_calibration(const std::string& identity) {
   const std::scoped_lock lock(memo().mutex);
-  if (const auto found = memo().rates.find(identity); found != memo().rates.end()) {
+  if (const auto found = memo().known.find(identity); found != memo().known.end()) {
     return found->second;
   }
   const auto blob = core::DiskCache(core::cache_folder()).load(kKeyPrefix + identity);
-  Rates rates;
-  auto& amounts = rates.per_unit.amounts;
-  if (!blob || blob->size() != sizeof(amounts)) return std::nullopt;
-  std::memcpy(amounts.data(), blob->data(), sizeof(amounts));
-  return memo().rates[identity] = rates;
+  Bytes bytes;
+  if (!blob || blob->size() != bytes.size()) return std::nullopt;
+  std::ranges::copy(*blob, bytes.begin());
+  return memo().known[identity] = std::bit_cast<Calibration>(bytes);
 }
 
 Rates calibrate(const std::string& identity, std::span<const Probe> probes,
                 core::Threads& threads) {
   const core::OwnCounters unseen;
   std::vector<double> seconds;
-  for (const Probe& probe : probes) seconds.push_back(time_of(probe, threads));
-  const Rates rates = fit(probes, seconds);
-  const auto& amounts = rates.per_unit.amounts;
-  core::DiskCache(core::cache_folder())
-      .store(kKeyPrefix + identity,
-             {reinterpret_cast<const char*>(amounts.data()), sizeof(amounts)});
+  Work all;
+  for (const Probe& probe : probes) {
+    seconds.push_back(time_of(probe, threads));
+    all += probe.work;
+  }
+  Calibration made{fit(probes, seconds), std::chrono::system_clock::now()};
+  const auto known = known_calibration(identity);
+  if (known && known->rates.seconds(all) < made.rates.seconds(all)) made.rates = known->rates;
+  const auto bytes = std::bit_cast<Bytes>(made);
+  core::DiskCache(core::cache_folder()).store(kKeyPrefix + identity, {bytes.begin(), bytes.end()});
   const std::scoped_lock lock(memo().mutex);
-  return memo().rates[identity] = rates;
+  return (memo().known[identity] = made).rates;
 }
 
 }  // namespace torch_accel::graph

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include "graph/engine.h"
 
 namespace torch_accel::graph {
@@ -12,9 +14,15 @@ Probe layer_probe(const Engine& engine, const Context& context, Term term, Op op
 // The rates that explain the probes' times, none of them negative.
 Rates fit(std::span<const Probe> probes, std::span<const double> seconds);
 
+struct Calibration {
+  Rates rates;
+  std::chrono::system_clock::time_point time;
+};
+
 // What this process or the disk cache has for an engine's identity.
-std::optional<Rates> known_rates(const std::string& identity);
-// Times the probes, which takes some hundredths of a second, and makes their rates known.
+std::optional<Calibration> known_calibration(const std::string& identity);
+// Times the probes, which takes some hundredths of a second, and makes their rates known. Known
+// rates that are faster stay, since a busy machine only makes things slower.
 Rates calibrate(const std::string& identity, std::span<const Probe> probes, core::Threads& threads);
 
 }  // namespace torch_accel::graph

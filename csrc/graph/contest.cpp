@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "core/background.h"
 #include "core/log.h"
@@ -22,8 +23,12 @@ constexpr int64_t kFewCalls = 3;
 constexpr double kSecondsOfFewCalls = 0.05;
 // A launch and a wait take most of this, so a shorter call does not even open a device.
 constexpr double kLeastSecondsForADevice = 200e-6;
-// Of all contested calls, before a device that has never been calibrated builds its kernels.
+// Of all contested calls, before a device is opened, and before one that has never been calibrated
+// builds its kernels.
+constexpr double kSecondsBeforeOpening = 0.1;
 constexpr double kSecondsBeforeFirstBuild = 1;
+// Layers of one shape share a contest, and each packs its weights in its first call.
+constexpr int64_t kCallsToPackEveryLayer = 64;
 
 std::atomic<double> contested_seconds{0};
 
@@ -60,8 +65,28 @@ std::string engines_of(const Plan* plan, const Host& host) {
   return names.empty() ? "aten" : core::join(names, " and ");
 }
 
+// Rates that were taken on a busy machine must not bar an engine for good, so older ones are taken
+// again before they do.
+std::optional<Rates> fresh_rates(const std::string& identity) {
+  const auto known = known_calibration(identity);
+  const bool is_fresh =
+      known && std::chrono::system_clock::now() - known->time < std::chrono::minutes(1);
+  return is_fresh ? std::optional(known->rates) : std::nullopt;
+}
+
+Objection objection_to(const Engine& engine, const Graph& graph, const Context& context) {
+  Objection objection = engine.unsuited(context);
+  if (objection) return objection;
+  for (const Node& node : graph.nodes) {
+    if (!engine.attracts(node.head().op)) continue;
+    objection = engine.unable(graph, node, context);
+    if (!objection) break;
+  }
+  return objection;
+}
+
 // Some drivers finish compiling a kernel at its first launch.
-void rehearse(const Plan& plan) {
+void warm_up(const Plan& plan) {
   ScratchFrame frame(plan.graph());
   core::OneThread alone;
   for (const Plan::Stage& stage : plan.stages()) {
@@ -92,20 +117,22 @@ std::deque<const Engine*> Contest::rivals(const Plan& ruled, bool host_runs, con
   return found;
 }
 
-Contest::Contest(Graph graph, Context context, const Host& host, Entrant champion,
+Contest::Contest(Graph graph, Context context, const Host& host, Entrant ruled,
                  std::deque<const Engine*> rivals)
     : graph_(std::move(graph)),
       context_(std::move(context)),
       host_(host),
       rivals_(std::move(rivals)),
-      champion_(std::move(champion)) {}
+      ruled_(std::move(ruled)),
+      champion_(ruled_) {}
 
 Contest::Turn Contest::begin_turn(Pace pace) {
   const std::scoped_lock lock(mutex_);
   if (pace == Pace::kPaused) return {champion_, 0, false, phase_ == Phase::kSettled};
   while (advance(pace == Pace::kHurried)) {
   }
-  if (phase_ == Phase::kSettled) return {champion_, turn_number_, beaten_seconds_ > 0, true};
+  if (phase_ == Phase::kSettled)
+    return {champion_, turn_number_, champion_ && champion_ != ruled_, true};
   const bool is_on = phase_ == Phase::kTrial && !core::background_is_busy();
   if (phase_ == Phase::kTrial && !is_on) return {champion_, -1, true, false};
   return {is_on && trial_.is_challengers_turn() ? challenger_ : champion_, turn_number_, true,
@@ -126,14 +153,32 @@ void Contest::end_turn(const Turn& turn, double seconds, bool packed) {
     trial_.record(seconds, packed);
     if (const auto verdict = trial_.verdict()) conclude(*verdict);
   } else if (phase_ == Phase::kSettled) {
-    // The weights may have begun to change on every call, or the device to be shared.
-    slow_calls_ = seconds > beaten_seconds_ ? slow_calls_ + 1 : 0;
-    if (slow_calls_ < most_slow_calls_) return;
-    slow_calls_ = 0;
-    most_slow_calls_ *= 2;
-    findings_.clear();
-    start_trial();
+    watch_winner(seconds, packed);
   }
+}
+
+// The weights may have begun to change between calls, or the device to be shared.
+void Contest::watch_winner(double seconds, bool packed) {
+  if (++calls_as_winner_ <= kCallsToPackEveryLayer && packed) return;
+  seconds_behind_ = std::max(seconds_behind_ + seconds - ruled_seconds_, 0.0);
+  if (seconds_behind_ < most_calls_behind_ * ruled_seconds_) return;
+  seconds_behind_ = 0;
+  most_calls_behind_ *= 2;
+  findings_.clear();
+  challenger_ = std::exchange(champion_, ruled_);
+  start_trial();
+}
+
+bool Contest::forfeit(const Turn& turn, const std::string& problem) {
+  const std::scoped_lock lock(mutex_);
+  if (turn.plan == ruled_) return false;
+  note(concat("the plan with ", engines_of(turn.plan.get(), host_), " failed: ", problem));
+  champion_ = ruled_;
+  challenger_ = nullptr;
+  rivals_.clear();
+  ++turn_number_;
+  phase_ = Phase::kSettled;
+  return true;
 }
 
 std::string Contest::findings() const {
@@ -169,26 +214,34 @@ bool Contest::meet_rival(bool hurried) {
   if (!recurs) return false;
   const Engine& rival = *rivals_.front();
   const bool opens_device = !rival.works_on_host() && !uses(champion_.get(), rival);
+  const double due = is_new_machine_ ? kSecondsBeforeFirstBuild : kSecondsBeforeOpening;
   if (opens_device && least_seconds_ < kLeastSecondsForADevice) {
     dismiss_rival("cannot gain on so short a call");
-  } else if (const Objection objection = rival.unsuited(context_)) {
-    dismiss_rival("was not tried, because " + *objection);
-  } else if (const auto rates = known_rates(rival.identity(context_))) {
-    start_planning(hurried, *rates);
-  } else if (opens_device && !hurried && contested_seconds < kSecondsBeforeFirstBuild) {
+  } else if (opens_device && !hurried && contested_seconds < due) {
     return false;
+  } else if (const Objection objection = objection_to(rival, graph_, context_)) {
+    dismiss_rival("was not tried, because " + *objection);
+  } else if (const auto known = known_calibration(rival.identity(context_))) {
+    start_planning(hurried, known->rates);
+  } else if (!std::exchange(is_new_machine_, true)) {
+    return true;
   } else {
-    probes_ = prepare(hurried, [&rival, context = context_] { return rival.probes(context); });
-    phase_ = Phase::kProbing;
+    start_probing(hurried);
   }
   return true;
+}
+
+void Contest::start_probing(bool hurried) {
+  probes_ = prepare(
+      hurried, [&rival = *rivals_.front(), context = context_] { return rival.probes(context); });
+  phase_ = Phase::kProbing;
 }
 
 bool Contest::take_probes(bool hurried) {
   if (!hurried && (!is_ready(probes_) || core::background_is_busy())) return false;
   const std::vector<Probe> probes = probes_.get();
   const std::string identity = rivals_.front()->identity(context_);
-  const auto known = known_rates(identity);
+  const auto known = fresh_rates(identity);  // Another contest may have been quicker.
   start_planning(hurried, known ? *known : calibrate(identity, probes, host_.threads));
   return true;
 }
@@ -201,7 +254,7 @@ void Contest::start_planning(bool hurried, const Rates& rates) {
       hurried,
       [graph = graph_, context = context_, engines = host_.engines, hurried]() mutable -> Entrant {
         auto plan = std::make_shared<const Plan>(std::move(graph), engines, context);
-        if (!hurried) rehearse(*plan);
+        if (!hurried) warm_up(*plan);
         return plan->engine_partitions() > 0 ? plan : nullptr;
       });
   phase_ = Phase::kPlanning;
@@ -215,7 +268,14 @@ bool Contest::take_plan(bool hurried) {
     start_trial();
     return false;
   }
-  dismiss_rival(uses(champion_.get(), *rivals_.front()) ? "" : "is estimated to be slower");
+  const Engine& rival = *rivals_.front();
+  if (uses(champion_.get(), rival)) {
+    dismiss_rival("");
+  } else if (std::exchange(has_doubted_, true) || fresh_rates(rival.identity(context_))) {
+    dismiss_rival("is estimated to be slower");
+  } else {
+    start_probing(hurried);
+  }
   return true;
 }
 
@@ -228,7 +288,7 @@ void Contest::dismiss_rival(const std::string& why) {
 }
 
 void Contest::start_trial() {
-  trial_ = {};
+  trial_ = Trial(rivals_.empty());
   ++turn_number_;
   phase_ = Phase::kTrial;
 }
@@ -240,20 +300,12 @@ void Contest::conclude(const Trial::Verdict& verdict) {
   };
   note(concat("a call was measured at ", result(challenger_, verdict.challenger_seconds),
               ", against ", result(champion_, verdict.champion_seconds)));
-  if (verdict.challenger_wins) {
-    std::swap(champion_, challenger_);
-    beaten_seconds_ = verdict.champion_seconds;
-    if (!is_rematch) rivals_.pop_front();
-    phase_ = Phase::kWaiting;
-  } else if (is_rematch) {
-    beaten_seconds_ = std::max(verdict.challenger_seconds, verdict.champion_seconds);
-    phase_ = Phase::kWaiting;
-  } else {
-    challenger_ = nullptr;
-    beaten_seconds_ = 0;
-    dismiss_rival("");
-  }
-  if (!champion_) beaten_seconds_ = 0;  // Stock calls are not watched.
+  if (champion_ == ruled_) ruled_seconds_ = verdict.champion_seconds;
+  const Entrant challenger = std::exchange(challenger_, nullptr);
+  if (verdict.challenger_wins) champion_ = challenger;
+  if (!is_rematch && !verdict.challenger_wins) context_.costs.of(rivals_.front()->kind()).reset();
+  if (!is_rematch) rivals_.pop_front();
+  phase_ = Phase::kWaiting;
   if (verdict.challenger_wins && champion_ && core::logs(core::LogLevel::kInfo)) {
     core::log(core::LogLevel::kInfo,
               "new plan" + champion_->describe(core::logs(core::LogLevel::kDebug)));

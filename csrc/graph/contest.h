@@ -28,7 +28,7 @@ class Contest {
   static std::deque<const Engine*> rivals(const Plan& ruled, bool host_runs, const Host& host,
                                           const Context& context);
 
-  Contest(Graph graph, Context context, const Host& host, Entrant champion,
+  Contest(Graph graph, Context context, const Host& host, Entrant ruled,
           std::deque<const Engine*> rivals);
 
   enum class Pace : uint8_t {
@@ -44,6 +44,9 @@ class Contest {
   };
   Turn begin_turn(Pace pace);
   void end_turn(const Turn& turn, double seconds, bool packed);
+  // The turn's plan has failed. Returns false if it is the fixed rules' own; or else goes back to
+  // that for good.
+  bool forfeit(const Turn& turn, const std::string& problem);
 
   // What has been found, in a user's words. Empty before that.
   [[nodiscard]] std::string findings() const;
@@ -59,8 +62,10 @@ class Contest {
 
   template <typename Job>
   auto prepare(bool hurried, Job job) const;
+  void start_probing(bool hurried);
   void start_planning(bool hurried, const Rates& rates);
   void dismiss_rival(const std::string& why);
+  void watch_winner(double seconds, bool packed);
   void start_trial();
   void conclude(const Trial::Verdict& verdict);
   void note(const std::string& finding);
@@ -72,8 +77,9 @@ class Contest {
   mutable std::mutex mutex_;
   Phase phase_ = Phase::kWaiting;
   std::deque<const Engine*> rivals_;  // The front one is being tried.
+  const Entrant ruled_;
   Entrant champion_;
-  Entrant challenger_;  // Once settled, the champion before the present one.
+  Entrant challenger_;
   std::future<std::vector<Probe>> probes_;
   std::future<Entrant> proposal_;
   Trial trial_;
@@ -81,10 +87,13 @@ class Contest {
   int64_t calls_ = 0;
   double seconds_ = 0;
   double least_seconds_ = std::numeric_limits<double>::infinity();
-  // A winner that stays slower than this for long enough has to win again. Zero if none has won.
-  double beaten_seconds_ = 0;
-  int64_t slow_calls_ = 0;
-  int64_t most_slow_calls_ = 16;
+  bool is_new_machine_ = false;
+  bool has_doubted_ = false;  // The rates that spoke against a rival.
+  // A winner that falls far enough behind the fixed rules' time has to win again.
+  double ruled_seconds_ = 0;
+  double seconds_behind_ = 0;
+  double most_calls_behind_ = 16;
+  int64_t calls_as_winner_ = 0;
   std::vector<std::string> findings_;
 };
 

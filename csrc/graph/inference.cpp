@@ -36,7 +36,8 @@ class Operands {
 
   [[nodiscard]] const Value& floats(size_t index) const {
     const Value& value = any(index);
-    check(value.type == type_ && !value.foreign, "has an operand of another type or device");
+    check(value.type == type_ && !value.foreign,
+          "has an operand that is not float32, or on another device");
     check(value.elements() > 0, "has an empty operand");
     return value;
   }

@@ -35,7 +35,7 @@ bool is_plain_sum(const Graph& graph, const Step& step) {
   return graph[step.inputs[0]].shape == graph[step.inputs[1]].shape;
 }
 
-bool is_layer(const Step& step) { return is_conv(step.op) || step.op == Op::kMatMul; }
+bool is_conv_or_product(const Step& step) { return is_conv(step.op) || step.op == Op::kMatMul; }
 
 bool has_two_operands(const Step& step) {
   return (step.op == Op::kAdd || step.op == Op::kMap) && step.inputs.size() == 2;
@@ -66,14 +66,14 @@ void remove_dead_nodes(Graph& graph) {
 
 void fold_batch_norm(Graph& graph) {
   join_nodes(graph, [](const Node& producer, const Step& step) {
-    return step.op == Op::kBatchNorm && is_layer(producer.steps.back());
+    return step.op == Op::kBatchNorm && is_conv_or_product(producer.steps.back());
   });
 }
 
 void fuse_epilogues(Graph& graph) {
   join_nodes(graph, [&](const Node& producer, const Step& step) {
     const Step& last = producer.steps.back();
-    const bool takes_sum = is_layer(last) || last.op == Op::kBatchNorm;
+    const bool takes_sum = is_conv_or_product(last) || last.op == Op::kBatchNorm;
     if (!activates(graph, step, last.outputs[0])) return takes_sum && is_plain_sum(graph, step);
     return takes_sum || is_plain_sum(graph, last) ||
            (producer.steps.size() == 1 && has_two_operands(last));

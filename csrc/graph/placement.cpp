@@ -13,7 +13,7 @@ namespace {
 using core::EngineKind;
 
 // Estimates are rough, and what they propose is measured before it is kept.
-constexpr double kOptimism = 1.5;
+constexpr double kOptimism = 2;
 
 constexpr const char* kPinned = "it is pinned there";
 constexpr const char* kSwitchedOff = "it is not in TORCH_ACCEL_ENABLE";

@@ -10,6 +10,9 @@ namespace torch_accel::graph {
 // which the first only refills the caches. Rounds are compared, since a machine's speed drifts.
 class Trial {
  public:
+  // A rematch counts all that a call costs, packing and cold caches included.
+  explicit Trial(bool is_rematch = false) : is_rematch_(is_rematch) {}
+
   [[nodiscard]] bool is_challengers_turn() const { return position_ < kCallsPerTurn; }
   // Of the side whose turn it is. `packed` says that the call had to pack weights.
   void record(double seconds, bool packed);
@@ -25,6 +28,8 @@ class Trial {
  private:
   static constexpr int kCallsPerTurn = 2;
 
+  bool is_rematch_;
+  double turn_seconds_ = 0;
   int position_ = 0;  // In the round.
   std::vector<double> champion_;
   std::vector<double> challenger_;

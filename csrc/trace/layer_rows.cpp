@@ -38,15 +38,30 @@ Values conv(Tracer& tracer, Arguments in, int64_t groups, int64_t axes,
                      graph::ConvParams{window, groups, transposed});
 }
 
+// As ATen runs an input without a batch axis.
+Values as_batch_of_one(Tracer& tracer, const TableOp& op, Arguments in) {
+  Values batched = in.vec();
+  batched[0] = in[0].toTensor().unsqueeze(0);
+  return {op(tracer, batched)[0].toTensor().squeeze(0)};
+}
+
 // input, weight, bias, stride, padding, output_padding, groups, dilation
 template <int64_t Axes>
 Values transposed_conv(Tracer& tracer, Arguments in) {
+  if (in[0].toTensor().dim() == Axes + 1) {
+    const auto op = find_op(core::concat("conv_transpose", Axes, "d"), Axes == 2 ? "input" : "");
+    return as_batch_of_one(tracer, op.value(), in);
+  }
   return conv(tracer, {in[0], in[1], in[2], in[3], in[4], in[7]}, in[6].toInt(), Axes, in[5]);
 }
 
 // ..., groups
 template <int64_t Axes>
 Values fixed_conv(Tracer& tracer, Arguments in) {
+  if (in[0].toTensor().dim() == Axes + 1) {
+    const auto op = find_op(core::concat("conv", Axes, "d"), in[4].isString() ? "padding" : "");
+    return as_batch_of_one(tracer, op.value(), in);
+  }
   return conv(tracer, in, in[6].toInt(), Axes);
 }
 

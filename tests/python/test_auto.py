@@ -1,5 +1,7 @@
 """`auto` beyond its fixed rules. Which side wins depends on the machine, so no test asks that."""
 
+import re
+
 import pytest
 import torch
 from helpers import assert_same, compiled, counted, run_python, stock
@@ -9,6 +11,8 @@ import torch_accel
 from torch_accel import explain
 
 pytestmark = pytest.mark.usefixtures("no_grad")
+
+FINDINGS = "a call was measured at|texture is estimated to be slower"
 
 
 @pytest.fixture
@@ -30,22 +34,22 @@ def convs(device, form, size):
 def test_a_long_call_is_measured_and_explain_tells_the_outcome(device, form):
     model, x = convs(device, form, 48)
     plan = explain(model, x)
-    assert "a call was measured at" in str(plan)
+    assert re.search(FINDINGS, str(plan))
     got, counts = counted(model, x)
     assert_same(got, stock(model, x))
     assert (counts["texture_ops"] > 0) == (plan.partitions[0].engine == "texture")
 
 
-def test_both_sides_get_real_calls_with_right_results(device):
+def test_a_trial_gives_right_results_and_counts_each_call_once(device):
     model, x = nn.GRU(128, 128).eval().to(device), torch.randn(4, 50, 128).to(device)
-    want, engines = stock(model, x), []
-    while len(set(engines)) < 2:
-        assert len(engines) < 500
+    want, on_pim = stock(model, x), []
+    for _ in range(80):
         got, counts = counted(model, x)
         assert_same(got, want)
         assert counts["pim_ops"] + counts["aten_ops"] == 1
-        engines.append("pim" if counts["pim_ops"] else "aten")
-    assert engines[0] == "aten"
+        on_pim.append(counts["pim_ops"])
+    assert on_pim[0] == 0
+    assert any(on_pim) == ("a call was measured" in str(explain(model, x)))
 
 
 @pytest.mark.usefixtures("threads")
@@ -54,7 +58,7 @@ def test_fixed_rules_decide_in_deterministic_mode(device):
     explain(model, x)
     torch.use_deterministic_algorithms(True)
     try:
-        assert "a call was measured" not in str(explain(model, x))
+        assert not re.search(FINDINGS, str(explain(model, x)))
         results = [counted(model, x) for _ in range(60)]
     finally:
         torch.use_deterministic_algorithms(False)

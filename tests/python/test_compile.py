@@ -48,7 +48,6 @@ def test_the_back_end_is_found_without_an_import_and_changes_nothing_else():
     )
 
 
-@pytest.mark.texture
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("dynamic", [None, True])
 @pytest.mark.usefixtures("no_grad")
@@ -145,7 +144,6 @@ def test_packed_sequences_and_changed_weights(device):
         layer.weight_hh_l0.data.add_(1)
 
 
-@pytest.mark.texture
 @pytest.mark.parametrize("decomposed", [False, True])
 @pytest.mark.usefixtures("no_grad")
 def test_an_exported_module_is_fused(decomposed):

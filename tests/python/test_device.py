@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 import torch
-from helpers import assert_same, counted, run_python, through_dlpack
+from helpers import assert_same, copy_through_file, counted, run_python, through_dlpack
 from torch import nn
 
 import torch_accel
@@ -187,3 +187,14 @@ def test_views_and_allocations_are_not_counted_as_ops():
     assert torch_accel.stats()["aten_ops"] == 0
     x.exp()
     assert torch_accel.stats()["aten_ops"] == 1
+
+
+def test_moving_a_module_keeps_its_parameters():
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))
+    weight = model[1].weight = model[0].weight
+    loaded, x = copy_through_file(torch.jit.script(model)).to("accel"), torch.randn(1, 2)
+    assert_same(loaded(x.to("accel")), model(x))
+    model(x).sum().backward()
+    model.to("accel")(x.to("accel")).sum().backward()
+    assert model[0].weight is model[1].weight is weight
+    assert weight.device.type == weight.grad.device.type == "accel"

@@ -1,5 +1,8 @@
 import copy
+import functools
 import json
+from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -17,7 +20,6 @@ def outline(plan):
     return [(partition.engine, partition.ops) for partition in plan.partitions]
 
 
-@pytest.mark.texture
 @pytest.mark.parametrize("form", ["eager", *FUSING_FORMS])
 @pytest.mark.usefixtures("no_grad")
 def test_the_plan_is_what_stats_counts(device, form):
@@ -37,7 +39,6 @@ def test_the_plan_is_what_stats_counts(device, form):
     assert moved == counts["bytes_to_device"] + counts["bytes_to_host"]
 
 
-@pytest.mark.texture
 @pytest.mark.parametrize("form", FUSING_FORMS)
 @pytest.mark.usefixtures("no_grad")
 def test_a_mixed_model_shows_three_partitions(form):
@@ -59,7 +60,6 @@ def test_a_mixed_model_shows_three_partitions(form):
     assert plan.scopes["head.weight"] == "global"
 
 
-@pytest.mark.texture
 @pytest.mark.usefixtures("no_grad", "storage")
 def test_scopes_follow_the_storage_and_planned_blocks_never_overlap(storage):
     model, x = torch.jit.script(Reader().to("accel")), Reader.example().to("accel")
@@ -140,6 +140,41 @@ def test_the_model_its_inputs_and_the_generators_stay_as_they_were(device, form,
                 explain(model, own, measure=True)
             results.append([model(own), own, *model.state_dict().values()])
     assert_same(*results)
+
+
+@pytest.mark.usefixtures("no_grad")
+def test_what_a_function_refers_to_and_nested_caches_stay_too():
+    norm, cache = (
+        nn.BatchNorm1d(4),
+        SimpleNamespace(layers=[SimpleNamespace(keys=torch.ones(1, 4))]),
+    )
+
+    def step(x, cache):
+        cache.layers[0].keys = torch.cat([cache.layers[0].keys, norm(x)])
+
+    explain(step, torch.randn(2, 4), cache)
+    explain(functools.partial(norm.forward), torch.randn(2, 4))
+    assert (norm.num_batches_tracked, len(cache.layers[0].keys)) == (0, 1)
+
+
+def test_methods_empty_caches_counters_and_an_inputs_history_stay_too():
+    class Cache:
+        def __init__(self):
+            self.keys, self.uses = [], Counter(calls=1)
+
+    def step(x, model):
+        model.keys.append(x.relu_())
+        model.uses["calls"] += 1
+
+    weight, cache = torch.ones(2, requires_grad=True), Cache()
+    x = weight * 2
+    explain(step, x, model=cache)
+    x.sum().backward()
+    assert (cache.keys, cache.uses, weight.grad.tolist()) == ([], {"calls": 1}, [2, 2])
+    script = torch.jit.script(Stateful())
+    with torch.no_grad():
+        explain(script.forward, torch.randn(3, 4))
+    assert script.calls == 0
 
 
 def test_a_failing_model_raises_its_own_error_and_is_restored():

@@ -29,7 +29,6 @@ def warm(model, *inputs):
     return model
 
 
-@pytest.mark.texture
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.usefixtures("no_grad")
 def test_pins_hold_through_a_move_and_every_front_end(device, form):
@@ -77,7 +76,6 @@ def test_a_warm_script_module_can_be_pinned_and_freed(form):
         assert counted(place(model, engine), x)[1]["pim_ops"] == ops
 
 
-@pytest.mark.texture
 @pytest.mark.parametrize("form", ["scripted", "dynamo"])
 @pytest.mark.usefixtures("no_grad")
 def test_a_pinned_block_takes_its_light_ops_along(form):
@@ -171,6 +169,41 @@ def test_a_pin_that_the_settings_or_training_forbid_raises():
             layer(x)
         with torch.autocast("cpu"), pytest.raises(RuntimeError, match="autocast"):
             layer(x)
+
+
+@pytest.mark.usefixtures("no_grad")
+def test_a_layer_that_reaches_no_engine_raises_too():
+    layer = nn.TransformerEncoderLayer(4, 2, 4, batch_first=True).eval().to("accel")
+    with pytest.raises(RuntimeError, match="encoder_layer_fwd is pinned to pim"):
+        place(layer, "pim")(torch.randn(1, 2, 4, device="accel"))
+
+
+@pytest.mark.usefixtures("no_grad")
+def test_a_pin_allows_swapped_parameters():
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    try:
+        model = place(nn.Linear(4, 4), "aten").to("accel")
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+    assert counted(model, torch.randn(1, 4, device="accel"))[1]["pim_ops"] == 0
+
+
+@pytest.mark.parametrize("kind", [nn.Conv1d, nn.Conv2d, nn.ConvTranspose2d])
+@pytest.mark.usefixtures("no_grad")
+def test_a_fused_conv_without_a_batch_axis_meets_its_pin(kind):
+    model = nn.Sequential(kind(4, 4, 3), nn.ReLU()).eval()
+    x = torch.randn((4, 6) if kind is nn.Conv1d else (4, 6, 6))
+    ours = compiled("frozen", place(clone_to("accel", model), "texture"))
+    with torch_accel.options(placement="always"):
+        assert check(model, ours, "accel", x, warm_up=WARM_UP_CALLS)["texture_ops"] == 2
+
+
+@pytest.mark.usefixtures("no_grad")
+def test_torchscripts_own_work_is_no_fallback():
+    model = compiled("frozen", nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)).eval().to("accel"))
+    x = torch.randn(1, 4, device="accel")
+    with torch_accel.options(fallback="error"):
+        assert counted(warm(model, x), x)[1]["fusion_groups"] == 1
 
 
 def test_pinned_layers_still_train():

@@ -8,7 +8,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import torch_accel
 
-pytestmark = [pytest.mark.texture, pytest.mark.usefixtures("no_grad")]
+pytestmark = pytest.mark.usefixtures("no_grad")
 
 PARTITIONS = [
     "accel::texture: conv2d+batch_norm+relu, max_pool2d, conv2d",

@@ -1,5 +1,6 @@
 """`explain`: runs a model, writes down what happens, and puts the model back as it was."""
 
+import inspect
 import sys
 import time
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.jit._recursive import wrap_cpp_module
 
 from .._native import WARM_UP_CALLS, native
 from .assembly import assemble
@@ -17,6 +19,7 @@ from .state import Snapshot
 
 __all__ = ["Partition", "Plan", "explain", "settle"]
 
+SCRIPT_TYPES = (torch.jit.ScriptModule, torch.jit.ScriptFunction, torch.ScriptMethod)
 MEASURED_CALLS = 7
 # A trial takes up to 44 calls, and those of a group and of its ops follow each other.
 MOST_SETTLING_CALLS = 400
@@ -35,6 +38,8 @@ def settle(call: Callable[[], object]) -> bool:
 
 
 def _root_of(model: object) -> nn.Module | None:
+    if isinstance(model, torch.ScriptMethod):
+        model = wrap_cpp_module(model.owner)
     owner = getattr(getattr(model, "__wrapped__", model), "__self__", model)
     owner = getattr(owner, "_orig_mod", owner)
     return owner if isinstance(owner, nn.Module) else None
@@ -58,8 +63,15 @@ def _locator(root: nn.Module | None) -> Callable[[], tuple[str, str]]:
     return locate
 
 
+def _off_the_tape(value: object) -> object:
+    """An in-place op on the caller's own tensor would change its history for good."""
+    if isinstance(value, torch.Tensor) and value.grad_fn is not None:
+        return value.detach().requires_grad_().clone()
+    return value
+
+
 def explain(
-    model: Callable[..., Any], *inputs: object, measure: bool = False, **keywords: object
+    model: Callable[..., Any], /, *inputs: object, measure: bool = False, **keywords: object
 ) -> Plan:
     """Say where each op of `model(*inputs, **keywords)` runs, and why.
 
@@ -72,10 +84,10 @@ def explain(
             "for an exported program, pass torch.compile(program.module(), backend='accel')"
         )
     root = _root_of(model)
-    snapshot = Snapshot(root, (inputs, keywords))
+    snapshot = Snapshot(root if root is not None else inspect.unwrap(model), (inputs, keywords))
 
     def call() -> object:
-        return model(*inputs, **keywords)
+        return model(*map(_off_the_tape, inputs), **keywords)
 
     def call_and_restore() -> None:
         try:
@@ -92,7 +104,7 @@ def explain(
     notes, locate = [], _locator(root)
     try:
         # TorchScript's passes never see the layers of a module that is warmed up with gradients.
-        is_script = isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction))
+        is_script = isinstance(model, SCRIPT_TYPES)
         with torch.set_grad_enabled(torch.is_grad_enabled() and not is_script):
             for _ in range(WARM_UP_CALLS):
                 native.rehearse(call_and_restore)

@@ -87,8 +87,6 @@ class Names:
         path = ".".join(filter(None, (caller, inner)))
         if path in self._paths or not inner:
             return path
-        if inner in self._paths:
-            return inner
         names = path.split(".")
 
         def matches(candidate: str) -> bool:

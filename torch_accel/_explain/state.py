@@ -1,6 +1,12 @@
 """Saves and restores all that a call can change."""
 
+import functools
+import inspect
+import random
+import sys
 from collections import deque
+from collections.abc import Iterable
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -9,11 +15,14 @@ from torch import nn
 from .._native import native
 from .._scripts import script_attributes
 
+# Enough for `cache.layers[0].keys`.
+MOST_DEPTH = 4
+
 
 class Snapshot:
-    """Of a module, a call's arguments and the random generators."""
+    """Of a module or what a function refers to, a call's arguments and the random generators."""
 
-    def __init__(self, root: nn.Module | None, arguments: object) -> None:
+    def __init__(self, model: object, arguments: object) -> None:
         self._seen: dict[int, object] = {}
         self._tensors: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = []
         self._containers: list[tuple[Any, Any]] = []
@@ -21,7 +30,8 @@ class Snapshot:
         self._generators = [(torch.default_generator, torch.get_rng_state())]
         devices = range(native.device_count() if hasattr(torch, "accel") else 0)
         self._accel_generators = [native.generator_state(index) for index in devices]
-        native.rehearse(lambda: self._save((root, arguments)))
+        self._python_generator = random.getstate()
+        native.rehearse(lambda: self._save((model, arguments)))
 
     def _save(self, item: object) -> None:
         if id(item) in self._seen:
@@ -40,13 +50,16 @@ class Snapshot:
                 self._containers.append((item, contents))
             for each in contents:
                 self._save(each)
-        elif isinstance(item, nn.Module) or _is_plain_object(item):
+        elif isinstance(item, nn.Module) or _is_record(item):
             self._save(vars(item))
+        elif isinstance(item, (FunctionType, MethodType, functools.partial)):
+            self._save([each for each in _captures(item) if _holds_state(each) or _is_record(each)])
 
     def _save_tensor(self, tensor: torch.Tensor) -> None:
         if nn.parameter.is_lazy(tensor):
             raise ValueError("torch_accel: a lazy module has no weights yet; call it once first")
-        if tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_meta:
+        is_special = tensor.is_nested or tensor.is_meta or tensor.is_quantized
+        if tensor.layout == torch.strided and not is_special:
             with torch.inference_mode(tensor.is_inference()):
                 self._tensors.append((tensor, tensor.data, tensor.data.clone()))
 
@@ -67,28 +80,63 @@ class Snapshot:
             with torch.inference_mode(tensor.is_inference()):
                 if not tensor.is_set_to(memory):
                     tensor.data = memory
+                is_broadcast = torch._debug_has_internal_overlap(memory) == 1
                 # A needless write would have the weight packed again.
-                if not torch.equal(memory, saved) and 0 not in memory.stride():
+                if not is_broadcast and not torch.equal(memory, saved):
                     memory.copy_(saved)
+        random.setstate(self._python_generator)
         for generator, state in self._generators:
             generator.set_state(state)
         for index, accel_state in enumerate(self._accel_generators):
             native.set_generator_state(index, accel_state)
 
 
-def _is_plain_object(item: object) -> bool:
-    """Such as a dataclass or a cache that holds tensors; not a logger, or whatever it leads to."""
-    if callable(item) or not isinstance(getattr(item, "__dict__", None), dict):
-        return False
-    values = [*vars(item).values()]
-    values += [each for value in values if type(value) in (list, tuple) for each in value]
-    return type(item).__name__ != "module" and any(isinstance(v, torch.Tensor) for v in values)
+def _has_attributes(item: object) -> bool:
+    is_code = isinstance(item, (type, ModuleType, FunctionType, MethodType, functools.partial))
+    return not is_code and isinstance(getattr(item, "__dict__", None), dict)
+
+
+def _is_record(item: object) -> bool:
+    """Such as a dataclass or a cache, even an empty one; not a logger, or whatever it leads to."""
+    is_builtin = type(item).__module__.partition(".")[0] in sys.stdlib_module_names
+    return _has_attributes(item) and (not is_builtin or isinstance(item, SimpleNamespace))
+
+
+def _captures(function: Any) -> list[object]:  # noqa: ANN401
+    if isinstance(function, functools.partial):
+        return [function.func, *function.args, *function.keywords.values()]
+    if isinstance(function, MethodType):
+        return [function.__self__]
+    try:
+        found = inspect.getclosurevars(function)
+    except ValueError:  # A variable of its closure has no value yet.
+        return []
+    return [*found.nonlocals.values(), *found.globals.values()]
+
+
+def _holds_state(item: object, depth: int = MOST_DEPTH) -> bool:
+    if isinstance(item, (torch.Tensor, nn.Module)):
+        return True
+    if isinstance(item, MethodType):
+        parts: Iterable[object] = [item.__self__]
+    elif isinstance(item, (list, tuple, deque)):
+        parts = item
+    elif isinstance(item, dict):
+        parts = item.values()
+    else:
+        parts = vars(item).values() if _has_attributes(item) else ()
+    return depth > 0 and any(_holds_state(part, depth - 1) for part in parts)
 
 
 def _refill(container: Any, contents: list[Any]) -> None:  # noqa: ANN401
     is_dict = isinstance(container, dict)
     now = [*(container.values() if is_dict else container)]
     before = [value for _, value in contents] if is_dict else contents
-    if [*map(id, now)] != [*map(id, before)]:
-        container.clear()
-        (container.update if is_dict or isinstance(container, set) else container.extend)(contents)
+    if [*map(id, now)] == [*map(id, before)]:
+        return
+    container.clear()
+    if is_dict:
+        for key, value in contents:
+            container[key] = value
+    else:
+        (container.update if isinstance(container, set) else container.extend)(contents)

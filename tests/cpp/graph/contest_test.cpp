@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include "core/background.h"
+#include "core/disk_cache.h"
 #include "graph/builder.h"
 #include "graph/calibration.h"
 #include "graph/stub_engine.h"
@@ -101,8 +102,26 @@ TEST_F(Contesting, PackingCountsOnceItKeepsHappening) {
 
 TEST_F(Contesting, AWinnerThatTurnsSlowIsReplaced) {
   call(20, 0.002, 0.001);
-  call(30, 0.002, 0.004);
+  call(70, 0.002, 0.004);
   EXPECT_EQ(call(5, 0.002, 0.004), 0);
+}
+
+TEST_F(Contesting, AWinnerThatPacksOnEveryOtherCallIsReplaced) {
+  for (int pair = 0; pair < 100; ++pair) {
+    packs = true;
+    call(1, 0.002, 0.006);
+    packs = false;
+    call(1, 0.002, 0.001);
+  }
+  EXPECT_EQ(call(5, 0.002, 0.001), 0);
+  EXPECT_TRUE(is_final);
+}
+
+TEST_F(Contesting, APlanThatFailsOnARealCallIsDropped) {
+  call(20, 0.002, 0.001);
+  EXPECT_TRUE(contest->forfeit(contest->begin_turn(Pace::kUsual), "no memory"));
+  EXPECT_EQ(call(5, 0.002, 0.001), 0);
+  EXPECT_FALSE(contest->forfeit(contest->begin_turn(Pace::kUsual), "the model's own error"));
 }
 
 TEST_F(Contesting, CallsGoOnWhileKernelsAreBuilt) {
@@ -122,6 +141,19 @@ TEST_F(Contesting, AMachineIsCalibratedOnce) {
   call(20, 0.002, 0.001);
   EXPECT_EQ(engine.calibrations, 1);
   EXPECT_FALSE(std::filesystem::is_empty(cache.path()));
+}
+
+TEST_F(Contesting, OnlyOldRatesAreTakenAgainBeforeTheyBarAnEngine) {
+  for (const int minutes : {0, 2}) {
+    Calibration dismal{{}, std::chrono::system_clock::now() - std::chrono::minutes(minutes)};
+    dismal.rates.per_unit[kRuns] = 1e9;
+    engine.name += " again";
+    core::DiskCache(cache.path())
+        .store("costs 1\n" + engine.name, {reinterpret_cast<const char*>(&dismal), sizeof(dismal)});
+    start();
+    EXPECT_EQ(call(20, 0.002, 0.001) > 0, minutes > 0);
+    EXPECT_EQ(engine.calibrations, minutes > 0 ? 1 : 0);
+  }
 }
 
 TEST_F(Contesting, AFailedBuildLeavesTheStockOps) {

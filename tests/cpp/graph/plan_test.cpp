@@ -143,7 +143,7 @@ TEST_F(Planning, AValueDiesAfterItsLastReader) {
 }
 
 TEST_F(Planning, ACostIsThatOfAWholePartition) {
-  give_rates(5000, 0);  // A conv moves 1216 bytes.
+  give_rates(6000, 0);  // A conv moves 1216 bytes.
   const ValueId lone = pool(conv(x));
   EXPECT_EQ(outline({conv(conv(conv(conv(lone))))}),
             "aten: conv2d | aten: max_pool2d | texture: conv2d x4");

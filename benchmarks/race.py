@@ -5,7 +5,8 @@ import os
 import subprocess
 import sys
 import time
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ KEPT_VARIABLES = ("TORCH_ACCEL_CACHE_DIR", "TORCH_ACCEL_DEVICE")
 
 class Contender:
     def __init__(self, **variables):
+        self.variables = variables
         inherited = {
             name: value
             for name, value in os.environ.items()
@@ -86,3 +88,19 @@ def duel(stock, ours, workload, arguments, threads=1, rounds=15):
     entries = race([Entry(each, workload, arguments, threads) for each in (stock, ours)], rounds)
     assert not entries[0].counts, "the stock process has loaded torch_accel"
     return entries
+
+
+def middle_of_five(theirs, ours):
+    """Two processes that run the same code differ by some percent, so race four new pairs too."""
+    pairs = [(theirs, ours)]
+    for _ in range(4):
+        with (
+            closing(Contender(**theirs.contender.variables)) as first,
+            closing(Contender(**ours.contender.variables)) as second,
+        ):
+            again = [
+                replace(theirs, contender=first, turns=[]),
+                replace(ours, contender=second, turns=[]),
+            ]
+            pairs.append(race(again, rounds=41))
+    return sorted(pairs, key=lambda pair: pair[1].speed_against(pair[0]))[2]

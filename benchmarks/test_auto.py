@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 from conftest import contender
-from race import Contender, Entry, race
+from race import Contender, Entry, middle_of_five, race
 
 THREADS = 2
 MODELS = {
@@ -57,6 +57,10 @@ def test_auto_is_near_the_best_choice(
     forced, auto, speeds = measure(9)
     if min(speeds) < 0.97:  # Too close to call from a few rounds.
         forced, auto, speeds = measure(41)
+    for index, limit in enumerate([0.97, 0.93, 0.93, 0.93]):
+        if speeds[index] < limit:
+            theirs, ours = middle_of_five(forced[index], auto)
+            speeds[index] = ours.speed_against(theirs)
     times = "".join(f"{entry.percentile(50) * 1e6:9.0f}" for entry in [*forced, auto])
     used = [engine for engine in ("pim", "texture") if auto.counts[f"{engine}_ops"]] or ["aten"]
     report(
@@ -65,6 +69,22 @@ def test_auto_is_near_the_best_choice(
     )
     assert speeds[0] >= 1 / 1.05
     assert min(speeds) >= 1 / 1.1
+
+
+@pytest.mark.parametrize("engines", ["0", "1"], ids=["aten", "engines"])
+def test_estimates_are_of_the_right_order(report, engines):
+    ratios = {}
+    with closing(Contender(TORCH_ACCEL_ENABLE=engines, TORCH_ACCEL_PLACEMENT="always")) as process:
+        for name, job in MODELS.items():
+            process.ask("load", *job, THREADS)
+            estimated, measured = process.ask("estimate")
+            ratios[name] = estimated / measured
+    middle = np.median([*ratios.values()])
+    report(
+        f"TORCH_ACCEL_ENABLE={engines}: estimates are {min(ratios.values()):.2f} to "
+        f"{max(ratios.values()):.2f} times the measured time, {middle:.2f} in the middle"
+    )
+    assert 1 / 3 < middle < 3
 
 
 def test_calibration_stalls_no_call_for_long(report, tmp_path):

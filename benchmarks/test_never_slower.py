@@ -1,9 +1,7 @@
 """Under `auto`, at its rule's edges and where it cannot help: stock us, our us, speed"""
 
-from contextlib import closing
-
 import pytest
-from race import Contender, duel
+from race import duel, middle_of_five
 
 
 def recurrent(kind, hidden, steps, batch, threads=1, **more):
@@ -79,21 +77,11 @@ def label(case):
     return f"{workload}: {', '.join(named)}, threads {threads}".removeprefix("recurrent: ")
 
 
-def fresh_duel(case):
-    with (
-        closing(Contender(TORCH_DEVICE_BACKEND_AUTOLOAD="0")) as stock,
-        closing(Contender(TORCH_ACCEL_ENABLE="1")) as switched,
-    ):
-        return duel(stock, switched, *case, rounds=41)
-
-
 @pytest.mark.parametrize("case", CASES, ids=label)
 def test_switch_costs_at_most_five_percent(stock, switched, report_duel, case):
     entries = duel(stock, switched, *case, rounds=7)
     if entries[1].speed_against(entries[0]) < 1.2:  # Too close to call from a few rounds.
         entries = duel(stock, switched, *case, rounds=41)
     if entries[1].speed_against(entries[0]) < 0.97:
-        # Two processes that both run stock differ by up to 4%, so take the middle of five pairs.
-        duels = [entries, *(fresh_duel(case) for _ in range(4))]
-        entries = sorted(duels, key=lambda pair: pair[1].speed_against(pair[0]))[2]
+        entries = middle_of_five(*entries)
     assert report_duel(label(case), *entries) >= 1 / 1.05

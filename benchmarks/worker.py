@@ -85,6 +85,16 @@ class Session:
         job()
         return seconds, {name: n - before[name] for name, n in counters().items()}
 
+    def estimate(self):
+        """The job's estimated and measured seconds, by `explain`."""
+        import torch_accel
+
+        partitions = torch_accel.explain(self.job, measure=True).partitions
+        return [
+            sum(getattr(p, f"{kind}_seconds") for p in partitions)
+            for kind in ("estimated", "measured")
+        ]
+
     def resident_bytes_after(self, calls):
         for _ in range(calls):
             self.job()

@@ -44,7 +44,7 @@ bool has_layer_pinned_to_an_engine(const graph::Plan& plan) {
 std::shared_ptr<const Specialization> specialize(const Source& source, trace::Arguments arguments,
                                                  const Circumstances& given) {
   const graph::Context& context = given.context;
-  const auto made = std::make_shared<Specialization>(context);
+  auto made = std::make_shared<Specialization>(context);
   const auto report = [&](const std::string& text) {
     if (!core::logs(core::LogLevel::kInfo)) return;
     core::log(core::LogLevel::kInfo,

@@ -22,7 +22,7 @@ constexpr double kSecondsOfManyCalls = 0.005;
 constexpr int64_t kFewCalls = 3;
 constexpr double kSecondsOfFewCalls = 0.05;
 // A launch and a wait take most of this, so a shorter call does not even open a device.
-constexpr double kLeastSecondsForADevice = 200e-6;
+constexpr double kLeastSecondsForADevice = 100e-6;
 // Of all contested calls, before a device is opened, and before one that has never been calibrated
 // builds its kernels.
 constexpr double kSecondsBeforeOpening = 0.1;

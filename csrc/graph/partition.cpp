@@ -5,9 +5,32 @@
 #include <set>
 
 namespace torch_accel::graph {
+namespace {
+
+constexpr int kCaller = -1;
+
+// `producers` has each value's partition.
+void find_boundaries(const Graph& graph, const std::vector<int>& producers,
+                     std::vector<Partition>& partitions) {
+  std::set<ValueId> crossing(graph.outputs.begin(), graph.outputs.end());
+  for (int index = 0; index < std::ssize(partitions); ++index) {
+    std::set<ValueId> inputs;
+    for (const Node& node : partitions[index].nodes) {
+      for (const ValueId id : graph.reads(node)) {
+        if (producers[id] != index) inputs.insert(id);
+      }
+    }
+    partitions[index].inputs.assign(inputs.begin(), inputs.end());
+    crossing.merge(inputs);
+  }
+  for (const ValueId id : crossing) {
+    if (producers[id] != kCaller) partitions[producers[id]].outputs.push_back(id);
+  }
+}
+
+}  // namespace
 
 std::vector<Partition> partition(const Graph& graph, const std::vector<Assignment>& assignments) {
-  constexpr int kCaller = -1;
   std::vector<Partition> partitions;
   std::vector<int> producers(graph.values.size(), kCaller);
   std::map<std::pair<core::EngineKind, std::string>, int> latest;
@@ -31,23 +54,10 @@ std::vector<Partition> partition(const Graph& graph, const std::vector<Assignmen
     for (const ValueId id : node.writes()) producers[id] = index;
   }
 
-  std::set<ValueId> crossing(graph.outputs.begin(), graph.outputs.end());
-  for (int index = 0; index < std::ssize(partitions); ++index) {
-    if (partitions[index].reason.empty()) {
-      partitions[index].reason = "the engine has the layers around these ops";
-    }
-    std::set<ValueId> inputs;
-    for (const Node& node : partitions[index].nodes) {
-      for (const ValueId id : graph.reads(node)) {
-        if (producers[id] != index) inputs.insert(id);
-      }
-    }
-    partitions[index].inputs.assign(inputs.begin(), inputs.end());
-    crossing.merge(inputs);
+  for (Partition& part : partitions) {
+    if (part.reason.empty()) part.reason = "the engine has the layers around these ops";
   }
-  for (const ValueId id : crossing) {
-    if (producers[id] != kCaller) partitions[producers[id]].outputs.push_back(id);
-  }
+  find_boundaries(graph, producers, partitions);
   return partitions;
 }
 

@@ -33,6 +33,31 @@ struct Claim {
   bool operator==(const Claim&) const = default;
 };
 
+std::optional<Claim> own_claim(const Graph& graph, const Step& step,
+                               std::span<const std::optional<Pin>> inputs) {
+  for (const ValueId id : step.inputs) {
+    if (id == kAbsent || graph.root(id) >= std::ssize(inputs)) continue;
+    if (const auto& pin = inputs[graph.root(id)]) {
+      return Claim{placed_module(step.module, pin->owner), pin->engine, true};
+    }
+  }
+  return std::nullopt;
+}
+
+// Over the neighbouring light steps of the same module. An inner module's claim stands.
+void spread(std::span<Step* const> steps, std::span<std::optional<Claim>> claims, int64_t start,
+            int64_t direction) {
+  const std::optional<Claim> source = claims[start];
+  if (!source || !source->is_own) return;
+  for (int64_t i = start + direction; i >= 0 && i < std::ssize(steps); i += direction) {
+    auto& claim = claims[i];
+    if (!lies_in(steps[i]->module, source->module) || claim == source) return;
+    if (claim && (claim->is_own || claim->module.size() >= source->module.size())) continue;
+    if (steps[i]->is_layer()) return;
+    claim = {source->module, source->engine, false};
+  }
+}
+
 }  // namespace
 
 UnmetPin::UnmetPin(std::string_view op, std::string_view module, core::EngineKind engine,
@@ -48,28 +73,13 @@ void apply_pins(Graph& graph, std::span<const std::optional<Pin>> inputs,
   for (Node& node : graph.nodes) {
     for (Step& step : node.steps) {
       steps.push_back(&step);
-      auto& claim = claims.emplace_back();
-      for (const ValueId id : step.inputs) {
-        if (id == kAbsent || claim || graph.root(id) >= std::ssize(inputs)) continue;
-        if (const auto& pin = inputs[graph.root(id)]) {
-          claim = {placed_module(step.module, pin->owner), pin->engine, true};
-        }
-      }
+      claims.push_back(own_claim(graph, step, inputs));
     }
   }
 
   for (int64_t start = 0; start < std::ssize(steps); ++start) {
-    const std::optional<Claim> source = claims[start];
-    if (!source || !source->is_own) continue;
-    for (const int64_t direction : {-1, 1}) {
-      for (int64_t i = start + direction; i >= 0 && i < std::ssize(steps); i += direction) {
-        auto& claim = claims[i];
-        if (!lies_in(steps[i]->module, source->module) || claim == source) break;
-        if (claim && (claim->is_own || claim->module.size() >= source->module.size())) continue;
-        if (steps[i]->is_layer()) break;
-        claim = {source->module, source->engine, false};
-      }
-    }
+    spread(steps, claims, start, -1);
+    spread(steps, claims, start, 1);
   }
   for (size_t i = 0; i < steps.size(); ++i) {
     const auto& claim = claims[i];

@@ -144,7 +144,7 @@ class Placer {
     return engine.unable(graph_, node, context_);
   }
 
-  [[nodiscard]] std::string reason_for(const Engine& engine, const Node& node) const {
+  [[nodiscard]] const char* reason_for(const Engine& engine, const Node& node) const {
     if (!engine.attracts(node.head().op)) return "";
     if (context_.settings.placement == core::Placement::kAlways) return "placement is 'always'";
     return context_.costs.of(engine.kind()) ? "it is faster than aten on this machine"

@@ -50,7 +50,7 @@ Dependencies dependencies_of(std::span<const std::vector<Access>> tasks) {
     for (const Access& access : tasks[task]) histories[access.memory].note(task, access, earlier);
     std::erase(earlier, task);
     std::ranges::sort(earlier);
-    earlier.erase(std::unique(earlier.begin(), earlier.end()), earlier.end());
+    earlier.erase(std::ranges::unique(earlier).begin(), earlier.end());
   }
   return all;
 }

@@ -34,7 +34,7 @@ std::string label_of(const Command& command) {
   return concat(label, " ", shape_text(input), " -> ", shape_text(output));
 }
 
-// On a CPU runtime every launch has all the cores, and the events only cost time.
+// On a CPU runtime one launch already has all the cores.
 bool runs_out_of_order(const opencl::DeviceInfo& device, core::Queue queue) {
   return device.has_out_of_order_queues &&
          (queue == core::Queue::kAuto ? !device.is_cpu : queue == core::Queue::kOutOfOrder);

@@ -90,7 +90,7 @@ TEST_F(Contesting, TheStockOpsKeepATie) {
 TEST_F(Contesting, ASlowerEngineGetsFewCalls) { EXPECT_EQ(call(100, 0.001, 0.005), 4); }
 
 TEST_F(Contesting, AShortCallOpensNoDevice) {
-  EXPECT_EQ(call(200, 0.0001, 0.00001), 0);
+  EXPECT_EQ(call(200, 0.00005, 0.00001), 0);
   EXPECT_EQ(engine.calibrations, 0);
 }
 

@@ -1,6 +1,5 @@
 #include "aten/guard.h"
 
-#include <ATen/Context.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
@@ -77,7 +76,6 @@ uint64_t summarize(const at::Tensor& input) {
   mix(input.key_set().raw_repr());
   mix(static_cast<uint64_t>(input.scalar_type()));
   mix(static_cast<uint64_t>(c10::GradMode::is_enabled()));
-  mix(static_cast<uint64_t>(at::globalContext().deterministicAlgorithms()));
   if (!input.is_nested()) std::ranges::for_each(input.sizes(), mix);
   return summary;
 }

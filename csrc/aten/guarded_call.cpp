@@ -204,7 +204,7 @@ std::optional<Values> GuardedCall::take_turn(const Specialization& found, Argume
   }
   if (!turn.plan && !turn.is_timed) return std::nullopt;
 
-  const int64_t packs_before = graph::packs_built();
+  graph::TimedCall timed;
   const core::Stopwatch watch;
   Values results;
   try {
@@ -214,8 +214,7 @@ std::optional<Values> GuardedCall::take_turn(const Specialization& found, Argume
     if (!turn.plan || !found.contest->forfeit(turn, error.problem())) throw;
     return refuse({error.problem()}, arguments);
   }
-  if (turn.is_timed)
-    found.contest->end_turn(turn, watch.seconds(), graph::packs_built() > packs_before);
+  if (turn.is_timed) found.contest->end_turn(turn, watch.seconds(), timed.has_packed);
   return results;
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "aten/refusal.h"
 #include "core/fork.h"
 
 namespace torch_accel::aten {
@@ -14,7 +15,6 @@ namespace {
 constexpr int64_t kLookupsPerSweep = 4096;
 
 std::atomic<bool> has_pinned_weights{false};
-std::atomic<int> pinned_threads{0};
 thread_local std::optional<core::EngineKind> this_region;
 
 // The weak references keep the addresses in the keys from being reused.
@@ -29,7 +29,7 @@ class PinnedWeights {
                          ByTensor{WeakTensor(weight.getIntrusivePtr()), *pin});
       note_memory(weight, *pin);
     }
-    has_pinned_weights = !by_tensor_.empty() || !by_memory_.empty();
+    announce();
   }
 
   std::optional<graph::Pin> find(const at::TensorBase& tensor) {
@@ -78,11 +78,16 @@ class PinnedWeights {
                                        start.second + extent * weight.element_size(), pin});
   }
 
+  void announce() const {
+    const bool has_any = !by_tensor_.empty() || !by_memory_.empty();
+    watchers += static_cast<int>(has_any) - static_cast<int>(has_pinned_weights.exchange(has_any));
+  }
+
   void sweep() {
     const auto is_dead = [](const auto& entry) { return entry.second.owner.expired(); };
     std::erase_if(by_tensor_, is_dead);
     std::erase_if(by_memory_, is_dead);
-    has_pinned_weights = !by_tensor_.empty() || !by_memory_.empty();
+    announce();
   }
 
   std::mutex& mutex_ = core::make_fork_safe_mutex();
@@ -98,11 +103,6 @@ PinnedWeights& pinned_weights() {
 
 }  // namespace
 
-bool has_pins() {
-  return has_pinned_weights.load(std::memory_order_relaxed) ||
-         pinned_threads.load(std::memory_order_relaxed) > 0;
-}
-
 void pin_weight(const at::TensorBase& weight, std::optional<graph::Pin> pin) {
   if (weight.has_storage()) pinned_weights().set(weight, std::move(pin));
 }
@@ -113,8 +113,7 @@ std::optional<graph::Pin> pin_of(const at::TensorBase& tensor) {
 }
 
 std::optional<core::EngineKind> pin_region(std::optional<core::EngineKind> engine) {
-  pinned_threads +=
-      static_cast<int>(engine.has_value()) - static_cast<int>(this_region.has_value());
+  watchers += static_cast<int>(engine.has_value()) - static_cast<int>(this_region.has_value());
   return std::exchange(this_region, engine);
 }
 
@@ -127,7 +126,7 @@ std::optional<core::EngineKind> Pins::of_layer() const {
 
 Pins pins_of(std::span<const at::Tensor> tensors) {
   Pins pins;
-  if (!has_pins() || torch::autograd::get_current_graph_task_id() != -1) return pins;
+  if (!is_watched() || torch::autograd::get_current_graph_task_id() != -1) return pins;
   for (const at::Tensor& tensor : tensors) pins.inputs.push_back(pin_of(tensor));
   pins.region = region_pin();
   return pins;

@@ -9,9 +9,6 @@
 
 namespace torch_accel::aten {
 
-// Whether any weight, or a region of any thread, may be pinned. Nearly free.
-bool has_pins();
-
 // The pin lasts as long as the tensor or its memory. An empty one takes it off.
 void pin_weight(const at::TensorBase& weight, std::optional<graph::Pin> pin);
 // Of the weight, or of the one that it is a view of.
@@ -23,7 +20,7 @@ std::optional<core::EngineKind> region_pin();
 
 // What the user has pinned in one call.
 struct Pins {
-  std::vector<std::optional<graph::Pin>> inputs;  // Empty if there are no pins at all.
+  std::vector<std::optional<graph::Pin>> inputs;  // May be empty if there are none.
   std::optional<core::EngineKind> region;
 
   // For a call that is one layer.

@@ -3,8 +3,6 @@
 #include <ATen/core/function_schema.h>
 #include <c10/core/GradMode.h>
 
-#include <atomic>
-
 #include "aten/host.h"
 #include "aten/pins.h"
 #include "graph/calibration.h"
@@ -17,7 +15,6 @@ using core::Counter;
 
 thread_local Rehearsal* current_rehearsal = nullptr;
 thread_local Recorder* current_recorder = nullptr;
-std::atomic<int> recorders{0};
 
 trace::Tensors dense_tensors_in(trace::Arguments values) {
   trace::Tensors tensors = trace::tensors_in(values);
@@ -94,18 +91,16 @@ Recorder::Recorder(Locate locate)
                                              .needsOutputs(true)
                                              .scopes({at::RecordScope::FUNCTION}));
   current_recorder = this;
-  ++recorders;
+  ++watchers;
 }
 
 Recorder::~Recorder() {
   at::removeCallback(callback_);
   current_recorder = outer_;
-  --recorders;
+  --watchers;
 }
 
-bool Recorder::exists() { return recorders.load(std::memory_order_relaxed) > 0; }
-
-Recorder* Recorder::current() { return exists() ? current_recorder : nullptr; }
+Recorder* Recorder::current() { return watchers > 0 ? current_recorder : nullptr; }
 
 void Recorder::note_refusal(const Refusal& refusal) {
   if (op_) op_->refusal = refusal;

@@ -44,7 +44,6 @@ class Recorder {
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
 
-  static bool exists();  // On any thread. Nearly free.
   static Recorder* current();
 
   // While it lives, ops are our own doing, and are left out.

@@ -80,8 +80,11 @@ class RecurrentOp {
     if (form_ == Form::kPacked || input.dim() < 2 || h.dim() < 2) return false;
     const auto hidden = static_cast<double>(h.size(-1));
     const auto width = static_cast<double>(std::max<int64_t>(input.size(-1), 1));
-    return EagerOp::is_worth_measuring(static_cast<double>(input.numel() * gates_of(cell_)) /
-                                       width * hidden * (width + hidden));
+    // ATen takes several calls a step, and so at least this much longer than for one product.
+    constexpr double kSlowness = 4;
+    const double rows = static_cast<double>(input.numel()) / width;
+    return EagerOp::is_worth_measuring(kSlowness * rows * static_cast<double>(gates_of(cell_)) *
+                                       hidden * (width + hidden));
   }
 
   // Unrolled, its dropout draws from the accel generator and its batch sizes stay on the CPU.

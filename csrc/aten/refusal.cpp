@@ -12,12 +12,6 @@ thread_local std::optional<Refusal> latest;
 
 }  // namespace
 
-bool is_watched() {
-  const core::Settings settings = core::settings();
-  return settings.log != core::LogLevel::kWarning || settings.fallback != core::Fallback::kAllow ||
-         has_pins() || Recorder::exists();
-}
-
 void note_refusal(Refusal refusal) {
   if (Recorder* recorder = Recorder::current()) recorder->note_refusal(refusal);
   latest = std::move(refusal);

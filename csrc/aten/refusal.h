@@ -17,9 +17,16 @@ struct Refusal {
   graph::Work work{};
 };
 
+// The recorders and the threads in a pinned region, plus one while any weight is pinned.
+inline std::atomic<int> watchers{0};
+
 // Whether someone wants a say in each op, or a reason for it: a pin, the log, `explain` or the
 // `fallback` option. No call may then be declined without a look. Nearly free.
-bool is_watched();
+inline bool is_watched() {
+  const core::Settings settings = core::settings();
+  return settings.log != core::LogLevel::kWarning || settings.fallback != core::Fallback::kAllow ||
+         watchers.load(std::memory_order_relaxed) > 0;
+}
 
 // For this thread's next `report_fallback`.
 void note_refusal(Refusal refusal);

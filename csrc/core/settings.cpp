@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cstdlib>
 #include <stdexcept>
 
@@ -10,8 +9,6 @@
 
 namespace torch_accel::core {
 namespace {
-
-std::atomic<Settings> current_settings{Settings{}};
 
 constexpr std::array<std::string_view, 4> kEngineNames{"pim", "texture", "opencl", "aten"};
 
@@ -109,8 +106,6 @@ std::optional<EngineKind> parse_engine(std::string_view text) {
   if (found == kEngineNames.end()) reject("the engine", text, join(kEngineNames) + ", auto");
   return static_cast<EngineKind>(found - kEngineNames.begin());
 }
-
-Settings settings() { return current_settings.load(std::memory_order_relaxed); }
 
 void set_settings(Settings value) { current_settings.store(value, std::memory_order_relaxed); }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -45,7 +46,10 @@ struct alignas(8) Settings {
   }
 };
 
-Settings settings();
+// Inline, because every eager layer of a script asks, and pays for each line of code that it
+// touches.
+inline std::atomic<Settings> current_settings{Settings{}};
+inline Settings settings() { return current_settings.load(std::memory_order_relaxed); }
 void set_settings(Settings value);
 
 // `base` with the option `name` set from `text`. A bad value throws std::invalid_argument, whose

@@ -123,12 +123,14 @@ Contest::Contest(Graph graph, Context context, const Host& host, Entrant ruled,
       context_(std::move(context)),
       host_(host),
       rivals_(std::move(rivals)),
+      retry_at_(host.seconds_to_retry),
       ruled_(std::move(ruled)),
       champion_(ruled_) {}
 
 Contest::Turn Contest::begin_turn(Pace pace) {
   const std::scoped_lock lock(mutex_);
   if (pace == Pace::kPaused) return {champion_, 0, false, phase_ == Phase::kSettled};
+  if (phase_ == Phase::kSettled && !losers_.empty() && age_.seconds() > retry_at_) recall_losers();
   while (advance(pace == Pace::kHurried)) {
   }
   if (phase_ == Phase::kSettled)
@@ -157,6 +159,15 @@ void Contest::end_turn(const Turn& turn, double seconds, bool packed) {
   }
 }
 
+void Contest::recall_losers() {
+  constexpr double kBackOff = 4;
+  retry_at_ = kBackOff * age_.seconds();
+  rivals_ = std::exchange(losers_, {});
+  findings_.clear();
+  has_doubted_ = false;
+  phase_ = Phase::kWaiting;
+}
+
 // The weights may have begun to change between calls, or the device to be shared.
 void Contest::watch_winner(double seconds, bool packed) {
   if (++calls_as_winner_ <= kCallsToPackEveryLayer && packed) return;
@@ -176,6 +187,7 @@ bool Contest::forfeit(const Turn& turn, const std::string& problem) {
   champion_ = ruled_;
   challenger_ = nullptr;
   rivals_.clear();
+  losers_.clear();
   ++turn_number_;
   phase_ = Phase::kSettled;
   return true;
@@ -272,6 +284,7 @@ bool Contest::take_plan(bool hurried) {
   if (uses(champion_.get(), rival)) {
     dismiss_rival("");
   } else if (std::exchange(has_doubted_, true) || fresh_rates(rival.identity(context_))) {
+    losers_.push_back(&rival);
     dismiss_rival("is estimated to be slower");
   } else {
     start_probing(hurried);
@@ -303,7 +316,12 @@ void Contest::conclude(const Trial::Verdict& verdict) {
   if (champion_ == ruled_) ruled_seconds_ = verdict.champion_seconds;
   const Entrant challenger = std::exchange(challenger_, nullptr);
   if (verdict.challenger_wins) champion_ = challenger;
-  if (!is_rematch && !verdict.challenger_wins) context_.costs.of(rivals_.front()->kind()).reset();
+  for (const Engine* engine : host_.engines) {
+    const bool was_tried = is_rematch ? uses(challenger.get(), *engine) : engine == rivals_.front();
+    if (verdict.challenger_wins || !was_tried) continue;
+    context_.costs.of(engine->kind()).reset();
+    if (std::ranges::count(losers_, engine) == 0) losers_.push_back(engine);
+  }
   if (!is_rematch) rivals_.pop_front();
   phase_ = Phase::kWaiting;
   if (verdict.challenger_wins && champion_ && core::logs(core::LogLevel::kInfo)) {

@@ -4,6 +4,7 @@
 #include <future>
 #include <mutex>
 
+#include "core/stopwatch.h"
 #include "graph/plan.h"
 #include "graph/trial.h"
 
@@ -14,6 +15,9 @@ struct Host {
   std::span<const Engine* const> engines;
   core::Threads& threads;
   Rates (*aten_rates)();
+  // An engine may have lost because the machine was busy. It is tried again after this long, and
+  // then ever more rarely.
+  double seconds_to_retry = 60;
 };
 
 // Improves on the fixed rules for a call that keeps coming. Each engine in turn has the cost model
@@ -40,7 +44,7 @@ class Contest {
     Entrant plan;
     int64_t number;
     bool is_timed;  // If so, `end_turn` wants its time.
-    bool is_final;  // Whether the following calls get the same plan.
+    bool is_final;  // Whether the measuring is over, for now.
   };
   Turn begin_turn(Pace pace);
   void end_turn(const Turn& turn, double seconds, bool packed);
@@ -65,6 +69,7 @@ class Contest {
   void start_probing(bool hurried);
   void start_planning(bool hurried, const Rates& rates);
   void dismiss_rival(const std::string& why);
+  void recall_losers();
   void watch_winner(double seconds, bool packed);
   void start_trial();
   void conclude(const Trial::Verdict& verdict);
@@ -77,6 +82,9 @@ class Contest {
   mutable std::mutex mutex_;
   Phase phase_ = Phase::kWaiting;
   std::deque<const Engine*> rivals_;  // The front one is being tried.
+  std::deque<const Engine*> losers_;
+  core::Stopwatch age_;
+  double retry_at_;
   const Entrant ruled_;
   Entrant champion_;
   Entrant challenger_;

@@ -1,6 +1,7 @@
 #include "graph/packs.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace torch_accel::graph {
 namespace {
@@ -14,7 +15,7 @@ constexpr int kMostNewWeights = 32;
 // Even looking such tensors up costs time. A prime, so that no cycle of layers is always missed.
 constexpr int kCallsBetweenLooks = 17;
 
-thread_local int64_t built_on_this_thread = 0;
+thread_local TimedCall* timed_call = nullptr;
 
 size_t byte_size(const Value& value) { return value.elements() * bytes_of(value.type); }
 
@@ -81,7 +82,9 @@ std::shared_ptr<const void> verified_pack(core::PackSlot& slot, Frame& frame, co
     slot.pack = nullptr;  // First, so that two packs are not alive at once.
     slot.pack = request.build();
     slot.digest = digest;
-    ++built_on_this_thread;
+    if (timed_call != nullptr) timed_call->has_packed = true;
+  } else if (timed_call != nullptr) {
+    slot.short_lived_stamps = 0;
   }
   slot.verified = true;
   return slot.pack;
@@ -97,7 +100,9 @@ std::shared_ptr<const void> current_pack(Frame& frame, const Graph& graph,
   return verified_pack(*found.slot, frame, graph, request);
 }
 
-int64_t packs_built() { return built_on_this_thread; }
+TimedCall::TimedCall() : outer_(std::exchange(timed_call, this)) {}
+
+TimedCall::~TimedCall() { timed_call = outer_; }
 
 std::shared_ptr<const void> OptionalPack::get(Frame& frame, const Graph& graph,
                                               const PackRequest& request) {

@@ -25,8 +25,20 @@ struct PackRequest {
 std::shared_ptr<const void> current_pack(Frame& frame, const Graph& graph,
                                          const PackRequest& request);
 
-// How many packs this thread has built.
-int64_t packs_built();
+// While it lives, this thread's call is timed against the stock ops. Those ask for writable
+// pointers to the weights, which must not make a weight count as one that keeps changing.
+class TimedCall {
+ public:
+  TimedCall();
+  ~TimedCall();
+  TimedCall(const TimedCall&) = delete;
+  TimedCall& operator=(const TimedCall&) = delete;
+
+  bool has_packed = false;
+
+ private:
+  TimedCall* outer_;
+};
 
 // `current_pack` for an engine that can also read weights in place. It gives null while the weights
 // change, or are new tensors, too often for packing to pay.

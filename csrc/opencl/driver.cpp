@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "opencl/api.h"
 #include "opencl/driver_device.h"
+#include "opencl/kept_signals.h"
 #include "opencl/pocl_affinity.h"
 
 namespace torch_accel::opencl {
@@ -69,6 +70,7 @@ std::vector<Handle> list_handles(Getter getter) {
 
 std::vector<FoundDevice> find_devices() {
   const ScopedPoclAffinity affinity;
+  const KeptSignalHandlers signals;
   std::vector<FoundDevice> found;
   for (cl_platform_id platform : list_handles<cl_platform_id>(api().clGetPlatformIDs)) {
     const auto get_devices = [&](cl_uint room, cl_device_id* devices, cl_uint* count) {

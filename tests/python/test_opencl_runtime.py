@@ -58,6 +58,16 @@ def test_kernels_are_built_once_per_cache(tmp_path):
     assert [builds(), builds()] == [1, 0]
 
 
+def test_a_script_keeps_its_signal_handlers():
+    script = """
+    import signal
+    signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+    assert conv()["texture_ops"]
+    signal.raise_signal(signal.SIGUSR1)
+    """
+    assert run_python(PRELUDE + script, **TEXTURES).stdout == "handled\n"
+
+
 def test_a_forked_child_runs_convs_on_aten():
     script = """
     torch.set_num_threads(1)

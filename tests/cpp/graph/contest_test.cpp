@@ -89,6 +89,16 @@ TEST_F(Contesting, TheStockOpsKeepATie) {
 
 TEST_F(Contesting, ASlowerEngineGetsFewCalls) { EXPECT_EQ(call(100, 0.001, 0.005), 4); }
 
+TEST_F(Contesting, ALoserGetsAnotherChanceLater) {
+  host.seconds_to_retry = 0.01;
+  start();
+  call(20, 0.001, 0.005);
+  for (int wait = 0; wait < 500 && call(20, 0.002, 0.001) < 20; ++wait) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  EXPECT_EQ(call(20, 0.002, 0.001), 20);
+}
+
 TEST_F(Contesting, AShortCallOpensNoDevice) {
   EXPECT_EQ(call(200, 0.00005, 0.00001), 0);
   EXPECT_EQ(engine.calibrations, 0);

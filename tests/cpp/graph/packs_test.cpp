@@ -63,5 +63,15 @@ TEST_F(Packs, AnOptionalOneWaitsForRestlessWeightsToSettle) {
   EXPECT_NE(pack.get(frame, graph, request), nullptr);
 }
 
+TEST_F(Packs, FalseAlarmsBetweenTimedCallsDoNotMakeAWeightRestless) {
+  OptionalPack pack;
+  for (int call = 0; call < 20; ++call) {
+    frame.edit(0);
+    TimedCall timed;
+    EXPECT_NE(pack.get(frame, graph, request), nullptr);
+    EXPECT_EQ(timed.has_packed, call == 0);
+  }
+}
+
 }  // namespace
 }  // namespace torch_accel::graph

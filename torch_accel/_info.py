@@ -10,7 +10,7 @@ import torch
 
 from . import __version__
 from ._explain.plan import bytes_text
-from ._native import native, problem_of
+from ._native import native, problem_of, registered_devices
 
 Facts = dict[str, Any]
 
@@ -50,7 +50,7 @@ def _cache(missing: list[str]) -> Facts:
 def _devices(missing: list[str]) -> Facts:
     installed: list[native.OpenclDevice] = []
     chosen: list[str] = []
-    count = native.device_count() if hasattr(torch, "accel") else 0
+    count = registered_devices()
     try:
         installed = native.opencl_devices()
         # CPU tensors use the first one, also if it is not registered.

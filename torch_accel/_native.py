@@ -1,12 +1,13 @@
 """The native library, loaded and started."""
 
 import _torch_accel
+import torch
 
 _torch_accel.load()
 
 from _torch_accel import _C as native  # noqa: E402
 
-__all__ = ["WARM_UP_CALLS", "native", "problem_of"]
+__all__ = ["WARM_UP_CALLS", "native", "problem_of", "registered_devices"]
 
 # TorchScript profiles a module's first call, and runs the fusion pass on the second.
 WARM_UP_CALLS = 2
@@ -15,3 +16,8 @@ WARM_UP_CALLS = 2
 def problem_of(error: Exception) -> str:
     """A native error's message without the package's name, for quoting in another."""
     return str(error).removeprefix("torch_accel: ")
+
+
+def registered_devices() -> int:
+    """How many accel devices there are: none if another back end holds the slot."""
+    return native.device_count() if hasattr(torch, "accel") else 0

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/core/TensorBase.h>
 #include <c10/core/Allocator.h>
 #include <c10/core/Storage.h>
 
@@ -25,5 +26,10 @@ core::Memory* memory_of(const c10::Storage& storage);
 
 // Makes the host side of an accel storage ready for `access`.
 void use_on_host(const c10::Storage& storage, core::Access access);
+
+// Null for a CPU tensor.
+inline core::Memory* memory_behind(const at::TensorBase& tensor) {
+  return tensor.is_cpu() ? nullptr : memory_of(tensor.storage());
+}
 
 }  // namespace torch_accel::aten

@@ -44,7 +44,7 @@ void append_pins(core::Key& key, const Pins& pins) {
 std::vector<core::Side> sides_of(const trace::Tensors& tensors) {
   std::vector<core::Side> sides;
   for (const at::Tensor& tensor : tensors) {
-    core::Memory* memory = tensor.is_cpu() ? nullptr : memory_of(tensor.storage());
+    core::Memory* memory = memory_behind(tensor);
     sides.push_back(memory == nullptr ? core::Side::kHost : memory->side());
   }
   return sides;
@@ -132,7 +132,7 @@ std::nullopt_t GuardedCall::refuse(const Refusal& refusal, Arguments arguments) 
   if (pin && pin != core::EngineKind::kAten) {
     throw graph::UnmetPin(source_.name, "", *pin, refusal.reason);
   }
-  note_refusal(pin ? Refusal{"it is pinned there", true, refusal.work} : refusal);
+  note_refusal(pin ? Refusal{graph::kPinned, true, refusal.work} : refusal);
   return std::nullopt;
 }
 

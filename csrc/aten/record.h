@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "graph/engine.h"
 
 namespace torch_accel::aten {
@@ -40,6 +42,7 @@ struct Record {
   std::vector<Part> parts;
   std::vector<int64_t> results;  // The values that outlive the call.
   int64_t groups_met = 0;
+  std::map<std::string, int64_t> stats;
 };
 
 }  // namespace torch_accel::aten

@@ -54,11 +54,6 @@ Recorder* recorder_of(const at::RecordFunction& call) {
   return call.operator_name() ? Recorder::current() : nullptr;
 }
 
-const core::OwnCounters& rehearsals_counters() {
-  TORCH_INTERNAL_ASSERT(current_rehearsal != nullptr, "a recorder needs a rehearsal");
-  return current_rehearsal->counters;
-}
-
 }  // namespace
 
 Rehearsal::Rehearsal() : outer_(std::exchange(current_rehearsal, this)) {}
@@ -67,8 +62,7 @@ Rehearsal::~Rehearsal() { current_rehearsal = outer_; }
 
 Rehearsal* Rehearsal::current() { return current_rehearsal; }
 
-Recorder::Recorder(Locate locate)
-    : locate_(std::move(locate)), outer_(current_recorder), counters_(rehearsals_counters()) {
+Recorder::Recorder(Locate locate) : locate_(std::move(locate)), outer_(current_recorder) {
   host().aten_rates();
   const auto begin = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
     Recorder* self = recorder_of(call);
@@ -123,7 +117,7 @@ void Recorder::begin_op(const at::RecordFunction& call) {
          schema && schema->is_mutable(),
          dense_tensors_in(trace::Arguments(call.inputs().data(), call.inputs().size())),
          record_.parts.size(),
-         counters_[Counter::kAtenOps],
+         rehearsal_.counters[Counter::kAtenOps],
          bytes_moved()};
 }
 
@@ -137,7 +131,7 @@ void Recorder::end_op(const at::RecordFunction& call) {
   const bool has_parts = record_.parts.size() > op.parts_before;
   // On accel tensors the counter knows; CPU tensors mostly never reach us.
   const bool computes =
-      counters_[Counter::kAtenOps] > op.aten_ops_before ||
+      rehearsal_.counters[Counter::kAtenOps] > op.aten_ops_before ||
       (!has_parts && !outputs.empty() && outputs.front().is_cpu() &&
        !allocates_or_transfers(op.name) && (op.writes || std::ranges::any_of(outputs, is_new)));
   if (computes) return add_aten_op(op, outputs);
@@ -158,7 +152,7 @@ std::string Recorder::reason_for(const OpenOp& op) const {
     return says_more ? core::concat(group_refusal_, "; alone it is ", op.refusal->reason)
                      : op.refusal->reason;
   }
-  if (region_pin() == core::EngineKind::kAten) return "it is pinned there";
+  if (region_pin() == core::EngineKind::kAten) return graph::kPinned;
   if (!op.is_in_table) return "no engine has this op";
   if (op.is_layer) return "no engine takes it in this form";
   if (!group_refusal_.empty()) return group_refusal_;
@@ -210,8 +204,8 @@ void Recorder::begin_plan(const graph::Plan& plan, const graph::Context& context
 void Recorder::add_stage(const graph::Plan::Stage& stage, const std::function<void()>& run) {
   const graph::Graph& graph = *plan_.graph;
   const graph::Partition& partition = stage.partition;
-  Record::Part part{
-      std::string(core::engine_name(partition.engine)), partition.reason, locate_().first, {}};
+  const auto [caller, inner_module] = locate_();
+  Record::Part part{std::string(core::engine_name(partition.engine)), partition.reason, caller, {}};
   const int64_t moved_before = bytes_moved();
   const core::Stopwatch watch;
   run();
@@ -227,7 +221,7 @@ void Recorder::add_stage(const graph::Plan::Stage& stage, const std::function<vo
     const bool is_whole_op = op_ && op_->is_in_table && !plan_.is_group;
     for (const graph::Step& step : node.steps)
       noted.ops.push_back(is_whole_op ? op_->name : step.name);
-    if (!plan_.is_group) noted.module = locate_().second;
+    if (!plan_.is_group) noted.module = inner_module;
     for (const graph::ValueId id : graph.reads(node)) {
       if (plan_.ids[id] >= 0) noted.inputs.push_back(plan_.ids[id]);
     }
@@ -258,6 +252,7 @@ Record Recorder::finish() {
   for (const auto& [address, holder] : made_) {
     if (!holder.storage.expired()) record_.results.push_back(holder.value);
   }
+  record_.stats = rehearsal_.counters.read();
   return std::move(record_);
 }
 
@@ -285,7 +280,7 @@ int64_t Recorder::add_value(Record::Value value) {
 }
 
 int64_t Recorder::bytes_moved() const {
-  return counters_[Counter::kBytesToDevice] + counters_[Counter::kBytesToHost];
+  return rehearsal_.counters[Counter::kBytesToDevice] + rehearsal_.counters[Counter::kBytesToHost];
 }
 
 }  // namespace torch_accel::aten

@@ -32,7 +32,7 @@ class Rehearsal {
   Rehearsal* outer_;
 };
 
-// Writes down the ops of this thread and where they run, without changing that.
+// Writes down the ops of this thread and where they run, without changing that. It is a rehearsal.
 class Recorder {
  public:
   // The module that Python is running, and the one within it that TorchScript or a compiled graph
@@ -112,7 +112,7 @@ class Recorder {
   Locate locate_;
   Recorder* outer_;
   at::CallbackHandle callback_;
-  const core::OwnCounters& counters_;
+  Rehearsal rehearsal_;
   int depth_ = 0;
   std::optional<OpenOp> op_;
   OpenPlan plan_;

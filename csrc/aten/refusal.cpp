@@ -20,7 +20,6 @@ void note_refusal(Refusal refusal) {
 void forget_refusal() { latest.reset(); }
 
 void report_fallback(std::string_view op) {
-  if (!is_watched()) return;
   const std::optional<Refusal> refusal = std::exchange(latest, std::nullopt);
   if (refusal ? refusal->is_pinned : region_pin() == core::EngineKind::kAten) return;
   report_fallback(op, refusal ? refusal->reason : "no engine runs this op on its own");

@@ -16,10 +16,6 @@ namespace {
 
 using graph::ValueId;
 
-core::Memory* memory_behind(const at::Tensor& tensor) {
-  return tensor.is_cpu() ? nullptr : memory_of(tensor.storage());
-}
-
 // Asking for a mutable pointer would trip the hook that guards packed weights.
 graph::Location location_of(const at::Tensor& tensor, int64_t offset = 0) {
   const auto* first = static_cast<const std::byte*>(tensor.const_data_ptr());

@@ -21,7 +21,7 @@ trace::Trace trace_call(const Source& source, trace::Arguments arguments, c10::D
 Refusal refusal_in(const graph::Plan& plan, bool is_group) {
   Refusal refusal{"no layer next to it runs on an engine", true};
   for (const graph::Plan::Stage& stage : plan.stages()) {
-    refusal.work += aten_work(plan.graph(), stage.partition.nodes);
+    if (!is_group) refusal.work += aten_work(plan.graph(), stage.partition.nodes);
     for (const graph::Node& node : stage.partition.nodes) {
       if (!node.head().is_layer()) continue;
       refusal.is_pinned = refusal.is_pinned && node.head().pin;

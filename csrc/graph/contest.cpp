@@ -135,10 +135,9 @@ Contest::Turn Contest::begin_turn(Pace pace) {
   }
   if (phase_ == Phase::kSettled)
     return {champion_, turn_number_, champion_ && champion_ != ruled_, true};
-  const bool is_on = phase_ == Phase::kTrial && !core::background_is_busy();
-  if (phase_ == Phase::kTrial && !is_on) return {champion_, -1, true, false};
-  return {is_on && trial_.is_challengers_turn() ? challenger_ : champion_, turn_number_, true,
-          false};
+  if (phase_ != Phase::kTrial) return {champion_, turn_number_, true, false};
+  if (core::background_is_busy()) return {champion_, -1, true, false};
+  return {trial_.is_challengers_turn() ? challenger_ : champion_, turn_number_, true, false};
 }
 
 void Contest::end_turn(const Turn& turn, double seconds, bool packed) {

@@ -40,6 +40,13 @@ struct Partition {
   std::vector<Node> nodes;
   std::vector<ValueId> inputs{};
   std::vector<ValueId> outputs{};  // What later partitions or the caller read.
+
+  // As `stats()` counts them.
+  [[nodiscard]] int64_t op_count() const {
+    int64_t count = 0;
+    for (const Node& node : nodes) count += node.computes() ? std::ssize(node.steps) : 0;
+    return count;
+  }
 };
 
 // Where a device keeps a value, or a copy of it in another form.

@@ -7,6 +7,8 @@
 
 namespace torch_accel::graph {
 
+inline constexpr const char* kPinned = "it is pinned there";
+
 // What `place` has said of a weight.
 struct Pin {
   core::EngineKind engine;

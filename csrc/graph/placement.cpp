@@ -15,7 +15,6 @@ using core::EngineKind;
 // Estimates are rough, and what they propose is measured before it is kept.
 constexpr double kOptimism = 2;
 
-constexpr const char* kPinned = "it is pinned there";
 constexpr const char* kSwitchedOff = "it is not in TORCH_ACCEL_ENABLE";
 
 // Inputs that only a device has must be fetched for ATen.

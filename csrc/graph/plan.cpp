@@ -73,10 +73,10 @@ Plan::Plan(Graph graph, std::span<const Engine* const> engines, const Context& c
   const auto dead = last_uses(graph_, in_run_order, graph_.outputs);
   auto dead_after_node = dead.begin();
   for (Stage& stage : stages_) {
-    for (const Node& node : stage.partition.nodes) {
-      if (node.computes()) stage.op_count += std::ssize(node.steps);
-      stage.dead.push_back(*dead_after_node++);
-    }
+    stage.op_count = stage.partition.op_count();
+    const auto first = dead_after_node;
+    dead_after_node += std::ssize(stage.partition.nodes);
+    stage.dead.assign(first, dead_after_node);
     if (stage.engine == nullptr) continue;
     stage.executable = stage.engine->compile(graph_, stage.partition, context);
     ++engine_partitions_;

@@ -58,12 +58,9 @@ class Executable final : public graph::Executable {
  public:
   Executable(const Target& target, const graph::Graph& graph, const graph::Partition& partition,
              const graph::Context& context)
-      : target_(target), program_(lower(graph, partition)) {
+      : target_(target), program_(lower(graph, partition)), op_count_(partition.op_count()) {
     for (const auto& matrix : program_.matrices)
       weights_.emplace_back(target, graph, matrix, context);
-    for (const graph::Node& node : partition.nodes) {
-      if (node.computes()) op_count_ += std::ssize(node.steps);
-    }
   }
 
   void run(graph::Frame& frame) const override {
@@ -96,7 +93,7 @@ class Executable final : public graph::Executable {
   const Target& target_;
   Program program_;
   std::deque<Weights> weights_;
-  int64_t op_count_ = 0;
+  int64_t op_count_;
 };
 
 }  // namespace

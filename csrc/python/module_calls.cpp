@@ -3,6 +3,7 @@
 
 #include "aten/recurrent_module.h"
 #include "python/front_ends.h"
+#include "python/values.h"
 
 namespace torch_accel {
 namespace {
@@ -54,18 +55,9 @@ bool add_tensor(PyObject* object, aten::Values& into, bool may_be_none = false) 
 }
 
 bool add_number(PyObject* object, aten::Values& into) {
-  if (object == nullptr) return false;
-  int overflow = 0;
-  if (PyBool_Check(object)) {
-    into.emplace_back(object == Py_True);
-  } else if (PyFloat_CheckExact(object)) {
-    into.emplace_back(PyFloat_AS_DOUBLE(object));
-  } else if (PyLong_CheckExact(object)) {
-    into.emplace_back(static_cast<int64_t>(PyLong_AsLongAndOverflow(object, &overflow)));
-  } else {
-    return false;
-  }
-  return overflow == 0;
+  auto number = object == nullptr ? std::nullopt : number_from_python(object);
+  if (number) into.push_back(std::move(*number));
+  return number.has_value();
 }
 
 bool add_state(PyObject* state, bool is_pair, aten::Values& into) {
@@ -119,13 +111,6 @@ const RecurrentModule* module_for(int64_t kind, PyObject* attributes) {
                                                       : nullptr;
 }
 
-py::object wrap(const c10::IValue& result) {
-  if (result.isTensor())
-    return py::reinterpret_steal<py::object>(THPVariable_Wrap(result.toTensor()));
-  const auto& items = result.toTupleRef().elements();
-  return py::make_tuple(wrap(items[0]), wrap(items[1]));
-}
-
 py::object try_call(int64_t kind, PyObject* attributes, PyObject* given) {
   const Py_ssize_t count = PyTuple_GET_SIZE(given);
   if (count < 1 || count > 2 || !THPVariable_CheckExact(PyTuple_GET_ITEM(given, 0)))
@@ -154,7 +139,7 @@ py::object try_call(int64_t kind, PyObject* attributes, PyObject* given) {
         }
         return outcome;
       });
-  return results ? wrap(results->front()) : py::none();
+  return results ? value_to_python(results->front()) : py::none();
 }
 
 // kind, the module's __dict__, the call's arguments

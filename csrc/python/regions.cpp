@@ -1,10 +1,10 @@
-#include <ATen/EmptyTensor.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "aten/guarded_call.h"
 #include "aten/stock_scope.h"
 #include "python/front_ends.h"
+#include "python/values.h"
 #include "trace/interception.h"
 
 namespace torch_accel {
@@ -19,14 +19,7 @@ std::optional<IValue> from_python(py::handle object) {
   PyObject* raw = object.ptr();
   if (THPVariable_CheckExact(raw)) return THPVariable_Unpack(raw);
   if (object.is_none()) return IValue();
-  if (PyBool_Check(raw)) return raw == Py_True;
-  if (PyFloat_CheckExact(raw)) return PyFloat_AS_DOUBLE(raw);
-  if (PyLong_CheckExact(raw)) {
-    int overflow = 0;
-    const int64_t number = PyLong_AsLongLongAndOverflow(raw, &overflow);
-    return overflow == 0 ? std::optional<IValue>(number) : std::nullopt;
-  }
-  if (!PyTuple_Check(raw) && !PyList_CheckExact(raw)) return std::nullopt;
+  if (!PyTuple_Check(raw) && !PyList_CheckExact(raw)) return number_from_python(raw);
   Values items;
   for (const py::handle item : object) {
     auto value = from_python(item);
@@ -45,21 +38,6 @@ Values required_from_python(py::handle tuple) {
   return values->toTupleRef().elements().vec();
 }
 
-py::tuple to_python(trace::Arguments values) {
-  const auto convert = [](const IValue& value) -> py::object {
-    if (value.isTensor())
-      return py::reinterpret_steal<py::object>(THPVariable_Wrap(value.toTensor()));
-    if (value.isTuple()) return to_python(value.toTupleRef().elements());
-    if (value.isList()) return py::list(to_python(value.toListRef()));
-    if (value.isBool()) return py::bool_(value.toBool());
-    if (value.isInt()) return py::int_(value.toInt());
-    return value.isDouble() ? py::object(py::float_(value.toDouble())) : py::none();
-  };
-  py::tuple tuple(values.size());
-  for (size_t i = 0; i < values.size(); ++i) tuple[i] = convert(values[i]);
-  return tuple;
-}
-
 // Such as KeyboardInterrupt. It is no std::exception, which would only leave the call to ATen.
 struct Interruption {
   py::error_already_set error;
@@ -68,7 +46,7 @@ struct Interruption {
 py::object call_on_placeholders(const py::function& function, const Values& placeholders,
                                 const trace::Interception& interception) {
   try {
-    return function(*to_python(placeholders));
+    return function(*tuple_to_python(placeholders));
   } catch (const py::error_already_set& error) {
     // NOLINTNEXTLINE(bugprone-std-exception-baseclass)
     if (!error.matches(PyExc_Exception)) throw Interruption{error};
@@ -108,7 +86,7 @@ class Region {
       });
     }
     if (stock_results) return stock_results;
-    return results ? to_python(*results) : stock_(*given);
+    return results ? tuple_to_python(*results) : stock_(*given);
   }
 
  private:

@@ -54,7 +54,6 @@ py::dict to_python(const Record::Part& part) {
 // `locate` gives the module that Python is running, and that of a compiled graph's node.
 py::dict record(const py::function& call, const py::function& locate) {
   using namespace py::literals;
-  const aten::Rehearsal rehearsal;
   aten::Recorder recorder([&] {
     const std::string in_script = jit::running_module();
     const py::gil_scoped_acquire with_gil;
@@ -71,7 +70,7 @@ py::dict record(const py::function& call, const py::function& locate) {
   py::list parts;
   for (const Record::Part& part : done.parts) parts.append(to_python(part));
   return py::dict("values"_a = values, "parts"_a = parts, "results"_a = done.results,
-                  "groups_met"_a = done.groups_met, "stats"_a = rehearsal.counters.read());
+                  "groups_met"_a = done.groups_met, "stats"_a = done.stats);
 }
 
 // Returns whether the plans that the call has used are final.

@@ -44,11 +44,8 @@ bool Engine::implements(graph::Op op) const {
   return op != kRecurrent && op != kNormalize && op != kSoftmax && op != kOpaque;
 }
 
-// A CPU runtime would only take the host's cores.
 bool Engine::overlaps_host(const Context& context) const {
-  const core::Queue queue = context.settings.queue;
-  return queue == core::Queue::kAuto ? !device_for(context).info().is_cpu
-                                     : queue == core::Queue::kOutOfOrder;
+  return wants_overlap(device_for(context).info(), context.settings);
 }
 
 graph::Objection Engine::not_faster(const graph::Graph& /*graph*/, const graph::Node& /*node*/,

@@ -34,18 +34,13 @@ std::string label_of(const Command& command) {
   return concat(label, " ", shape_text(input), " -> ", shape_text(output));
 }
 
-// On a CPU runtime one launch already has all the cores.
-bool runs_out_of_order(const opencl::DeviceInfo& device, core::Queue queue) {
-  return device.has_out_of_order_queues &&
-         (queue == core::Queue::kAuto ? !device.is_cpu : queue == core::Queue::kOutOfOrder);
-}
-
 PlannedProgram plan(Kernels& kernels, const graph::Graph& graph, const graph::Partition& partition,
                     const graph::Context& context) {
   const opencl::DeviceInfo& device = kernels.device().info();
   Program program = lower(graph, partition.nodes, partition.outputs, context.on_accel());
   fuse_expansions(program, {kernels.variant(), device, kernels.variant().images});
-  if (runs_out_of_order(device, context.settings.queue)) order_in_waves(program);
+  if (device.has_out_of_order_queues && wants_overlap(device, context.settings))
+    order_in_waves(program);
   const std::vector<Scope> scopes = plan_scopes(program, kernels.variant(), device);
   MemoryPlan memory = plan_memory(program, scopes, kernels.variant(), device);
   return {kernels, graph, std::move(program), std::move(memory)};
@@ -100,7 +95,7 @@ class Executable final : public graph::Executable {
  public:
   Executable(Kernels& kernels, const graph::Graph& graph, const graph::Partition& partition,
              const graph::Context& context)
-      : planned_(plan(kernels, graph, partition, context)) {
+      : planned_(plan(kernels, graph, partition, context)), op_count_(partition.op_count()) {
     if (!planned_.program.waves.empty())
       after_ = dependencies_of(planned_.program, planned_.memory);
     std::map<std::string, ConvChoice> chosen;
@@ -108,9 +103,6 @@ class Executable final : public graph::Executable {
       const auto [entry, is_new] = chosen.try_emplace(key_of(command));
       if (is_new) entry->second = task_of(command).best_known(kernels.cache());
       launches_.emplace_back(planned_, command, entry->second);
-    }
-    for (const graph::Node& node : partition.nodes) {
-      if (node.computes()) op_count_ += std::ssize(node.steps);
     }
     int64_t bytes = planned_.memory.bytes();
     for (const Slot& slot : planned_.program.slots) {
@@ -243,7 +235,7 @@ class Executable final : public graph::Executable {
   PlannedProgram planned_;
   std::vector<Launch> launches_;
   graph::Dependencies after_;  // Empty if they run in order.
-  int64_t op_count_ = 0;
+  int64_t op_count_;
   std::shared_ptr<void> room_in_pool_;
   mutable std::once_flag tasks_made_;
   mutable std::vector<Task> tasks_;  // By command, once a tuner has asked.

@@ -42,7 +42,7 @@ void fuse_expansions(Program& program, const ConvSetting& setting) {
   if (!setting.variant.staged) return;
   std::vector<int> readers(program.slots.size());
   for (const Command& command : program.commands) {
-    for (const SlotId slot : {command.x.slot, command.epilogue.operand.slot}) {
+    for (const SlotId slot : command.reads()) {
       if (slot != kNoSlot) ++readers[slot];
     }
   }

@@ -20,4 +20,9 @@ Variant variant_for(const opencl::DeviceInfo& device, const core::Settings& sett
   return variant;
 }
 
+bool wants_overlap(const opencl::DeviceInfo& device, const core::Settings& settings) {
+  return settings.queue == core::Queue::kAuto ? !device.is_cpu
+                                              : settings.queue == core::Queue::kOutOfOrder;
+}
+
 }  // namespace torch_accel::texture

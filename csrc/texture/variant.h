@@ -42,4 +42,8 @@ struct Variant {
 
 Variant variant_for(const opencl::DeviceInfo& device, const core::Settings& settings);
 
+// Whether independent work should overlap, among launches and with the host. On a CPU runtime one
+// launch already has all the cores.
+bool wants_overlap(const opencl::DeviceInfo& device, const core::Settings& settings);
+
 }  // namespace torch_accel::texture

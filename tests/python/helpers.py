@@ -10,6 +10,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import torch_accel
+from torch_accel.__main__ import main
 
 # TorchScript profiles a module's first call and optimises it on the second.
 WARM_UP_CALLS = 2
@@ -115,3 +116,13 @@ def run_python(code, **keywords):
 
 def command(*words, **keywords):
     return run_process(sys.executable, "-m", "torch_accel", *words, **keywords)
+
+
+def command_in_process(monkeypatch, capture, *words):
+    """Return the command's status and its two outputs."""
+    monkeypatch.setattr(sys, "argv", ["torch_accel", *map(str, words)])
+    try:
+        status = main()
+    except SystemExit as stop:
+        status = stop.code
+    return status, *capture.readouterr()

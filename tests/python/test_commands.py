@@ -2,31 +2,20 @@
 
 import json
 import re
-import sys
 
 import pytest
 import torch
-from helpers import command, run_python
+from helpers import command, command_in_process, run_python
 from torch import nn
 
 import torch_accel
 from torch_accel import _check
-from torch_accel.__main__ import main
 
 
 @pytest.fixture
 def call(monkeypatch, capsys):
     """Run a command in this process, and return its status and its two outputs."""
-
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["torch_accel", *map(str, words)])
-        try:
-            status = main()
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return run
+    return lambda *words: command_in_process(monkeypatch, capsys, *words)
 
 
 @pytest.fixture

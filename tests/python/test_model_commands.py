@@ -3,17 +3,15 @@
 import json
 import os
 import pickle
-import sys
 import zipfile
 
 import pytest
 import torch
-from helpers import command
+from helpers import command, command_in_process
 from torch import nn
 
 import torch_accel
 from torch_accel import _bench, _inputs, _timing
-from torch_accel.__main__ import main
 from torch_accel._file_format import format_of
 from torch_accel._usage import UsageError
 from torch_accel.demo import assets
@@ -78,15 +76,7 @@ def call(files, monkeypatch, capfd):
     monkeypatch.chdir(files)
     monkeypatch.setattr(os, "environ", os.environ.copy())  # bench limits PoCL through it.
 
-    def run(line, *words):
-        monkeypatch.setattr(sys, "argv", ["torch_accel", *line.split(), *map(str, words)])
-        try:
-            status = main()
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capfd.readouterr()
-
-    yield run
+    yield lambda line, *words: command_in_process(monkeypatch, capfd, *line.split(), *words)
     torch.compiler.reset()
 
 

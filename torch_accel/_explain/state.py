@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._native import native
+from .._native import native, registered_devices
 from .._scripts import script_attributes
 
 # Enough for `cache.layers[0].keys`.
@@ -28,7 +28,7 @@ class Snapshot:
         self._containers: list[tuple[Any, Any]] = []
         self._scripts: list[tuple[Any, dict[str, Any]]] = []
         self._generators = [(torch.default_generator, torch.get_rng_state())]
-        devices = range(native.device_count() if hasattr(torch, "accel") else 0)
+        devices = range(registered_devices())
         self._accel_generators = [native.generator_state(index) for index in devices]
         self._python_generator = random.getstate()
         native.rehearse(lambda: self._save((model, arguments)))

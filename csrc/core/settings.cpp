@@ -86,6 +86,7 @@ constexpr std::array kOptions{
     CHOICE(queue, "TORCH_ACCEL_QUEUE", "auto", "in-order", "out-of-order"),
     CHOICE(storage, "TORCH_ACCEL_STORAGE", "auto", "image", "buffer"),
     CHOICE(kernels, "TORCH_ACCEL_KERNELS", "auto", "cpu", "gpu"),
+    CHOICE(gemm, "TORCH_ACCEL_GEMM", "auto", "clblast", "own"),
     CHOICE(precision, "TORCH_ACCEL_PRECISION", "fp32", "fp16"),
     CHOICE(pim, "TORCH_ACCEL_PIM", "host"),
     CHOICE(copies, "TORCH_ACCEL_COPIES", "auto", "separate"),

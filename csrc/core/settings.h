@@ -13,6 +13,7 @@ enum class EngineKind : uint8_t { kPim, kTexture, kOpencl, kAten };
 enum class Placement : uint8_t { kAuto, kAlways };
 enum class Storage : uint8_t { kAuto, kImage, kBuffer };
 enum class KernelFamily : uint8_t { kAuto, kCpu, kGpu };
+enum class Gemm : uint8_t { kAuto, kClblast, kOwn };
 enum class Precision : uint8_t { kFp32, kFp16 };
 enum class PimTarget : uint8_t { kHost };
 enum class Copies : uint8_t { kAuto, kSeparate };
@@ -35,7 +36,8 @@ struct alignas(8) Settings {
   Fallback fallback : 4 = Fallback::kAllow;
   Storage storage : 4 = Storage::kAuto;
   Queue queue : 4 = Queue::kAuto;
-  KernelFamily kernels = KernelFamily::kAuto;
+  KernelFamily kernels : 4 = KernelFamily::kAuto;
+  Gemm gemm : 4 = Gemm::kAuto;
   Precision precision = Precision::kFp32;
   PimTarget pim = PimTarget::kHost;
   Copies copies = Copies::kAuto;

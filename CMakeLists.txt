@@ -31,7 +31,8 @@ endif()
 
 # The engines: everything that needs no torch header.
 file(GLOB engine_sources CONFIGURE_DEPENDS
-     csrc/core/*.cpp csrc/graph/*.cpp csrc/pim/*.cpp csrc/opencl/*.cpp csrc/texture/*.cpp)
+     csrc/core/*.cpp csrc/graph/*.cpp csrc/pim/*.cpp csrc/opencl/*.cpp csrc/opencl/ops/*.cpp
+     csrc/texture/*.cpp)
 
 if(NOT CMAKE_CROSSCOMPILING)
   find_path(OPENCL_INCLUDE_DIR CL/cl.h HINTS "$ENV{CONDA_PREFIX}/include")
@@ -41,7 +42,7 @@ if(OPENCL_INCLUDE_DIR)
 else()
   message(WARNING "CL/cl.h was not found, so this build has no texture engine. "
                   "On Debian: apt install opencl-headers")
-  list(FILTER engine_sources EXCLUDE REGEX "/opencl/(api|driver|driver_device)\\.cpp$")
+  list(FILTER engine_sources EXCLUDE REGEX "/opencl/(api|driver|driver_device|driver_mark)\\.cpp$")
 endif()
 
 if(CMAKE_CROSSCOMPILING AND NOT TORCH_ACCEL_EXTENSION)
@@ -60,16 +61,21 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   list(FILTER engine_sources EXCLUDE REGEX "/pim/host_kernels_neon\\.cpp$")
 endif()
 
-file(GLOB kernel_files CONFIGURE_DEPENDS csrc/texture/kernels/*)
-add_custom_command(
-  OUTPUT kernel_source.cpp
-  COMMAND "${CMAKE_COMMAND}" "-DFILES=${kernel_files}" -DOUTPUT=kernel_source.cpp
-          -P "${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake"
-  DEPENDS ${kernel_files} cmake/embed_kernels.cmake
-  VERBATIM)
+foreach(folder texture opencl/ops)
+  string(REPLACE "/" "::" namespace "${folder}")
+  string(MAKE_C_IDENTIFIER "${folder}_source" name)
+  file(GLOB kernel_files CONFIGURE_DEPENDS "csrc/${folder}/kernels/*")
+  add_custom_command(
+    OUTPUT ${name}.cpp
+    COMMAND "${CMAKE_COMMAND}" "-DFILES=${kernel_files}" -DNAMESPACE=${namespace} -DOUTPUT=${name}.cpp
+            -P "${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake"
+    DEPENDS ${kernel_files} cmake/embed_kernels.cmake
+    VERBATIM)
+  list(APPEND engine_sources ${name}.cpp)
+endforeach()
 
 find_package(Threads REQUIRED)
-add_library(engines STATIC ${engine_sources} kernel_source.cpp)
+add_library(engines STATIC ${engine_sources})
 target_include_directories(engines PUBLIC csrc)
 target_precompile_headers(engines PRIVATE <algorithm> <functional> <map> <memory> <mutex> <set>
                           <span> <sstream> <variant> <vector>)

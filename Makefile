@@ -9,7 +9,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --disable-pip-version-check
 APT := sh scripts/install_system_packages.sh
 BUILD_PACKAGES := ccache cmake g++ ninja-build opencl-headers python3-dev python3-venv
-DEMO_PACKAGES := ocl-icd-libopencl1 pocl-opencl-icd pocketsphinx-testdata
+DEMO_PACKAGES := libclblast1 ocl-icd-libopencl1 pocl-opencl-icd pocketsphinx-testdata
 TEST_PACKAGES := chromium-headless-shell libgtest-dev oclgrind
 SOURCES = $(shell find csrc tests/cpp -name '*.cpp' -o -name '*.h' -o -name '*.cl')
 

@@ -12,6 +12,7 @@ import numpy as np
 import peers
 import torch
 from torch import nn
+from training_models import Training
 from vision_models import assets, unit, with_random_weights
 
 
@@ -227,3 +228,35 @@ def multiply_add(count):
     """Does `count` multiply-adds of floats in registers, over all threads."""
     probe = _probes().multiply_add
     return lambda: probe(count, torch.get_num_threads())
+
+
+def training(name, device="cpu", **sizes):
+    """A job is one step, and waits for the device. It returns an early loss, to be compared."""
+    if device == "accel":
+        import torch_accel  # noqa: F401
+    step = Training(name, device, **sizes)
+    early_loss = [step().cpu() for _ in range(3)][-1]
+
+    def job():
+        step().item()
+        if device == "accel":
+            torch.accel.synchronize()
+        return early_loss
+
+    return job
+
+
+def small_op(statement, device="cpu", repeats=100):
+    if device == "accel":
+        import torch_accel  # noqa: F401
+    x, y = torch.randn(2, 8, 8).to(device)
+    names = {"torch": torch, "x": x.clone(), "y": y.clone()}
+    exec(f"def job():\n for _ in range({repeats}): z = {statement}\n return z.cpu()", names)
+    return names["job"]
+
+
+def product(size, device="cpu"):
+    if device == "accel":
+        import torch_accel  # noqa: F401
+    a, b = (torch.randn(2, size, size) / size**0.25).to(device)
+    return lambda: (a @ b)[0].cpu()

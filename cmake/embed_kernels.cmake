@@ -1,4 +1,4 @@
-# Puts FILES, which the texture engine compiles at run time, into the C++ file OUTPUT.
+# Puts FILES, which an engine compiles at run time, into NAMESPACE of the C++ file OUTPUT.
 set(cases "")
 foreach(path IN LISTS FILES)
   file(READ "${path}" text)
@@ -7,7 +7,7 @@ foreach(path IN LISTS FILES)
          "  if (file == \"${name}\") return R\"opencl(#line 1 \"${name}\"\n${text})opencl\";\n")
 endforeach()
 file(WRITE "${OUTPUT}" "#include <string_view>
-namespace torch_accel::texture {
+namespace torch_accel::${NAMESPACE} {
 std::string_view kernel_source(std::string_view file) {
 ${cases}  return {};
 }

@@ -18,7 +18,7 @@ list(GET torch_facts 1 torch_version)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${torch_dir}/version.py")
 
 file(GLOB extension_sources CONFIGURE_DEPENDS 
-     csrc/trace/*.cpp csrc/aten/*.cpp csrc/jit/*.cpp csrc/python/*.cpp)
+     csrc/trace/*.cpp csrc/aten/*.cpp csrc/aten/native/*.cpp csrc/jit/*.cpp csrc/python/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${extension_sources})
 target_include_directories(_C SYSTEM PRIVATE "${torch_dir}/include" "${torch_dir}/include/kineto")
 # Parsing these is half of each file's time.

@@ -1,6 +1,9 @@
 """`torch.accel`: the counterpart of `torch.cuda`."""
 
+import contextlib
 import secrets
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 
@@ -70,8 +73,88 @@ def get_device_name(device: Device = None) -> str:
 
 
 def synchronize(device: Device = None) -> None:
-    """Every op has finished when it returns, so this only checks its argument."""
-    _index(device)
+    """Wait for all streams of the device."""
+    torch.accelerator.synchronize(_index(device))
+
+
+class _OfAccel(type):
+    """Makes and recognises PyTorch's own class, whose methods refuse a subclass as an argument."""
+
+    def __instancecheck__(cls, value: Any) -> bool:  # noqa: ANN401
+        return isinstance(value, getattr(torch, cls.__name__)) and value.device.type == NAME
+
+
+class Stream(metaclass=_OfAccel):
+    """An in-order OpenCL queue. A priority has no effect."""
+
+    def __new__(cls, device: Device = None, priority: int = 0) -> torch.Stream:  # type: ignore[misc]
+        return torch.Stream(torch.device(NAME, _index(device)), priority=priority)
+
+
+class Event(metaclass=_OfAccel):
+    def __new__(  # type: ignore[misc]
+        cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+    ) -> torch.Event:
+        return torch.Event(
+            NAME, enable_timing=enable_timing, blocking=blocking, interprocess=interprocess
+        )
+
+
+def current_stream(device: Device = None) -> torch.Stream:
+    return torch.accelerator.current_stream(_index(device))
+
+
+def default_stream(device: Device = None) -> torch.Stream:
+    kind = current_stream(device).device_type
+    return torch.Stream(stream_id=0, device_index=_index(device), device_type=kind)
+
+
+def set_stream(stream: torch.Stream) -> None:
+    torch.accelerator.set_stream(stream)
+
+
+@contextlib.contextmanager
+def stream(stream: torch.Stream | None) -> Iterator[None]:
+    """Select a stream, and its device, for the length of a `with` block."""
+    with contextlib.nullcontext() if stream is None else stream:
+        yield
+
+
+def memory_stats(device: Device = None) -> dict[str, Any]:
+    return torch.accelerator.memory_stats(_index(device))
+
+
+def memory_allocated(device: Device = None) -> int:
+    return torch.accelerator.memory_allocated(_index(device))
+
+
+def max_memory_allocated(device: Device = None) -> int:
+    return torch.accelerator.max_memory_allocated(_index(device))
+
+
+def memory_reserved(device: Device = None) -> int:
+    return torch.accelerator.memory_reserved(_index(device))
+
+
+def max_memory_reserved(device: Device = None) -> int:
+    return torch.accelerator.max_memory_reserved(_index(device))
+
+
+def reset_peak_memory_stats(device: Device = None) -> None:
+    torch.accelerator.reset_peak_memory_stats(_index(device))
+
+
+def reset_accumulated_memory_stats(device: Device = None) -> None:
+    torch.accelerator.reset_accumulated_memory_stats(_index(device))
+
+
+def mem_get_info(device: Device = None) -> tuple[int, int]:
+    """The bytes that this process has not reserved, and the total."""
+    return torch.accelerator.get_memory_info(_index(device))
+
+
+def empty_cache() -> None:
+    torch.accelerator.empty_cache()
 
 
 def _seed(index: int, seed: int) -> None:
@@ -105,6 +188,15 @@ def get_rng_state(device: Device = None) -> torch.Tensor:
 
 def set_rng_state(new_state: torch.Tensor, device: Device = None) -> None:
     native.set_generator_state(_index(device), bytes(new_state.tolist()))
+
+
+def get_rng_state_all() -> list[torch.Tensor]:
+    return [get_rng_state(index) for index in range(device_count())]
+
+
+def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
+    for index, state in enumerate(new_states):
+        set_rng_state(state, index)
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:

@@ -22,6 +22,21 @@ _DEVICE_FACTS = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the same as JSON")
+    parser.add_argument("--ops", action="store_true", help="list the opencl engine's ops instead")
+
+
+def native_op_table() -> str:
+    """As Markdown, without the overloads. `add(_)` stands for `add` and `add_`."""
+    rows = ["| Family | Ops |", "|---|---|"]
+    for family, overloads in native.native_ops():
+        names = {name.partition(".")[0] for name in overloads}
+        shown = [
+            f"`{name}(_)`" if f"{name}_" in names else f"`{name}`"
+            for name in sorted(names, key=lambda name: (name.lstrip("_"), name))
+            if not (name.endswith("_") and name[:-1] in names)
+        ]
+        rows.append(f"| {family} | {', '.join(shown)} |")
+    return "\n".join(rows)
 
 
 def _is_writable(folder: str) -> bool:
@@ -57,7 +72,7 @@ def _devices(missing: list[str]) -> Facts:
         for index in range(max(count, 1)):
             chosen.append(native.opencl_device(index).name)
     except (RuntimeError, ValueError) as error:
-        missing.append(f"the texture engine: {problem_of(error)}")
+        missing.append(f"the texture and opencl engines: {problem_of(error)}")
     if installed and not any(device.is_gpu for device in installed):
         missing.append("a GPU. If there is one, install its vendor's OpenCL driver.")
     if count == 0:
@@ -123,6 +138,9 @@ def _text(facts: Facts) -> str:
 
 
 def run(arguments: argparse.Namespace | None = None) -> int:
+    if arguments and arguments.ops:
+        print(native_op_table())
+        return 0
     facts = _gather()
     print(json.dumps(facts, indent=1) if arguments and arguments.json else _text(facts))
     return 0

@@ -1,58 +1,48 @@
 #include "aten/allocator.h"
 
+#include <ATen/EmptyTensor.h>
 #include <c10/core/CachingDeviceAllocator.h>
 
-#include <array>
-#include <atomic>
-
 #include "aten/backend.h"
-#include "core/settings.h"
+#include "core/error.h"
+#include "core/memory_pool.h"
+#include "opencl/devices.h"
 
 namespace torch_accel::aten {
 namespace {
 
-struct Usage {
-  std::atomic<int64_t> bytes{0};
-  std::atomic<int64_t> peak{0};
-};
-
-std::array<Usage, core::kMaxDevices> usage;
+using core::MemoryPool;
 
 void delete_memory(void* context) {
-  const std::unique_ptr<core::Memory> memory(static_cast<core::Memory*>(context));
-  if (memory->device() == core::Memory::kHost) return;
-  usage.at(memory->device()).bytes -= static_cast<int64_t>(memory->bytes());
+  std::unique_ptr<core::Memory> memory(static_cast<core::Memory*>(context));
+  const int device = memory->device();
+  if (device != core::Memory::kHost) MemoryPool::of(device).give_back(std::move(memory));
 }
 
 c10::DataPtr wrap(std::unique_ptr<core::Memory> memory) {
-  c10::Device device(c10::kCPU);
-  if (memory->device() != core::Memory::kHost) {
-    device = accel_device(memory->device());
-    auto& [bytes, peak] = usage.at(memory->device());
-    const int64_t now = bytes += static_cast<int64_t>(memory->bytes());
-    int64_t seen = peak;
-    while (seen < now && !peak.compare_exchange_weak(seen, now)) {
-    }
-  }
+  const int index = memory->device();
   void* address = memory->address();
-  return {address, memory.release(), delete_memory, device};
+  return {address, memory.release(), delete_memory,
+          index == core::Memory::kHost ? c10::Device(c10::kCPU) : accel_device(index)};
 }
 
-c10::DataPtr allocate_on(int device, size_t bytes) {
-  try {
-    return wrap(std::make_unique<core::Memory>(bytes, device));
-  } catch (const std::bad_alloc&) {
-    TORCH_CHECK_WITH(OutOfMemoryError, false, "torch_accel: cannot allocate ", bytes,
-                     " bytes: accel tensors live in host memory, which is used up. Free other "
-                     "tensors or use a smaller one.");
-  }
+c10::CachingAllocator::Stat stat_of(const MemoryPool::Gauge& gauge) {
+  return {gauge.current, gauge.peak, gauge.added, gauge.removed};
 }
 
 class DeviceAllocator final : public c10::DeviceAllocator {
  public:
+  explicit DeviceAllocator(bool is_for_host) : is_for_host_(is_for_host) {}
+
   c10::DataPtr allocate(size_t bytes) override {
     if (bytes == 0) return {nullptr, accel_device(current_device())};
-    return allocate_on(current_device(), bytes);
+    try {
+      std::unique_ptr<core::Memory> memory = MemoryPool::of(current_device()).take(bytes);
+      if (is_for_host_) memory->on_host(core::Access::kOverwrite);
+      return wrap(std::move(memory));
+    } catch (const core::OutOfMemory& error) {
+      TORCH_CHECK_WITH(OutOfMemoryError, false, error.what());
+    }
   }
 
   void copy_data(void* to, const void* from, size_t bytes) const override {
@@ -62,36 +52,84 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   }
 
   bool initialized() override { return true; }
-  void emptyCache(c10::MempoolId_t /*pool*/) override { release_dead_packs(); }
+  void emptyCache(c10::MempoolId_t /*pool*/) override {
+    release_dead_packs();
+    for (int index = 0; index < device_count(); ++index) MemoryPool::of(index).release_idle();
+  }
+  // Memory knows the streams that have used it, also across its owners.
   void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
 
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex device) override {
+    const MemoryPool::Usage usage = MemoryPool::of(checked_device(device)).usage();
     c10::CachingDeviceAllocator::DeviceStats stats;
-    auto& total = stats.allocated_bytes.front();
-    total.current = usage.at(device).bytes;
-    total.peak = usage.at(device).peak;
-    stats.reserved_bytes.front() = total;
+    stats.allocation.front() = stats.active.front() = stat_of(usage.allocations);
+    stats.allocated_bytes.front() = stats.active_bytes.front() = stats.requested_bytes.front() =
+        stat_of(usage.allocated_bytes);
+    stats.segment.front() = stat_of(usage.blocks);
+    stats.reserved_bytes.front() = stat_of(usage.reserved_bytes);
+    stats.num_device_alloc = usage.blocks.added;
+    stats.num_device_free = usage.blocks.removed;
+    stats.num_alloc_retries = usage.retries;
+    stats.num_ooms = usage.failures;
     return stats;
   }
-  void resetAccumulatedStats(c10::DeviceIndex /*device*/) override {}
-  void resetPeakStats(c10::DeviceIndex device) override {
-    usage.at(device).peak = usage.at(device).bytes.load();
+  void resetAccumulatedStats(c10::DeviceIndex device) override {
+    MemoryPool::of(checked_device(device)).reset_totals();
   }
+  void resetPeakStats(c10::DeviceIndex device) override {
+    MemoryPool::of(checked_device(device)).reset_peaks();
+  }
+
+  // OpenCL does not tell what other processes use.
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
+    const int index = checked_device(device);
+    int64_t total = core::physical_memory_bytes();
+    try {
+      const opencl::DeviceInfo& info = opencl::device(index).info();
+      if (!info.is_cpu) total = std::min(total, info.memory_bytes);
+    } catch (const core::Error&) {  // NOLINT(bugprone-empty-catch): it is all host memory then.
+    }
+    return {std::max<int64_t>(total - MemoryPool::of(index).usage().reserved_bytes.current, 0),
+            total};
+  }
+
+ private:
+  bool is_for_host_;
 };
 
 class PinnedAllocator final : public c10::Allocator {
  public:
-  c10::DataPtr allocate(size_t bytes) override { return allocate_on(core::Memory::kHost, bytes); }
+  c10::DataPtr allocate(size_t bytes) override {
+    try {
+      return wrap(std::make_unique<core::Memory>(bytes, core::Memory::kHost));
+    } catch (const std::bad_alloc&) {
+      TORCH_CHECK_WITH(OutOfMemoryError, false, "torch_accel: cannot pin ", bytes,
+                       " bytes: host memory is used up. Free other tensors or use a smaller one.");
+    }
+  }
   void copy_data(void* to, const void* from, size_t bytes) const override {
     default_copy_data(to, from, bytes);
   }
 };
 
+constexpr c10::DispatchKeySet kAccelKeys(c10::DispatchKey::PrivateUse1);
+
+// Never destroyed, here and below: tensors can outlive static destructors.
+c10::Allocator* blank_allocator() {
+  static auto* allocator = new DeviceAllocator(false);
+  return allocator;
+}
+
+// PyTorch grows a storage with a copy on the host.
+at::TensorBase growable(at::TensorBase tensor) {
+  tensor.storage().unsafeGetStorageImpl()->set_allocator(device_allocator());
+  return tensor;
+}
+
 }  // namespace
 
-// Never destroyed: tensors can outlive static destructors.
 c10::Allocator* device_allocator() {
-  static auto* allocator = new DeviceAllocator;
+  static auto* allocator = new DeviceAllocator(true);
   return allocator;
 }
 
@@ -100,11 +138,23 @@ c10::Allocator* pinned_allocator() {
   return allocator;
 }
 
+at::TensorBase make_blank(c10::IntArrayRef sizes, c10::ScalarType dtype,
+                          std::optional<c10::MemoryFormat> format) {
+  return growable(at::detail::empty_generic(sizes, blank_allocator(), kAccelKeys, dtype, format));
+}
+
+at::TensorBase make_blank(c10::IntArrayRef sizes, c10::ScalarType dtype, c10::IntArrayRef strides) {
+  return growable(
+      at::detail::empty_strided_generic(sizes, strides, blank_allocator(), kAccelKeys, dtype));
+}
+
 c10::DataPtr adopt(c10::DataPtr host, size_t bytes, c10::Device device) {
   if (bytes == 0) return {nullptr, device};
   void* address = host.get();
-  return wrap(std::make_unique<core::Memory>(address, bytes, device.index(),
-                                             std::make_shared<c10::DataPtr>(std::move(host))));
+  auto memory = std::make_unique<core::Memory>(address, bytes, device.index(),
+                                               std::make_shared<c10::DataPtr>(std::move(host)));
+  MemoryPool::of(device.index()).adopt(*memory);
+  return wrap(std::move(memory));
 }
 
 core::Memory* memory_of(const c10::Storage& storage) {

@@ -14,9 +14,14 @@ inline c10::Device accel_device(int index) {
   return {kAccel, static_cast<c10::DeviceIndex>(index)};
 }
 
-// Allocates on the current device.
+// Allocates on the current device, for PyTorch, which may then write on the host.
 c10::Allocator* device_allocator();
 c10::Allocator* pinned_allocator();
+
+// Tensors on the current device, whose memory belongs to neither side yet.
+at::TensorBase make_blank(c10::IntArrayRef sizes, c10::ScalarType dtype,
+                          std::optional<c10::MemoryFormat> format);
+at::TensorBase make_blank(c10::IntArrayRef sizes, c10::ScalarType dtype, c10::IntArrayRef strides);
 
 // Turns a CPU allocation into device memory, without a copy.
 c10::DataPtr adopt(c10::DataPtr host, size_t bytes, c10::Device device);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 // What the Python package needs from this folder, free of PyTorch's headers.
 
@@ -17,6 +18,11 @@ bool device_is_registered();
 int device_count();
 int current_device();
 void set_current_device(int index);
+// The current one for a negative index. Throws if there is no such device.
+int checked_device(int index);
+
+// The ops of the opencl engine, under the title of their family.
+std::vector<std::pair<std::string, std::vector<std::string>>> native_op_names();
 
 void seed_generator(int index, uint64_t seed);
 uint64_t generator_seed(int index);

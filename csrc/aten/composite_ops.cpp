@@ -5,6 +5,7 @@
 #include "aten/device_ops.h"
 #include "aten/guard.h"
 #include "aten/library.h"
+#include "aten/native/dispatch.h"
 
 namespace torch_accel::aten {
 namespace {
@@ -45,6 +46,10 @@ std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& input_gates,
 // It has no generator argument, so its CPU kernel would draw from the CPU's stream.
 std::tuple<at::Tensor, at::Tensor> native_dropout(const at::Tensor& input, double p,
                                                   std::optional<bool> train) {
+  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::native_dropout", "");
+  if (torch::jit::Stack stack{input, p, train}; native::try_to_run(op, stack)) {
+    return {stack[0].toTensor(), stack[1].toTensor()};
+  }
   at::Tensor kept = at::empty_like(input, input.options().dtype(at::kBool));
   if (!train.value_or(true)) return {input.clone(), kept.fill_(true)};
   kept.bernoulli_(1 - p);

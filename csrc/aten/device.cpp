@@ -10,7 +10,6 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <atomic>
-#include <chrono>
 
 #include "aten/allocator.h"
 #include "aten/backend.h"
@@ -18,26 +17,29 @@
 #include "aten/generator.h"
 #include "aten/profiler.h"
 #include "core/settings.h"
+#include "opencl/streams.h"
 
 namespace torch_accel::aten {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+using opencl::StreamEvent;
 
 std::atomic<bool> registered{false};
 // Autograd counts the devices when it starts its threads.
 std::atomic<bool> autograd_may_have_threads{false};
 thread_local int current_index = 0;
 
-int checked_index(int index) {
-  if (index < 0) return current_index;
-  TORCH_CHECK(index < device_count(), "torch_accel: there is no accel:", index,
-              "; the device count is ", device_count(),
-              ". List more OpenCL devices in TORCH_ACCEL_DEVICE to get more.");
-  return index;
+c10::Stream stream_from(opencl::StreamId id) {
+  return c10::Stream(c10::Stream::UNSAFE, accel_device(id.device), id.index);
 }
 
-// Every op finishes before it returns, so there is one stream and nothing to wait for.
+opencl::StreamId id_of(const c10::Stream& stream) {
+  TORCH_CHECK(stream.id() >= 0 && stream.id() < opencl::kStreamCount, "torch_accel: there is no ",
+              stream, "; the ids end at ", opencl::kStreamCount - 1,
+              ". Make one with torch.accel.Stream().");
+  return {checked_device(stream.device_index()), static_cast<int>(stream.id())};
+}
+
 class Guard final : public c10::impl::DeviceGuardImplInterface {
  public:
   [[nodiscard]] c10::DeviceType type() const override { return kAccel; }
@@ -57,41 +59,57 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
 
   [[nodiscard]] c10::Stream getStream(c10::Device device) const override {
-    return c10::Stream(c10::Stream::DEFAULT, accel_device(checked_index(device.index())));
+    return stream_from(opencl::current_stream(checked_device(device.index())));
   }
   [[nodiscard]] c10::Stream getDefaultStream(c10::Device device) const override {
-    return getStream(device);
+    return stream_from({checked_device(device.index()), 0});
   }
+  // OpenCL 1.2 has no priorities.
   [[nodiscard]] c10::Stream getNewStream(c10::Device device, int /*priority*/) const override {
-    return getStream(device);
+    return stream_from(opencl::next_stream(checked_device(device.index())));
   }
   [[nodiscard]] c10::Stream getStreamFromGlobalPool(c10::Device device,
                                                     bool /*high_priority*/) const override {
-    return getStream(device);
+    return getNewStream(device, 0);
   }
   [[nodiscard]] c10::Stream exchangeStream(c10::Stream stream) const override {
-    return getStream(stream.device());
+    const c10::Stream before = getStream(stream.device());
+    opencl::set_current_stream(id_of(stream));
+    return before;
   }
-  [[nodiscard]] bool queryStream(const c10::Stream& /*stream*/) const override { return true; }
-  void synchronizeStream(const c10::Stream& /*stream*/) const override {}
-  void synchronizeDevice(c10::DeviceIndex /*index*/) const override {}
+  [[nodiscard]] bool queryStream(const c10::Stream& stream) const override {
+    return opencl::is_idle(id_of(stream));
+  }
+  void synchronizeStream(const c10::Stream& stream) const override {
+    opencl::synchronize(id_of(stream));
+  }
+  void synchronizeDevice(c10::DeviceIndex index) const override {
+    opencl::synchronize_device(checked_device(index));
+  }
 
-  void record(void** event, const c10::Stream& /*stream*/, c10::DeviceIndex /*index*/,
-              c10::EventFlag /*flag*/) const override {
-    if (*event == nullptr) *event = new Clock::time_point;
-    *static_cast<Clock::time_point*>(*event) = Clock::now();
+  void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*index*/,
+              c10::EventFlag flag) const override {
+    if (*event == nullptr) *event = new StreamEvent;
+    event_at(*event).record(id_of(stream), flag == c10::EventFlag::BACKEND_DEFAULT);
   }
   void destroyEvent(void* event, c10::DeviceIndex /*index*/) const noexcept override {
-    delete static_cast<Clock::time_point*>(event);
+    delete static_cast<StreamEvent*>(event);
   }
   double elapsedTime(void* start, void* end, c10::DeviceIndex /*index*/) const override {
-    const auto elapsed =
-        *static_cast<Clock::time_point*>(end) - *static_cast<Clock::time_point*>(start);
-    return std::chrono::duration<double, std::milli>(elapsed).count();
+    return event_at(end).milliseconds_since(event_at(start));
   }
-  void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
-  bool queryEvent(void* /*event*/) const override { return true; }
-  void synchronizeEvent(void* /*event*/) const override {}
+  void block(void* event, const c10::Stream& stream) const override {
+    if (event != nullptr) event_at(event).hold_back(id_of(stream));
+  }
+  bool queryEvent(void* event) const override {
+    return event == nullptr || event_at(event).is_reached();
+  }
+  void synchronizeEvent(void* event) const override {
+    if (event != nullptr) event_at(event).wait();
+  }
+
+ private:
+  static StreamEvent& event_at(void* event) { return *static_cast<StreamEvent*>(event); }
 };
 
 class Hooks final : public at::PrivateUse1HooksInterface {
@@ -104,15 +122,15 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   }
 
   [[nodiscard]] const at::Generator& getDefaultGenerator(c10::DeviceIndex index) const override {
-    return default_generator(checked_index(index));
+    return default_generator(checked_device(index));
   }
   [[nodiscard]] at::Generator getNewGenerator(c10::DeviceIndex index) const override {
-    return make_generator(checked_index(index));
+    return make_generator(checked_device(index));
   }
 
   at::Device getDeviceFromPtr(void* data) const override {
     const core::Memory* memory = core::Memory::containing(data);
-    return accel_device(checked_index(memory == nullptr ? -1 : memory->device()));
+    return accel_device(checked_device(memory == nullptr ? -1 : memory->device()));
   }
   bool isPinnedPtr(const void* data) const override {
     const core::Memory* memory = core::Memory::containing(data);
@@ -133,9 +151,17 @@ class Hooks final : public at::PrivateUse1HooksInterface {
 
 int device_count() { return static_cast<int>(core::device_selectors().size()); }
 
+int checked_device(int index) {
+  if (index < 0) return current_index;
+  TORCH_CHECK(index < device_count(), "torch_accel: there is no accel:", index,
+              "; the device count is ", device_count(),
+              ". List more OpenCL devices in TORCH_ACCEL_DEVICE to get more.");
+  return index;
+}
+
 int current_device() { return current_index; }
 
-void set_current_device(int index) { current_index = checked_index(index); }
+void set_current_device(int index) { current_index = checked_device(index); }
 
 bool device_is_registered() { return registered; }
 
@@ -148,6 +174,7 @@ void register_device() {
   register_tensor_ops();
   register_composite_ops();
   register_engine_ops();
+  register_attention();
   register_fallback();
   register_device_profiler();
 }

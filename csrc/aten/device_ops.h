@@ -9,6 +9,7 @@ void install_recurrent_ops();
 void register_tensor_ops();
 void register_composite_ops();
 void register_engine_ops();
+void register_attention();
 // Last, because it takes whatever the others have left.
 void register_fallback();
 

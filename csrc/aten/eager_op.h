@@ -41,14 +41,16 @@ class EagerOp {
     if (StockScope::active()) return;
     // The fallback counts those on accel tensors.
     const bool counts = core::settings().cpu_tensors && input.is_cpu();
-    if (is_watched()) {
-      counts || input.is_privateuseone() ? report_fallback(call.name()) : forget_refusal();
+    if (is_watched() && input.is_privateuseone()) {
+      defer_fallback(call.name());
+    } else if (is_watched()) {
+      counts ? report_fallback(call.name()) : forget_refusal();
     }
     if (counts) core::count(core::Counter::kAtenOps);
   }
 
-  [[nodiscard]] Values on_host(Values stack) const {
-    run_on_host(handle, &stack);
+  [[nodiscard]] Values alone(Values stack) const {
+    run_alone(handle, &stack);
     return stack;
   }
 

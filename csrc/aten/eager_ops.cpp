@@ -6,11 +6,15 @@
 #include <ATen/ops/addmm_cpu_dispatch.h>
 #include <ATen/ops/mm_cpu_dispatch.h>
 #include <ATen/ops/mv_native.h>
+#include <torch/csrc/autograd/graph_task.h>
 
+#include "aten/allocator.h"
 #include "aten/backend.h"
 #include "aten/device_ops.h"
 #include "aten/eager_op.h"
 #include "aten/library.h"
+#include "aten/native/dispatch.h"
+#include "aten/pins.h"
 #include "aten/weight_watch.h"
 #include "core/log.h"
 #include "pim/auto_limits.h"
@@ -26,7 +30,23 @@ using Kind = Source::Kind;
 struct Prospects {
   bool meets_a_rule = false;
   bool is_worth_measuring = false;
+  bool is_for_textures = false;
 };
+
+// pim works on the host, and texture packs its weights there. In training that would fetch, on
+// every step, what the opencl engine has just computed.
+bool trains_on_device(const trace::Tensors& operands, bool is_for_textures) {
+  const bool trains =
+      torch::autograd::get_current_graph_task_id() != -1 ||
+      (c10::GradMode::is_enabled() && std::ranges::any_of(operands, &Tensor::requires_grad));
+  const auto is_held = [](const Tensor& tensor) {
+    core::Memory* memory = is_plain(tensor) ? memory_behind(tensor) : nullptr;
+    return memory != nullptr && memory->is_held_by_device();
+  };
+  return trains &&
+         std::ranges::any_of(std::span(operands).subspan(is_for_textures ? 1 : 0), is_held) &&
+         !pins_of(operands).of_layer();
+}
 
 template <bool OnAccel, auto Stock, typename... Rest>
 Tensor run(const EagerOp& op, Prospects prospects, const Tensor& first, const Rest&... rest) {
@@ -34,7 +54,7 @@ Tensor run(const EagerOp& op, Prospects prospects, const Tensor& first, const Re
     op.note_stock(first);
     const StockScope stock;
     if constexpr (OnAccel) {
-      return op.on_host({first, rest...}).front().toTensor();
+      return op.alone({first, rest...}).front().toTensor();
     } else {
       return Stock(first, rest...);
     }
@@ -42,6 +62,11 @@ Tensor run(const EagerOp& op, Prospects prospects, const Tensor& first, const Re
   if ((prospects.meets_a_rule || prospects.is_worth_measuring || EagerOp::needs_a_look()) &&
       op.is_worth_trying(first)) {
     const std::array<c10::IValue, 1 + sizeof...(Rest)> arguments{first, rest...};
+    if (OnAccel && native::is_likely_for(first) &&
+        trains_on_device(trace::tensors_in(arguments), prospects.is_for_textures)) {
+      op.call.refuse({"it is being trained, with its operands on the device"}, arguments);
+      return run_stock();
+    }
     const auto boxed = [&] { return Values{run_stock()}; };
     auto results =
         prospects.is_worth_measuring ? op.call.run(arguments, boxed) : op.call.run(arguments);
@@ -93,7 +118,8 @@ Tensor convolution(const Tensor& input, const Tensor& weight, const std::optiona
       is_1d ? OnAccel || has_few_positions(input, weight.size(2), stride[0], dilation[0])
             : OnAccel && input.dim() == 4,
       (is_1d || input.dim() == 4) &&
-          EagerOp::is_worth_measuring(work_of_conv(input, weight, stride))};
+          EagerOp::is_worth_measuring(work_of_conv(input, weight, stride)),
+      !is_1d};
   return run<OnAccel, kStockConvolution>(
       is_1d ? conv1d : conv2d, prospects, input, weight, bias, stride, padding, dilation,
       transposed, output_padding, groups, benchmark, deterministic, cudnn_enabled, allow_tf32);

@@ -11,10 +11,14 @@
 #include "aten/generator.h"
 #include "aten/host_view.h"
 #include "aten/library.h"
+#include "aten/native/dispatch.h"
 #include "aten/pins.h"
 #include "aten/refusal.h"
 #include "aten/stock_scope.h"
 #include "core/counters.h"
+#include "core/memory_pool.h"
+#include "core/text.h"
+#include "opencl/streams.h"
 #include "trace/values.h"
 
 namespace torch_accel::aten {
@@ -162,17 +166,32 @@ bool would_be_decomposed(const c10::OperatorHandle& op) {
 
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
-  if (!StockScope::active() && is_watched() && computes(schema)) report(schema, *stack);
+  if (is_watched()) {
+    if (computes(schema))
+      StockScope::active() ? report_deferred_fallback() : report(schema, *stack);
+    forget_native_objection();
+  }
+  if (schema.name() == "aten::_local_scalar_dense") opencl::finish_downloads();
   HostView view;
   Call call(schema, std::span(*stack).last(schema.arguments().size()));
   call.move_to_host(view);
-  {
+  try {
     const StockScope stock;
     // The CPU's autocast is not meant for accel tensors.
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(DispatchKey::AutocastCPU);
     op.redispatchBoxed(
         c10::DispatchKeySet(call.has_nested() ? DispatchKey::NestedTensorCPU : DispatchKey::CPU),
         stack);
+  } catch (const c10::Error& error) {
+    const std::string& message = error.msg();
+    const size_t start = message.find("can't allocate memory");
+    if (start == std::string::npos) throw;
+    core::MemoryPool::of(call.device().index()).release_idle();
+    core::MemoryPool::of(call.device().index()).note_failure();
+    TORCH_CHECK_WITH(OutOfMemoryError, false, "torch_accel: ", call.device(),
+                     " is out of memory: ", schema.operator_name(), " ",
+                     core::first_line(message.substr(start)),
+                     ". Free other tensors or use a smaller one.");
   }
   view.write_back();
   // The sizes, strides and offsets of a nested tensor are CPU tensors on every device.
@@ -190,8 +209,12 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   if (computes(schema)) core::count(core::Counter::kAtenOps);
 }
 
+void run_alone(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  if (!native::try_to_run(op, *stack)) run_on_host(op, stack);
+}
+
 void register_fallback() {
-  const auto kernel = torch::CppFunction::makeFromBoxedFunction<run_on_host>;
+  const auto kernel = torch::CppFunction::makeFromBoxedFunction<run_alone>;
   kernels_for(DispatchKey::PrivateUse1, "_").fallback(kernel());
   kernels_for(DispatchKey::NestedTensorPrivateUse1, "_").fallback(kernel());
   kernels_for(DispatchKey::AutocastPrivateUse1, "_")
@@ -205,8 +228,10 @@ void register_fallback() {
       by_name.impl(c10::toString(name).c_str(), kernel());
     }
   }
-  // Its composite kernel knows only the devices built into PyTorch.
-  by_name.impl("convolution_backward", kernel());
+  // Among these is convolution_backward, whose composite kernel knows only PyTorch's own devices.
+  for (const c10::OperatorHandle& op : native::register_ops()) {
+    if (would_be_decomposed(op)) by_name.impl(c10::toString(op.operator_name()).c_str(), kernel());
+  }
 }
 
 }  // namespace torch_accel::aten

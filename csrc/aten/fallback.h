@@ -11,4 +11,7 @@ namespace torch_accel::aten {
 // Runs an op on accel tensors with its stock CPU kernel, on the same memory.
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack);
 
+// The same, unless the opencl engine takes it.
+void run_alone(const c10::OperatorHandle& op, torch::jit::Stack* stack);
+
 }  // namespace torch_accel::aten

@@ -72,6 +72,12 @@ at::Generator host_generator(const at::Generator& generator) {
   return ours == nullptr ? generator : ours->host();
 }
 
+uint64_t draw_seed(int device) {
+  at::Generator host = host_generator(default_generator(device));
+  const std::scoped_lock lock(host.mutex());
+  return host.get<at::CPUGeneratorImpl>()->random64();
+}
+
 void seed_generator(int index, uint64_t seed) {
   at::Generator(default_generator(index)).set_current_seed(seed);
 }

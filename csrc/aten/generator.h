@@ -12,4 +12,7 @@ const at::Generator& default_generator(int device);
 // What CPU kernels should draw from in place of `generator`.
 at::Generator host_generator(const at::Generator& generator);
 
+// For a kernel with a random stream of its own. It advances the default generator.
+uint64_t draw_seed(int device);
+
 }  // namespace torch_accel::aten

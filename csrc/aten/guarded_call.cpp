@@ -129,10 +129,14 @@ std::nullopt_t GuardedCall::refuse(const Refusal& refusal, Arguments arguments) 
   if (!std::ranges::all_of(tensors, is_plain) || !(autocasts || dispatch_is_plain()))
     return std::nullopt;
   const auto pin = pins_of(tensors).of_layer();
-  if (pin && pin != core::EngineKind::kAten) {
-    throw graph::UnmetPin(source_.name, "", *pin, refusal.reason);
+  // The opencl engine comes next, and speaks for itself.
+  const bool is_left_to_opencl = pin == core::EngineKind::kOpencl &&
+                                 std::ranges::any_of(tensors, &at::Tensor::is_privateuseone);
+  if (pin && pin != core::EngineKind::kAten && !is_left_to_opencl) {
+    throw graph::UnmetPin(source_.name, "", *pin,
+                          pin == core::EngineKind::kOpencl ? graph::kNeedsAccel : refusal.reason);
   }
-  note_refusal(pin ? Refusal{graph::kPinned, true, refusal.work} : refusal);
+  note_refusal(pin ? Refusal{graph::kPinned, !is_left_to_opencl, refusal.work} : refusal);
   return std::nullopt;
 }
 

@@ -18,6 +18,17 @@ std::optional<graph::Pin> pin_of(const at::TensorBase& tensor);
 std::optional<core::EngineKind> pin_region(std::optional<core::EngineKind> engine);
 std::optional<core::EngineKind> region_pin();
 
+class ScopedRegionPin {
+ public:
+  explicit ScopedRegionPin(std::optional<core::EngineKind> engine) : outer_(pin_region(engine)) {}
+  ~ScopedRegionPin() { pin_region(outer_); }
+  ScopedRegionPin(const ScopedRegionPin&) = delete;
+  ScopedRegionPin& operator=(const ScopedRegionPin&) = delete;
+
+ private:
+  std::optional<core::EngineKind> outer_;
+};
+
 // What the user has pinned in one call.
 struct Pins {
   std::vector<std::optional<graph::Pin>> inputs;  // May be empty if there are none.

@@ -6,6 +6,7 @@
 #include "aten/host.h"
 #include "aten/pins.h"
 #include "graph/calibration.h"
+#include "opencl/ops/costs.h"
 #include "trace/op_table.h"
 
 namespace torch_accel::aten {
@@ -37,9 +38,6 @@ bool allocates_or_transfers(std::string_view op) {
 
 double estimate(const graph::Plan::Stage& stage, const graph::Graph& graph,
                 const graph::Context& context) {
-  if (stage.engine == nullptr) {
-    return host().aten_rates().seconds(aten_work(graph, stage.partition.nodes));
-  }
   const core::OwnCounters unseen;
   const std::string identity = stage.engine->identity(context);
   const auto known = graph::known_calibration(identity);
@@ -100,6 +98,34 @@ void Recorder::note_refusal(const Refusal& refusal) {
   if (op_) op_->refusal = refusal;
 }
 
+void Recorder::note_native(std::string reason, const graph::Work& work, int device) {
+  if (!node_ && !op_) return;
+  Stretch& stretch = node_ ? *node_ : op_->whole;
+  stretch.native_reason = std::move(reason);
+  stretch.native_work += work;
+  stretch.device = device;
+}
+
+void Recorder::note_native_objection(std::string objection) {
+  if (node_ || op_) (node_ ? *node_ : op_->whole).native_objection = std::move(objection);
+}
+
+Recorder::Stretch Recorder::start_stretch() const {
+  return {rehearsal_.counters[Counter::kAtenOps], bytes_moved()};
+}
+
+// An op that is partly on ATen counts as there.
+Recorder::Outcome Recorder::outcome_of(const Stretch& stretch) const {
+  const bool is_native = !stretch.native_reason.empty() &&
+                         rehearsal_.counters[Counter::kAtenOps] == stretch.aten_ops_before;
+  Outcome outcome{is_native, is_native ? stretch.native_reason : stretch.native_objection, 0,
+                  stretch.watch.seconds(), bytes_moved() - stretch.moved_before};
+  if (is_native) {
+    outcome.estimated_seconds = opencl::ops::rates_of(stretch.device).seconds(stretch.native_work);
+  }
+  return outcome;
+}
+
 void Recorder::note_group(std::string refusal) {
   ++record_.groups_met;
   group_refusal_ = std::move(refusal);
@@ -117,8 +143,7 @@ void Recorder::begin_op(const at::RecordFunction& call) {
          schema && schema->is_mutable(),
          dense_tensors_in(trace::Arguments(call.inputs().data(), call.inputs().size())),
          record_.parts.size(),
-         rehearsal_.counters[Counter::kAtenOps],
-         bytes_moved()};
+         start_stretch()};
 }
 
 void Recorder::end_op(const at::RecordFunction& call) {
@@ -131,15 +156,17 @@ void Recorder::end_op(const at::RecordFunction& call) {
   const bool has_parts = record_.parts.size() > op.parts_before;
   // On accel tensors the counter knows; CPU tensors mostly never reach us.
   const bool computes =
-      rehearsal_.counters[Counter::kAtenOps] > op.aten_ops_before ||
+      rehearsal_.counters[Counter::kAtenOps] > op.whole.aten_ops_before ||
+      !op.whole.native_reason.empty() ||
       (!has_parts && !outputs.empty() && outputs.front().is_cpu() &&
        !allocates_or_transfers(op.name) && (op.writes || std::ranges::any_of(outputs, is_new)));
-  if (computes) return add_aten_op(op, outputs);
+  if (computes) return add_lone_op(op, outputs);
   if (op.inputs.empty() || (allocates_or_transfers(op.name) && !op.name.ends_with("to"))) return;
   // A copy goes on as the value that it is made from.
   for (const at::Tensor& output : outputs) {
     if (!is_new(output) || made_.contains(output.storage().unsafeGetStorageImpl())) continue;
-    hold(output, has_parts ? record_.parts.back().nodes.back().outputs[0] : value_in(op.inputs[0]));
+    const bool has_nodes = has_parts && !record_.parts.back().nodes.empty();
+    hold(output, has_nodes ? record_.parts.back().nodes.back().outputs[0] : value_in(op.inputs[0]));
   }
 }
 
@@ -153,19 +180,18 @@ std::string Recorder::reason_for(const OpenOp& op) const {
                      : op.refusal->reason;
   }
   if (region_pin() == core::EngineKind::kAten) return graph::kPinned;
-  if (!op.is_in_table) return "no engine has this op";
+  if (!op.is_in_table) return op.whole.native_objection.empty() ? "no engine has this op" : "";
   if (op.is_layer) return "no engine takes it in this form";
   if (!group_refusal_.empty()) return group_refusal_;
   return core::concat(
       needs_gradients ? kGradientsAreNeeded : "", needs_gradients ? "; then " : "",
-      "an engine takes this op only next to a layer, in TorchScript or torch.compile");
+      "pim and texture take this op only next to a layer, in TorchScript or torch.compile");
 }
 
-void Recorder::add_aten_op(const OpenOp& op, const trace::Tensors& outputs) {
+void Recorder::add_lone_op(const OpenOp& op, const trace::Tensors& outputs) {
   if (!op.is_in_table) group_refusal_.clear();  // No group holds such an op.
-  Record::Part part{.engine = "aten", .reason = reason_for(op), .caller = "", .nodes = {}};
-  part.seconds = op.watch.seconds();
-  part.bytes_moved = bytes_moved() - op.moved_before;
+  const Outcome outcome = outcome_of(op.whole);
+  Record::Part part = part_for(outcome, reason_for(op));
   Record::Node node{{op.name}, "", {}, {}};
   std::tie(part.caller, node.module) = locate_();
 
@@ -177,7 +203,7 @@ void Recorder::add_aten_op(const OpenOp& op, const trace::Tensors& outputs) {
   }
   for (size_t i = op.parts_before; i < record_.parts.size(); ++i) {
     const Record::Part& inner = record_.parts[i];
-    node.inputs.push_back(inner.nodes.back().outputs[0]);
+    if (!inner.nodes.empty()) node.inputs.push_back(inner.nodes.back().outputs[0]);
     part.seconds = std::max(part.seconds - inner.seconds, 0.0);
     part.bytes_moved -= inner.bytes_moved;
   }
@@ -187,7 +213,9 @@ void Recorder::add_aten_op(const OpenOp& op, const trace::Tensors& outputs) {
     work[graph::kBytes] += static_cast<double>(bytes);
   }
   const bool has_work = op.refusal && op.refusal->work[graph::kBytes] > 0;
-  part.estimated_seconds = host().aten_rates().seconds(has_work ? op.refusal->work : work);
+  if (!outcome.is_native) {
+    part.estimated_seconds = host().aten_rates().seconds(has_work ? op.refusal->work : work);
+  }
   part.nodes.push_back(std::move(node));
   record_.parts.push_back(std::move(part));
 }
@@ -201,20 +229,50 @@ void Recorder::begin_plan(const graph::Plan& plan, const graph::Context& context
   plan_.ids.resize(plan.graph().values.size(), -1);
 }
 
+Record::Part Recorder::part_for(const Outcome& outcome, const std::string& reason_for_aten) {
+  const auto& [is_native, note, estimated_seconds, seconds, moved] = outcome;
+  return {is_native ? "opencl" : "aten",
+          is_native ? note : with_native_objection(reason_for_aten, note),
+          "",
+          {},
+          estimated_seconds,
+          seconds,
+          moved};
+}
+
 void Recorder::add_stage(const graph::Plan::Stage& stage, const std::function<void()>& run) {
+  node_outcomes_.clear();
+  node_ = start_stretch();
+  run();
+  const Stretch rest = *std::exchange(node_, std::nullopt);
+  const std::span nodes(stage.partition.nodes);
+  if (node_outcomes_.empty()) return add_part(stage, nodes, outcome_of(rest));
+  for (size_t i = 0; i < nodes.size(); ++i) add_part(stage, nodes.subspan(i, 1), node_outcomes_[i]);
+}
+
+void Recorder::end_node() {
+  if (!node_) return;
+  node_outcomes_.push_back(outcome_of(*node_));
+  node_ = start_stretch();
+}
+
+void Recorder::add_part(const graph::Plan::Stage& stage, std::span<const graph::Node> nodes,
+                        const Outcome& outcome) {
   const graph::Graph& graph = *plan_.graph;
   const graph::Partition& partition = stage.partition;
   const auto [caller, inner_module] = locate_();
-  Record::Part part{std::string(core::engine_name(partition.engine)), partition.reason, caller, {}};
-  const int64_t moved_before = bytes_moved();
-  const core::Stopwatch watch;
-  run();
-  part.seconds = watch.seconds();
-  part.bytes_moved = bytes_moved() - moved_before;
-  part.estimated_seconds = estimate(stage, graph, plan_.context);
+  Record::Part part = part_for(outcome, partition.reason);
+  part.caller = caller;
+  if (stage.executable) {
+    part.engine = core::engine_name(partition.engine);
+    part.reason = partition.reason;
+    part.estimated_seconds = estimate(stage, graph, plan_.context);
+  } else if (!outcome.is_native) {
+    part.estimated_seconds = host().aten_rates().seconds(aten_work(graph, nodes));
+  }
   if (!plan_.findings.empty()) part.reason += " (" + plan_.findings + ")";
 
-  for (const graph::Node& node : partition.nodes) {
+  for (const graph::Node& node : nodes) {
     if (!node.computes()) continue;
     Record::Node& noted = part.nodes.emplace_back(Record::Node{{}, node.head().module, {}, {}});
     // An eager `linear` arrives as `addmm`.

@@ -64,6 +64,9 @@ class Recorder {
 
   // Of the op that is running.
   void note_refusal(const Refusal& refusal);
+  // The opencl engine has run it, or a part of it, or has declined to.
+  void note_native(std::string reason, const graph::Work& work, int device);
+  void note_native_objection(std::string objection);
   // It has no plan if there is a `refusal`, which then holds for its ops as they come one by one.
   void note_group(std::string refusal);
 
@@ -71,11 +74,30 @@ class Recorder {
   void begin_plan(const graph::Plan& plan, const graph::Context& context,
                   const trace::Tensors& inputs, bool is_group, std::string findings);
   void add_stage(const graph::Plan::Stage& stage, const std::function<void()>& run);
+  // Within a stage of stock ops on accel tensors, any of which the opencl engine may have taken.
+  void end_node();
   void end_plan(const trace::Tensors& outputs);
 
   [[nodiscard]] Record finish();
 
  private:
+  // What has happened since the start of a lone op, or of a node of stock ops.
+  struct Stretch {
+    int64_t aten_ops_before = 0;
+    int64_t moved_before = 0;
+    std::string native_reason{};  // Empty unless the opencl engine has run something.
+    std::string native_objection{};
+    graph::Work native_work{};
+    int device = 0;
+    core::Stopwatch watch{};
+  };
+  struct Outcome {
+    bool is_native;
+    std::string note;          // The reason for opencl, or its objection.
+    double estimated_seconds;  // If native.
+    double seconds;
+    int64_t bytes_moved;
+  };
   struct OpenOp {
     std::string name;
     bool is_in_table;
@@ -83,10 +105,8 @@ class Recorder {
     bool writes;
     trace::Tensors inputs;
     size_t parts_before;
-    int64_t aten_ops_before;
-    int64_t moved_before;
+    Stretch whole;
     std::optional<Refusal> refusal{};
-    core::Stopwatch watch{};
   };
   struct OpenPlan {
     const graph::Graph* graph = nullptr;
@@ -102,7 +122,12 @@ class Recorder {
 
   void begin_op(const at::RecordFunction& call);
   void end_op(const at::RecordFunction& call);
-  void add_aten_op(const OpenOp& op, const trace::Tensors& outputs);
+  void add_lone_op(const OpenOp& op, const trace::Tensors& outputs);
+  void add_part(const graph::Plan::Stage& stage, std::span<const graph::Node> nodes,
+                const Outcome& outcome);
+  static Record::Part part_for(const Outcome& outcome, const std::string& reason_for_aten);
+  [[nodiscard]] Stretch start_stretch() const;
+  [[nodiscard]] Outcome outcome_of(const Stretch& stretch) const;
   [[nodiscard]] std::string reason_for(const OpenOp& op) const;
   int64_t value_in(const at::Tensor& tensor);
   void hold(const at::Tensor& tensor, int64_t value);
@@ -116,6 +141,8 @@ class Recorder {
   int depth_ = 0;
   std::optional<OpenOp> op_;
   OpenPlan plan_;
+  std::optional<Stretch> node_;
+  std::vector<Outcome> node_outcomes_;
   std::string group_refusal_;
   std::map<const c10::StorageImpl*, Holder> made_;
   std::map<std::pair<const c10::StorageImpl*, int64_t>, Holder> given_;

@@ -15,6 +15,7 @@
 #include "aten/guard.h"
 #include "aten/lazy_backward.h"
 #include "aten/library.h"
+#include "aten/native/dispatch.h"
 #include "aten/pins.h"
 #include "pim/auto_limits.h"
 
@@ -89,13 +90,16 @@ class RecurrentOp {
 
   // Unrolled, its dropout draws from the accel generator and its batch sizes stay on the CPU.
   [[nodiscard]] bool runs_whole_on_host(Arguments arguments) const {
-    return form_ == Form::kLayers && !arguments[0].toTensor().is_cpu() && !is_training(arguments);
+    const Tensor& input = arguments[0].toTensor();
+    return form_ == Form::kLayers && !input.is_cpu() && !is_training(arguments) &&
+           !native::is_likely_for(input) &&
+           pins_of(trace::tensors_in(arguments)).of_layer() != core::EngineKind::kOpencl;
   }
 
   [[nodiscard]] Values run_stock(Arguments arguments) const {
     op_.note_stock(arguments[0].toTensor());
     const StockScope scope;
-    if (runs_whole_on_host(arguments)) return op_.on_host(arguments.vec());
+    if (runs_whole_on_host(arguments)) return op_.alone(arguments.vec());
     Values stack = arguments.vec();
     op_.handle.callBoxed(stack);
     return stack;

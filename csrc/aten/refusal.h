@@ -36,4 +36,16 @@ void forget_refusal();
 void report_fallback(std::string_view op);
 void report_fallback(std::string_view op, const std::string& reason);
 
+// On accel tensors, the opencl engine may still take an op that the others have left. So it is
+// reported only if it, or a part of it, then reaches the host.
+void defer_fallback(std::string_view op);
+void defer_fallback(std::string_view op, const std::string& reason);
+void report_deferred_fallback();
+
+// Why the opencl engine has left the op that is about to run on the host.
+void note_native_objection(std::string_view objection);
+void forget_native_objection();
+// A reason for ATen with such an objection, which may be empty.
+std::string with_native_objection(const std::string& reason, const std::string& objection);
+
 }  // namespace torch_accel::aten

@@ -5,6 +5,7 @@
 
 #include "aten/allocator.h"
 #include "aten/host.h"
+#include "aten/pins.h"
 #include "aten/profiler.h"
 #include "aten/recorder.h"
 #include "aten/stock_scope.h"
@@ -50,10 +51,9 @@ class TensorFrame final : public graph::Frame {
 
   const void* read(ValueId id) override {
     if (id == graph::kAbsent) return nullptr;
-    const graph::Location location =
-        is_row_major(graph_[id]) ? locate(id)
-                                 : location_of(copies_.emplace_back(tensor(id).contiguous()));
-    return location.on_host(core::Access::kRead);
+    if (is_row_major(graph_[id])) return locate(id).on_host(core::Access::kRead);
+    const ScopedRegionPin on_host(core::EngineKind::kAten);
+    return location_of(copies_.emplace_back(tensor(id).contiguous())).on_host(core::Access::kRead);
   }
 
   graph::Location locate(ValueId id) override {
@@ -91,7 +91,7 @@ class TensorFrame final : public graph::Frame {
   graph::Profiler* profiler_ = active_profiler();
 };
 
-void run_on_aten(const graph::Node& node, const trace::Trace& trace, TensorFrame& frame) {
+void run_stock_ops(const graph::Node& node, const trace::Trace& trace, TensorFrame& frame) {
   const StockScope stock;
   for (const graph::Step& step : node.steps) {
     const auto& [operands, run] = trace.stock_steps.at(step.outputs.front());
@@ -105,15 +105,17 @@ void run_on_aten(const graph::Node& node, const trace::Trace& trace, TensorFrame
   }
 }
 
+std::string label_of(const graph::Step& step) {
+  return step.module.empty() ? step.name : step.name + " of '" + step.module + "'";
+}
+
 // Before anything has run.
 void report_fallbacks(const graph::Plan& plan) {
   for (const graph::Plan::Stage& stage : plan.stages()) {
     if (stage.executable) continue;
     for (const graph::Node& node : stage.partition.nodes) {
       if (!node.computes() || node.head().pin == core::EngineKind::kAten) continue;
-      const graph::Step& step = node.head();
-      report_fallback(step.module.empty() ? step.name : step.name + " of '" + step.module + "'",
-                      stage.partition.reason);
+      report_fallback(label_of(node.head()), stage.partition.reason);
     }
   }
 }
@@ -138,7 +140,7 @@ class Runner {
     for (size_t i = 0; i < stage.dead.size(); ++i) {
       if (!stage.executable) {
         if (i >= stage.independent_nodes) wait();
-        run_on_aten(stage.partition.nodes[i], trace_, frame_);
+        run_node(stage.partition.nodes[i], stage.partition);
       }
       for (const ValueId id : stage.dead[i]) pending_ ? dead_.push_back(id) : frame_.release(id);
     }
@@ -151,6 +153,14 @@ class Runner {
   }
 
  private:
+  void run_node(const graph::Node& node, const graph::Partition& partition) {
+    if (device_.is_cpu() || !is_watched()) return run_stock_ops(node, trace_, frame_);
+    defer_fallback(label_of(node.head()), partition.reason);
+    const ScopedRegionPin pin(node.head().pin);
+    run_stock_ops(node, trace_, frame_);
+    if (Recorder* recorder = Recorder::current()) recorder->end_node();
+  }
+
   const trace::Trace& trace_;
   TensorFrame& frame_;
   c10::Device device_;
@@ -162,7 +172,8 @@ class Runner {
 
 trace::Values run_plan(const graph::Plan& plan, const trace::Trace& trace, trace::Tensors inputs,
                        c10::Device device) {
-  if (core::settings().fallback != core::Fallback::kAllow) report_fallbacks(plan);
+  if (device.is_cpu() && core::settings().fallback != core::Fallback::kAllow)
+    report_fallbacks(plan);
   TensorFrame frame(plan.graph(), std::move(inputs), device);
   Runner runner(trace, frame, device);
   Recorder* recorder = Recorder::current();

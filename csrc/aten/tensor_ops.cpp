@@ -1,6 +1,5 @@
 // Making, copying and viewing accel tensors.
 
-#include <ATen/EmptyTensor.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/set_native.h>
@@ -14,15 +13,15 @@
 #include "aten/device_ops.h"
 #include "aten/host_view.h"
 #include "aten/library.h"
+#include "aten/native/dispatch.h"
 #include "core/counters.h"
+#include "opencl/streams.h"
 
 namespace torch_accel::aten {
 namespace {
 
 using c10::DispatchKey;
 using std::optional;
-
-constexpr c10::DispatchKeySet kAccelKeys(DispatchKey::PrivateUse1);
 
 c10::Device device_to_allocate_on(optional<c10::Device> device, optional<bool> pin_memory) {
   TORCH_CHECK(!pin_memory.value_or(false), "Only dense CPU tensors can be pinned");
@@ -33,16 +32,14 @@ at::Tensor empty(c10::IntArrayRef size, optional<c10::ScalarType> dtype,
                  optional<c10::Layout> /*layout*/, optional<c10::Device> device,
                  optional<bool> pin_memory, optional<c10::MemoryFormat> format) {
   const c10::DeviceGuard guard(device_to_allocate_on(device, pin_memory));
-  return at::detail::empty_generic(size, device_allocator(), kAccelKeys,
-                                   c10::dtype_or_default(dtype), format);
+  return make_blank(size, c10::dtype_or_default(dtype), format);
 }
 
 at::Tensor empty_strided(c10::IntArrayRef size, c10::IntArrayRef stride,
                          optional<c10::ScalarType> dtype, optional<c10::Layout> /*layout*/,
                          optional<c10::Device> device, optional<bool> pin_memory) {
   const c10::DeviceGuard guard(device_to_allocate_on(device, pin_memory));
-  return at::detail::empty_strided_generic(size, stride, device_allocator(), kAccelKeys,
-                                           c10::dtype_or_default(dtype));
+  return make_blank(size, c10::dtype_or_default(dtype), stride);
 }
 
 // Stock's version claims bytes that it does not have, which a host view would then read.
@@ -52,9 +49,43 @@ at::Tensor zero_tensor(c10::IntArrayRef size, optional<c10::ScalarType> dtype,
   return empty(size, dtype, layout, device, pin_memory, std::nullopt).zero_();
 }
 
-at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool /*non_blocking*/) {
+bool copies_natively(const at::Tensor& from, const at::Tensor& to) {
+  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::_copy_from", "");
+  if (from.device() != to.device() || !native::is_likely_for(to)) return false;
+  torch::jit::Stack stack{from, to, false};
+  return native::try_to_run(op, stack);
+}
+
+bool fills_its_storage(const at::Tensor& tensor) {
+  const core::Memory* memory = memory_behind(tensor);
+  return memory != nullptr && tensor.nbytes() == memory->bytes() &&
+         tensor.is_non_overlapping_and_dense();
+}
+
+// Straight from the device into pinned memory.
+bool starts_download(const at::Tensor& from, const at::Tensor& to) {
+  if (!to.is_cpu() || from.dtype() != to.dtype() || from.sizes() != to.sizes() ||
+      from.strides() != to.strides() || !to.is_non_overlapping_and_dense() || to.numel() == 0 ||
+      from.is_conj() != to.is_conj() || from.is_neg() != to.is_neg() || !to.is_pinned()) {
+    return false;
+  }
+  core::Memory* memory = memory_behind(from);
+  return memory != nullptr &&
+         opencl::start_download(
+             *memory, static_cast<const std::byte*>(from.const_data_ptr()) - memory->address(),
+             {static_cast<std::byte*>(to.data_ptr()), to.nbytes()},
+             std::make_shared<c10::Storage>(to.storage()));
+}
+
+at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
+  if (copies_natively(from, to) || (non_blocking && starts_download(from, to))) return to;
+  if (from.is_cpu() || to.is_cpu()) opencl::finish_downloads();
   HostView view;
   const at::Tensor source = view.to_host(from, false);
+  // Then the old bytes need not come from the device, and nothing can go wrong.
+  if (from.sizes() == to.sizes() && from.dtype() == to.dtype() && fills_its_storage(to)) {
+    use_on_host(to.storage(), core::Access::kOverwrite);
+  }
   view.to_host(to, true).copy_(source);
   view.write_back();
   if (from.is_cpu() != to.is_cpu()) {

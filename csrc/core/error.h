@@ -20,4 +20,10 @@ class Error : public std::runtime_error {
   static constexpr std::string_view kPrefix = "torch_accel: ";
 };
 
+// Reaches Python as a torch.OutOfMemoryError.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace torch_accel::core

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "core/aligned.h"
 #include "core/fork.h"
@@ -34,11 +35,14 @@ Registry& registry() {
 Memory::Memory(size_t bytes, int device) : Memory(allocate_block(bytes), bytes, device) {}
 
 Memory::Memory(const std::shared_ptr<void>& block, size_t bytes, int device)
-    : Memory(block.get(), bytes, device, block) {}
+    : Memory(block.get(), bytes, device, block) {
+  is_adopted_ = false;
+}
 
 Memory::Memory(void* address, size_t bytes, int device, std::shared_ptr<void> owner)
     : address_(static_cast<std::byte*>(address)),
       owner_(std::move(owner)),
+      capacity_(bytes),
       bytes_(bytes),
       device_(device) {
   const std::scoped_lock lock(registry().mutex);
@@ -64,36 +68,65 @@ bool Memory::poisons() const {
 
 Side Memory::side() {
   const std::scoped_lock lock(mutex_);
+  if (contents_ != Contents::kWritten) return Side::kBoth;
   if (!mirror_) return Side::kHost;
   if (mirror_->shares_host_pages() || (host_current_ && device_current_)) return Side::kBoth;
   return host_current_ ? Side::kHost : Side::kDevice;
 }
 
+bool Memory::is_held_by_device() {
+  const std::scoped_lock lock(mutex_);
+  return !host_current_;
+}
+
 void Memory::on_host(Access access) {
   if (access != Access::kRead) version_ = next_version();
   const std::scoped_lock lock(mutex_);
-  if (!mirror_) return;
-  mirror_->to_host(!host_current_ && access != Access::kOverwrite);
+  const bool keeps_bytes = access != Access::kOverwrite;
+  if (mirror_) mirror_->to_host(!host_current_ && keeps_bytes);
+  if (contents_ == Contents::kZeros && keeps_bytes) std::fill_n(address_, bytes(), std::byte{0});
+  contents_ = Contents::kWritten;
   host_current_ = true;
   if (access == Access::kRead || !device_current_) return;
   device_current_ = false;
   if (poisons()) mirror_->fill_device(kPoison);
 }
 
-Mirror& Memory::on_device(Access access, const MirrorFactory& make_mirror) {
+Mirror& Memory::on_device(Access access, const MirrorFactory& make_mirror, int stream) {
   if (access != Access::kRead) version_ = next_version();
   const std::scoped_lock lock(mutex_);
-  if (!mirror_) {
-    mirror_ = make_mirror(*this);
-    if (poisons()) mirror_->fill_device(kPoison);
-  }
-  mirror_->to_device(!device_current_ && access != Access::kOverwrite);
+  const bool is_fresh = contents_ != Contents::kWritten;
+  const bool is_unset = !mirror_ || is_fresh;
+  if (!mirror_) mirror_ = make_mirror(*this);
+  if (is_unset && poisons()) mirror_->fill_device(kPoison);
+  const bool keeps_bytes = access != Access::kOverwrite;
+  const bool writes = access != Access::kRead || is_fresh;
+  mirror_->to_device(stream, !device_current_ && !is_fresh && keeps_bytes, writes);
+  if (contents_ == Contents::kZeros && keeps_bytes) mirror_->fill_device(std::byte{0});
+  contents_ = Contents::kWritten;
   device_current_ = true;
-  if (access != Access::kRead && host_current_) {
-    host_current_ = false;
-    if (poisons()) std::fill_n(address_, bytes_, kPoison);
+  if (writes && std::exchange(host_current_, false) && poisons()) {
+    mirror_->to_host(false);  // An upload may still be reading it.
+    std::fill_n(address_, bytes(), kPoison);
   }
   return *mirror_;
+}
+
+void Memory::reuse(size_t bytes) {
+  if (mirror_ && mirror_->is_outdated()) mirror_.reset();
+  shelf_.reset();
+  bytes_ = bytes;
+  version_ = next_version();
+  contents_ = Contents::kBlank;
+  host_current_ = true;
+  device_current_ = false;
+}
+
+bool Memory::zero_if_blank() {
+  const std::scoped_lock lock(mutex_);
+  if (contents_ == Contents::kWritten) return false;
+  contents_ = Contents::kZeros;
+  return true;
 }
 
 std::shared_ptr<PackShelf> Memory::shelf() {

@@ -25,10 +25,12 @@ class Mirror {
   virtual ~Mirror() = default;
 
   // Hand the bytes to one side. `refresh` says that this side is stale and its bytes are needed.
-  virtual void to_device(bool refresh) = 0;
+  virtual void to_device(int stream, bool refresh, bool writes) = 0;
   virtual void to_host(bool refresh) = 0;
   virtual void fill_device(std::byte value) = 0;
   [[nodiscard]] virtual bool shares_host_pages() const = 0;
+  // Whether a new one would be made differently.
+  [[nodiscard]] virtual bool is_outdated() const { return false; }
 };
 
 // The bytes behind an accel storage: a host address, a device copy made on first need, and a
@@ -55,28 +57,43 @@ class Memory {
 
   [[nodiscard]] std::byte* address() const { return address_; }
   [[nodiscard]] size_t bytes() const { return bytes_; }
+  [[nodiscard]] size_t capacity() const { return capacity_; }
+  [[nodiscard]] bool is_adopted() const { return is_adopted_; }
   [[nodiscard]] int device() const { return device_; }
   // Changes with every write.
   [[nodiscard]] int64_t version() const { return version_.load(std::memory_order_relaxed); }
 
   [[nodiscard]] Side side();
+  // Whether a device has written it, and the host has not looked since. The pages may be shared.
+  [[nodiscard]] bool is_held_by_device();
   void on_host(Access access);
-  Mirror& on_device(Access access, const MirrorFactory& make_mirror);
+  // For commands on that stream of the device.
+  Mirror& on_device(Access access, const MirrorFactory& make_mirror, int stream = 0);
+
+  // Makes it `bytes` of blank memory, which needs no copy to either side.
+  void reuse(size_t bytes);
+  // Blank memory becomes zeros on whichever side is asked for first. False if it is not blank.
+  bool zero_if_blank();
 
   std::shared_ptr<PackShelf> shelf();
 
  private:
+  enum class Contents : uint8_t { kWritten, kBlank, kZeros };
+
   Memory(const std::shared_ptr<void>& block, size_t bytes, int device);
   [[nodiscard]] bool poisons() const;
 
   std::byte* address_;
   std::shared_ptr<void> owner_;  // Outlives the mirror, which may use its pages.
-  size_t bytes_;
+  size_t capacity_;
+  std::atomic<size_t> bytes_;
+  bool is_adopted_ = true;
   int device_;
   std::atomic<int64_t> version_{next_version()};
 
   std::mutex mutex_;
   std::unique_ptr<Mirror> mirror_;
+  Contents contents_ = Contents::kWritten;
   bool host_current_ = true;
   bool device_current_ = false;
   std::shared_ptr<PackShelf> shelf_;

@@ -8,6 +8,7 @@
 namespace torch_accel::graph {
 
 inline constexpr const char* kPinned = "it is pinned there";
+inline constexpr const char* kNeedsAccel = "that takes only accel tensors";
 
 // What `place` has said of a weight.
 struct Pin {

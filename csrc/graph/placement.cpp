@@ -91,8 +91,14 @@ class Placer {
       assignments_[index] = {EngineKind::kAten, kPinned};
       return true;
     }
+    // That engine takes the stock ops as they come, and so is asked only then.
+    if (step.pin == EngineKind::kOpencl && context_.on_accel()) {
+      assignments_[index] = {EngineKind::kOpencl, kPinned};
+      return true;
+    }
     const Engine* engine = engine_of(*step.pin, engines_);
-    const Objection objection = cannot_take(engine, graph_.nodes[index]);
+    const Objection objection =
+        step.pin == EngineKind::kOpencl ? kNeedsAccel : cannot_take(engine, graph_.nodes[index]);
     if (objection && step.is_layer()) throw UnmetPin(step.name, step.module, *step.pin, *objection);
     if (!objection) assign(index, *engine, kPinned);
     return !objection;

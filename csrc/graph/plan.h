@@ -11,7 +11,7 @@ class Plan {
  public:
   struct Stage {
     Partition partition;
-    const Engine* engine;  // Null on ATen, which the caller drives.
+    const Engine* engine;  // Null if the caller runs the stock ops, on ATen or opencl.
     std::unique_ptr<Executable> executable;
     std::vector<std::vector<ValueId>> dead;  // For each node, what nothing reads after it.
     int64_t op_count = 0;

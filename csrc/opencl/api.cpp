@@ -71,11 +71,13 @@ const Api& api() {
 
 void check(cl_int status, const std::string& call) {
   if (status == CL_SUCCESS) return;
-  const bool out_of_memory = status == CL_MEM_OBJECT_ALLOCATION_FAILURE ||
-                             status == CL_OUT_OF_RESOURCES || status == CL_OUT_OF_HOST_MEMORY;
-  throw core::Error("", call, " failed with OpenCL error ", status,
-                    out_of_memory ? " (out of memory). Use a smaller input, or set" : ". Set",
-                    " TORCH_ACCEL_ENABLE=pim to run without OpenCL.");
+  const std::string failure = core::concat(call, " failed with OpenCL error ", status);
+  const char* advice = " TORCH_ACCEL_ENABLE=pim to run without OpenCL.";
+  if (status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES ||
+      status == CL_OUT_OF_HOST_MEMORY) {
+    throw core::OutOfMemory("", failure, " (out of memory). Use a smaller input, or set", advice);
+  }
+  throw core::Error("", failure, ". Set", advice);
 }
 
 }  // namespace torch_accel::opencl

@@ -17,6 +17,7 @@ namespace torch_accel::opencl {
   X(clCreateKernel) \
   X(clCreateProgramWithBinary) \
   X(clCreateProgramWithSource) \
+  X(clEnqueueBarrierWithWaitList) \
   X(clEnqueueFillBuffer) \
   X(clEnqueueMapBuffer) \
   X(clEnqueueMarkerWithWaitList) \
@@ -28,6 +29,7 @@ namespace torch_accel::opencl {
   X(clFlush) \
   X(clGetDeviceIDs) \
   X(clGetDeviceInfo) \
+  X(clGetEventInfo) \
   X(clGetKernelWorkGroupInfo) \
   X(clGetPlatformIDs) \
   X(clGetPlatformInfo) \
@@ -39,7 +41,9 @@ namespace torch_accel::opencl {
   X(clReleaseKernel) \
   X(clReleaseMemObject) \
   X(clReleaseProgram) \
-  X(clSetKernelArg)
+  X(clSetEventCallback) \
+  X(clSetKernelArg) \
+  X(clWaitForEvents)
 // clang-format on
 
 // OpenCL is loaded at run time, so that its absence disables an engine and not the import.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -27,6 +28,7 @@ struct DeviceInfo {
   int64_t max_image_width = 0;
   int64_t max_image_height = 0;
   int64_t max_allocation_bytes = 0;
+  int64_t memory_bytes = 0;
   int64_t compute_units = 1;
   int64_t float_lanes = 1;
   Traits traits;
@@ -35,6 +37,8 @@ struct DeviceInfo {
 // Owners of a driver's objects. Only the device that made one may be given it.
 struct Mem {
   virtual ~Mem() = default;
+  // The cl_mem, for libraries.
+  [[nodiscard]] virtual void* driver_handle() const { return nullptr; }
 };
 struct Program {
   virtual ~Program() = default;
@@ -82,6 +86,20 @@ class Batch : public Launcher {
   virtual void close() = 0;
 };
 
+// A point in a queue.
+class Mark {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  virtual ~Mark() = default;
+  [[nodiscard]] virtual bool is_reached() const = 0;
+  virtual void wait() const = 0;
+  // When a timed one was reached. It waits for that.
+  [[nodiscard]] virtual Clock::time_point time() const = 0;
+};
+
+constexpr int kStreamCount = 32;
+
 // One OpenCL device with its context and one in-order queue, shared by all threads. A driver's
 // failure is a core::Error that names the call.
 class Device : public Launcher {
@@ -95,7 +113,7 @@ class Device : public Launcher {
 
   // Without waiting, the host's memory must stay as it is until `finish`.
   virtual void write(Mem& buffer, std::span<const std::byte> from, Wait wait) = 0;
-  virtual void read(const Mem& buffer, std::span<std::byte> to, Wait wait) = 0;
+  virtual void read(const Mem& buffer, std::span<std::byte> to, Wait wait, size_t offset) = 0;
   virtual void fill(Mem& buffer, size_t bytes, std::byte value) = 0;
   // For buffers over host memory, which is valid to touch only while mapped.
   virtual void map(Mem& buffer, size_t bytes) = 0;
@@ -113,6 +131,18 @@ class Device : public Launcher {
   // Makes the device start on its queue.
   virtual void flush() = 0;
   virtual void finish() = 0;
+
+  // The same device and context with another queue, made on first need. Zero is this one. Ask only
+  // stream zero for these two.
+  virtual Device& stream(int index) = 0;
+  virtual void finish_all_streams() = 0;
+  // After what the queue holds now.
+  virtual std::shared_ptr<Mark> mark(bool is_timed) = 0;
+  // What is enqueued from now on waits for a mark of any stream.
+  virtual void follow(const Mark& mark) = 0;
+  virtual bool is_idle() = 0;
+  // The cl_command_queue, for a library that is about to enqueue.
+  virtual void* driver_queue() = 0;
 };
 
 }  // namespace torch_accel::opencl

@@ -20,10 +20,12 @@ struct Inventory {
   std::map<size_t, std::unique_ptr<Device>> opened;
 };
 
+constexpr int kNotOpened = -1;
+std::atomic<int> opened_at_depth{kNotOpened};
+std::array<std::atomic<Device*>, core::kMaxDevices> by_accel_index{};
+
 // Never destroyed: tensors can outlive static destructors.
 Inventory& inventory() {
-  constexpr int kNotOpened = -1;
-  static std::atomic<int> opened_at_depth{kNotOpened};
   if (opened_at_depth != kNotOpened && opened_at_depth != core::fork_depth()) {
     throw core::Error(
         "OpenCL was opened before this process was forked, and cannot be used in it. Start the "
@@ -65,7 +67,13 @@ std::vector<DeviceInfo> installed_devices() {
   return infos;
 }
 
+Device* opened_device(int index) {
+  Device* known = by_accel_index.at(index);
+  return known != nullptr && opened_at_depth == core::fork_depth() ? known : nullptr;
+}
+
 Device& device(int index) {
+  if (Device* known = opened_device(index)) return *known;
   // With TORCH_ACCEL_DEVICE=none, CPU tensors can still use the best device.
   const auto& selectors = core::device_selectors();
   const size_t position =
@@ -73,6 +81,7 @@ Device& device(int index) {
   const std::scoped_lock lock(inventory().mutex);
   auto& opened = inventory().opened[position];
   if (!opened) opened = inventory().found[position].open();
+  by_accel_index.at(index) = opened.get();
   return *opened;
 }
 

@@ -13,5 +13,7 @@ size_t select_device(std::span<const DeviceInfo> devices, const std::string& sel
 std::vector<DeviceInfo> installed_devices();
 // The device behind accel:`index`. It lives as long as the process.
 Device& device(int index);
+// Null unless `device(index)` has succeeded in this process. Nearly free.
+Device* opened_device(int index);
 
 }  // namespace torch_accel::opencl

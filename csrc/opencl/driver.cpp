@@ -48,6 +48,7 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
     info.max_image_height = query_number<size_t>(device, CL_DEVICE_IMAGE2D_MAX_HEIGHT);
   }
   info.max_allocation_bytes = query_number<cl_ulong>(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+  info.memory_bytes = query_number<cl_ulong>(device, CL_DEVICE_GLOBAL_MEM_SIZE);
   info.compute_units = query_number<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS);
   info.float_lanes = query_number<cl_uint>(device, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
   if (info.is_gpu) {

@@ -7,24 +7,11 @@
 
 #include "core/arithmetic.h"
 #include "core/error.h"
-#include "core/fork.h"
+#include "opencl/driver_mark.h"
+#include "opencl/handles.h"
 
 namespace torch_accel::opencl {
 namespace {
-
-// A forked child leaks its parent's objects: the driver's threads and locks did not come along.
-template <auto Release>
-struct Releaser {
-  int fork_depth = core::fork_depth();
-
-  template <typename Handle>
-  void operator()(Handle handle) const {
-    if (fork_depth == core::fork_depth()) (api().*Release)(handle);
-  }
-};
-
-template <typename Handle, auto Release>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<Release>>;
 
 // Calls a function whose last argument receives its status.
 template <typename Function, typename... Arguments>
@@ -37,6 +24,8 @@ auto create(const char* name, Function function, Arguments... arguments) {
 
 struct DriverMem final : Mem {
   explicit DriverMem(cl_mem created) : handle(created) {}
+  [[nodiscard]] void* driver_handle() const override { return handle.get(); }
+
   Owned<cl_mem, &Api::clReleaseMemObject> handle;
 };
 
@@ -68,17 +57,16 @@ void set_argument(cl_kernel kernel, cl_uint index, const Argument& argument) {
   check(api().clSetKernelArg(kernel, index, bytes.size(), bytes.data()), "clSetKernelArg");
 }
 
+using Context = std::shared_ptr<std::remove_pointer_t<cl_context>>;
+
 class DriverDevice final : public Device {
  public:
-  DriverDevice(cl_platform_id platform, cl_device_id device, DeviceInfo info)
-      : info_(std::move(info)), device_(device) {
-    const std::array<cl_context_properties, 3> properties{
-        CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(platform), 0};
-    context_.reset(create("clCreateContext", api().clCreateContext, properties.data(), 1U, &device_,
-                          nullptr, nullptr));
-    queue_.reset(
-        create("clCreateCommandQueue", api().clCreateCommandQueue, context_.get(), device_, 0U));
-  }
+  DriverDevice(Context context, cl_device_id device, DeviceInfo info)
+      : info_(std::move(info)),
+        device_(device),
+        context_(std::move(context)),
+        queue_(create("clCreateCommandQueue", api().clCreateCommandQueue, context_.get(), device_,
+                      0U)) {}
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
 
@@ -105,10 +93,12 @@ class DriverDevice final : public Device {
           "clEnqueueWriteBuffer");
   }
 
-  void read(const Mem& buffer, std::span<std::byte> to, Wait wait) override {
-    check(api().clEnqueueReadBuffer(queue(), handle_of(buffer), blocks(wait), 0, to.size(),
+  void read(const Mem& buffer, std::span<std::byte> to, Wait wait, size_t offset) override {
+    const int64_t with_this = commands_ + 1;
+    check(api().clEnqueueReadBuffer(queue(), handle_of(buffer), blocks(wait), offset, to.size(),
                                     to.data(), 0, nullptr, nullptr),
           "clEnqueueReadBuffer");
+    if (wait == Wait::kYes) ended_at_ = with_this;
   }
 
   void fill(Mem& buffer, size_t bytes, std::byte value) override {
@@ -118,8 +108,10 @@ class DriverDevice final : public Device {
   }
 
   void map(Mem& buffer, size_t bytes) override {
+    const int64_t with_this = commands_ + 1;
     create("clEnqueueMapBuffer", api().clEnqueueMapBuffer, queue(), handle_of(buffer), CL_TRUE,
            CL_MAP_READ | CL_MAP_WRITE, 0U, bytes, 0U, nullptr, nullptr);
+    ended_at_ = with_this;
   }
 
   void unmap(Mem& buffer, void* host) override {
@@ -171,8 +163,52 @@ class DriverDevice final : public Device {
     return std::make_unique<EventBatch>(*this, after);
   }
 
-  void flush() override { check(api().clFlush(queue()), "clFlush"); }
-  void finish() override { check(api().clFinish(queue()), "clFinish"); }
+  void flush() override { check(api().clFlush(reachable_queue()), "clFlush"); }
+  void finish() override {
+    const int64_t so_far = commands_;
+    check(api().clFinish(reachable_queue()), "clFinish");
+    ended_at_ = so_far;
+  }
+
+  Device& stream(int index) override {
+    if (index == 0) return *this;
+    const std::scoped_lock lock(mutex_);
+    std::unique_ptr<DriverDevice>& other = streams_[index];
+    if (!other) other = std::make_unique<DriverDevice>(context_, device_, info_);
+    return *other;
+  }
+
+  void finish_all_streams() override {
+    std::vector<Device*> all{this};
+    {
+      const std::scoped_lock lock(mutex_);
+      for (const auto& [index, other] : streams_) {
+        if (other) all.push_back(other.get());
+      }
+    }
+    for (Device* each : all) each->finish();
+  }
+
+  std::shared_ptr<Mark> mark(bool is_timed) override {
+    return std::make_shared<DriverMark>(reachable_queue(), is_timed);
+  }
+
+  void follow(const Mark& mark) override {
+    cl_event event = static_cast<const DriverMark&>(mark).event();
+    check(api().clEnqueueBarrierWithWaitList(queue(), 1, &event, nullptr), "a barrier");
+  }
+
+  bool is_idle() override {
+    const std::scoped_lock lock(mutex_);
+    const int64_t so_far = commands_;
+    if (ended_at_ == so_far) return true;
+    // A new marker is hardly ever reached at once, so a loop must keep asking the same one.
+    if (!polled_ || polled_at_ != so_far) polled_ = mark(false);
+    polled_at_ = so_far;
+    return polled_->is_reached();
+  }
+
+  void* driver_queue() override { return queue(); }
 
  private:
   struct Order {
@@ -224,8 +260,6 @@ class DriverDevice final : public Device {
     }
 
    private:
-    using Event = Owned<cl_event, &Api::clReleaseEvent>;
-
     DriverDevice& device_;
     std::span<const std::vector<size_t>> after_;
     Event start_;
@@ -257,7 +291,13 @@ class DriverDevice final : public Device {
     if (period > 0 && ++launches_ % period == 0) check(api().clFlush(order.queue), "clFlush");
   }
 
-  [[nodiscard]] cl_command_queue queue() const {
+  // For a command.
+  cl_command_queue queue() {
+    ++commands_;
+    return reachable_queue();
+  }
+
+  [[nodiscard]] cl_command_queue reachable_queue() const {
     if (queue_.get_deleter().fork_depth != core::fork_depth()) {
       throw core::Error(
           "this tensor's data is on an OpenCL device, which a forked process cannot reach. Move "
@@ -292,18 +332,30 @@ class DriverDevice final : public Device {
 
   DeviceInfo info_;
   cl_device_id device_;
-  Owned<cl_context, &Api::clReleaseContext> context_;
+  Context context_;
   Owned<cl_command_queue, &Api::clReleaseCommandQueue> queue_;
   std::once_flag has_second_queue_;
   Owned<cl_command_queue, &Api::clReleaseCommandQueue> out_of_order_;
   std::atomic<int64_t> launches_{0};
+  std::atomic<int64_t> commands_{0};
+  std::atomic<int64_t> ended_at_{0};
+
+  std::mutex mutex_;
+  std::map<int, std::unique_ptr<DriverDevice>> streams_;
+  std::shared_ptr<Mark> polled_;
+  int64_t polled_at_ = 0;
 };
 
 }  // namespace
 
 std::unique_ptr<Device> open_driver_device(cl_platform_id platform, cl_device_id device,
                                            DeviceInfo info) {
-  return std::make_unique<DriverDevice>(platform, device, std::move(info));
+  const std::array<cl_context_properties, 3> properties{
+      CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(platform), 0};
+  Context context(create("clCreateContext", api().clCreateContext, properties.data(), 1U, &device,
+                         nullptr, nullptr),
+                  Releaser<&Api::clReleaseContext>{});
+  return std::make_unique<DriverDevice>(std::move(context), device, std::move(info));
 }
 
 }  // namespace torch_accel::opencl

@@ -26,4 +26,19 @@ std::unique_ptr<Program> load_program(Device& device, const core::DiskCache& cac
   return program;
 }
 
+Program& Programs::find_or_build(const std::string& name, const std::function<Recipe()>& recipe) {
+  const std::scoped_lock lock(mutex_);
+  Build& build = builds_[name];
+  if (!build.program && !build.failure) {
+    const auto [source, options] = recipe();
+    try {
+      build.program = load_program(device_, cache_, source, options);
+    } catch (const core::Error&) {
+      build.failure = std::current_exception();
+    }
+  }
+  if (build.failure) std::rethrow_exception(build.failure);
+  return *build.program;
+}
+
 }  // namespace torch_accel::opencl

@@ -14,8 +14,8 @@ inline void upload(Device& device, Mem& buffer, std::span<const std::byte> from,
 }
 
 inline void download(Device& device, const Mem& buffer, std::span<std::byte> to,
-                     Wait wait = Wait::kYes) {
-  device.read(buffer, to, wait);
+                     Wait wait = Wait::kYes, size_t offset = 0) {
+  device.read(buffer, to, wait, offset);
   core::count(core::Counter::kBytesToHost, std::ssize(to));
 }
 

@@ -1,9 +1,11 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "aten/backend.h"
 #include "aten/pins.h"
 #include "aten/recorder.h"
 #include "jit/pass.h"
+#include "opencl/streams.h"
 #include "python/front_ends.h"
 
 namespace torch_accel {
@@ -85,6 +87,8 @@ bool rehearse(const py::function& call, bool hurries) {
 
 void bind_steering(py::module_& module) {
   bind_pins(module);
+  module.def("native_ops", aten::native_op_names);
+  module.def("synchronize_all", opencl::synchronize_all, py::call_guard<py::gil_scoped_release>());
   module.def("record", record);
   module.def("rehearse", rehearse, py::arg("call"), py::arg("hurries") = false);
   module.def("is_recording", [] { return aten::Recorder::current() != nullptr; });

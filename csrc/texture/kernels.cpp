@@ -1,7 +1,6 @@
 #include "texture/kernels.h"
 
 #include "core/error.h"
-#include "opencl/program_cache.h"
 
 namespace torch_accel::texture {
 namespace {
@@ -42,7 +41,7 @@ std::string options_of(const Variant& variant) {
 Kernels::Kernels(opencl::Device& device, const Variant& variant, core::DiskCache cache)
     : device_(device),
       variant_(variant),
-      cache_(std::move(cache)),
+      programs_(device, std::move(cache)),
       pool_(device, kIdleScratchBytes) {
   if (!variant.images) return;
   unused_source_ = device.image({1, 1}, nullptr);
@@ -83,20 +82,12 @@ opencl::Program& Kernels::conv_program(const ConvChoice& choice, bool all_functi
 opencl::Program& Kernels::program(const std::vector<std::string>& files, const std::string& options,
                                   bool all_functions) {
   const std::string own_options = concat(options, " -DALL_FUNCTIONS=", all_functions);
-  const std::scoped_lock lock(mutex_);
-  Build& build = builds_[files.back() + own_options];
-  if (!build.program && !build.failure) {
+  return programs_.find_or_build(files.back() + own_options, [&] {
     std::string source = concat(function_names(), kernel_source("arguments.h"),
                                 kernel_source("texels.cl"), kernel_source("epilogue.cl"));
     for (const std::string& file : files) source += kernel_source(file);
-    try {
-      build.program = load_program(device_, cache_, source, options_of(variant_) + own_options);
-    } catch (const core::Error&) {
-      build.failure = std::current_exception();
-    }
-  }
-  if (build.failure) std::rethrow_exception(build.failure);
-  return *build.program;
+    return opencl::Programs::Recipe{source, options_of(variant_) + own_options};
+  });
 }
 
 }  // namespace torch_accel::texture

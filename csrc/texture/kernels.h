@@ -1,9 +1,6 @@
 #pragma once
 
-#include <map>
-#include <mutex>
-
-#include "core/disk_cache.h"
+#include "opencl/program_cache.h"
 #include "opencl/scratch_pool.h"
 #include "texture/conv_choice.h"
 
@@ -12,15 +9,14 @@ namespace torch_accel::texture {
 // A file in kernels/, as embedded by the build.
 std::string_view kernel_source(std::string_view file);
 
-// The programs of one variant on one device, and the memory that their partitions share. A program
-// is built when a plan first needs it, because each takes seconds on some runtimes.
+// The programs of one variant on one device, and the memory that their partitions share.
 class Kernels {
  public:
   Kernels(opencl::Device& device, const Variant& variant, core::DiskCache cache);
 
   [[nodiscard]] opencl::Device& device() const { return device_; }
   [[nodiscard]] const Variant& variant() const { return variant_; }
-  [[nodiscard]] const core::DiskCache& cache() const { return cache_; }
+  [[nodiscard]] const core::DiskCache& cache() const { return programs_.cache(); }
   [[nodiscard]] opencl::ScratchPool& pool() { return pool_; }
   // Names the device, its driver and the variant.
   [[nodiscard]] std::string identity() const;
@@ -35,22 +31,15 @@ class Kernels {
   opencl::Program& conv_program(const ConvChoice& choice, bool all_functions);
 
  private:
-  struct Build {
-    std::unique_ptr<opencl::Program> program;
-    std::exception_ptr failure;  // Kept, because a failing build can take seconds.
-  };
-
   opencl::Program& program(const std::vector<std::string>& files, const std::string& options,
                            bool all_functions);
 
   opencl::Device& device_;
   Variant variant_;
-  core::DiskCache cache_;
+  opencl::Programs programs_;
   opencl::ScratchPool pool_;
   std::unique_ptr<opencl::Mem> unused_source_;
   std::unique_ptr<opencl::Mem> unused_destination_;
-  std::mutex mutex_;
-  std::map<std::string, Build> builds_;
 };
 
 }  // namespace torch_accel::texture

@@ -50,3 +50,10 @@ def storage(request):
     """Convs go to the texture engine, with the stale side of every tensor poisoned."""
     with torch_accel.options(placement="always", storage=request.param, copies="separate"):
         yield request.param
+
+
+@pytest.fixture
+def natively():
+    """Ops go to the opencl engine, with the stale side of every tensor poisoned."""
+    with torch_accel.options(enable="opencl", placement="always", copies="separate"):
+        yield

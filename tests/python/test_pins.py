@@ -144,7 +144,7 @@ def test_a_pin_is_the_switch_for_cpu_tensors_and_overrules_auto():
         (lambda: nn.Conv3d(2, 2, 1), (1, 2, 3, 3, 3), "texture", "conv.* pinned to texture.*axes"),
         (lambda: nn.GRUCell(2, 2), (1, 2), "texture", "gru_cell.* pinned to texture"),
         (lambda: nn.Linear(300, 300), (300, 300), "pim", "rows 300 is over 256"),
-        (lambda: nn.Linear(2, 2), (1, 2), "opencl", "pinned to opencl"),
+        (lambda: nn.Conv3d(2, 2, 1), (1, 2, 3, 3, 3), "opencl", "pinned to opencl"),
     ],
 )
 @pytest.mark.usefixtures("no_grad")

@@ -175,13 +175,15 @@ def test_a_value_that_fits_no_image_goes_in_a_buffer():
 
 
 @pytest.mark.parametrize(
-    "conv", [nn.ConvTranspose2d(4, 2, 1, 17), nn.Conv2d(4, 2, 1).double()], ids=str
+    ("conv", "engine"),
+    [(nn.ConvTranspose2d(4, 2, 1, 17), "opencl"), (nn.Conv2d(4, 2, 1).double(), "aten")],
+    ids=str,
 )
 @pytest.mark.usefixtures("storage")
-def test_other_convs_run_on_aten(conv):
+def test_other_convs_run_elsewhere(conv, engine):
     x = torch.randn(1, 4, 3, 3, dtype=conv.weight.dtype)
     counts = check(conv, clone_to("accel", conv), "accel", x)
-    assert (counts["texture_ops"], counts["aten_ops"]) == (0, 1)
+    assert (counts["texture_ops"], counts[f"{engine}_ops"]) == (0, 1)
 
 
 @pytest.mark.usefixtures("storage")

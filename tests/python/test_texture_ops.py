@@ -191,7 +191,7 @@ def test_light_ops_before_and_beside_a_conv_join_its_partition(device, form):
         "y.tanh()[1:].sum((1, 2, 3))",
     ],
 )
-def test_forms_without_a_kernel_run_on_aten(statement):
+def test_forms_without_a_kernel_run_elsewhere(statement):
     inputs = operands()
     want = stock(script(statement), *inputs)
     ours, inputs = script(statement), [tensor.to("accel") for tensor in inputs]
@@ -199,4 +199,4 @@ def test_forms_without_a_kernel_run_on_aten(statement):
         got, counts = counted(ours, *inputs)
     assert_same(got, want)
     assert counts["fusion_groups"] > 0
-    assert counts["aten_ops"] > 0
+    assert counts["aten_ops"] + counts["opencl_ops"] > 0

@@ -181,4 +181,5 @@ def test_loops_and_branches_on_data(device):
 def test_an_op_without_a_kernel_runs_between_two_partitions(device):
     model = nn.Sequential(nn.Conv2d(5, 4, 1), nn.Softmax(1), nn.Conv2d(4, 3, 1))
     counts = check(model, warmed(model, device, image()), device, image())
-    assert (counts["fusion_groups"], counts["texture_ops"], counts["aten_ops"]) == (2, 2, 1)
+    between = counts["opencl_ops" if device == "accel" else "aten_ops"]
+    assert (counts["fusion_groups"], counts["texture_ops"], between) == (2, 2, 1)

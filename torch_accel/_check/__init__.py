@@ -1,19 +1,22 @@
-"""`python -m torch_accel check`: every texture kernel against ATen, on this machine's device."""
+"""`python -m torch_accel check`: every OpenCL kernel against ATen, on this machine's device."""
 
 import argparse
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
 
 from .. import _info
-from .._native import WARM_UP_CALLS, native, problem_of
+from .._native import WARM_UP_CALLS, native, problem_of, registered_devices
 from .._options import options
 from .._stats import reset_stats, stats
 from .._tune import tuning
+from . import native_cases
 from .cases import Case, cases
+
+Function = Callable[[torch.Tensor], torch.Tensor]
 
 CHOICES = {"kernels": ["gpu", "cpu"], "storage": ["image", "buffer"], "precision": ["fp32", "fp16"]}
 # Relative and absolute. Half keeps three digits, and a device may round it toward zero.
@@ -50,24 +53,58 @@ def _outputs(case: Case, x: torch.Tensor) -> Iterator[torch.Tensor]:
             tuner.end_round()
 
 
-def judge(case: Case, **settings: str) -> Verdict:
+def _verdict(outputs: Iterator[torch.Tensor], want: torch.Tensor, **settings: str) -> Verdict:
+    """Draws the `outputs` under the settings."""
     rtol, atol = TOLERANCES[settings["precision"]]
-    case.model.eval()
-    x = torch.randn(case.shape)
-    with options(enable="0"):
-        want = case.model(x)
     worst, passed = 0.0, True
     try:
-        with options(enable="texture", placement="always", **settings), warnings.catch_warnings():
-            # The engine warns when a kernel does not build.
-            warnings.filterwarnings("error", "torch_accel")
+        with options(placement="always", **settings), warnings.catch_warnings():
+            # An engine warns when a kernel does not build.
+            warnings.filterwarnings("error", "torch_accel: .* run on aten")
             warnings.filterwarnings("ignore", category=DeprecationWarning)
-            for got in _outputs(case, x):
+            for got in outputs:
                 passed = passed and torch.allclose(got, want, rtol, atol)
                 worst = max(worst, (got - want).abs().nan_to_num(torch.inf).max().item())
     except (RuntimeError, UserWarning) as error:
         return Verdict(False, str(error).strip())
     return Verdict(passed, f"largest difference {worst:.0e}")
+
+
+def judge(case: Case, **settings: str) -> Verdict:
+    case.model.eval()
+    x = torch.randn(case.shape)
+    with options(enable="0"):
+        want = case.model(x)
+    return _verdict(_outputs(case, x), want, enable="texture", **settings)
+
+
+@torch.enable_grad()
+def _with_gradient(function: Function, x: torch.Tensor) -> torch.Tensor:
+    y = function(x.requires_grad_())
+    (gradient,) = torch.autograd.grad(y, x, y.detach().tanh() / 4)
+    return torch.cat([y.detach().flatten(), gradient.flatten()]).float().cpu()
+
+
+def judge_native(function: Function, **settings: str) -> Verdict:
+    dtype = torch.float16 if settings["precision"] == "fp16" else torch.float32
+    x = torch.randn(native_cases.SHAPE).to(dtype)
+
+    def outputs() -> Iterator[torch.Tensor]:
+        with options(fallback="error"):
+            got = _with_gradient(function, x.to("accel"))
+        yield got
+
+    with options(enable="0"):
+        want = _with_gradient(function, x.to(torch.float32, copy=True))
+    return _verdict(outputs(), want, enable="opencl", **settings)
+
+
+def _verdicts(settings: dict[str, str]) -> Iterator[tuple[str, Verdict]]:
+    for case in cases():
+        yield case.name, judge(case, **settings)
+    if settings["storage"] == "buffer" and registered_devices():
+        for name, function in native_cases.CASES.items():
+            yield f"opencl: {name}", judge_native(function, **settings)
 
 
 @torch.no_grad()
@@ -90,10 +127,10 @@ def run(arguments: argparse.Namespace) -> int:
         if settings["storage"] == "image" and not has_images:
             print("  skipped: the device has no images")
             continue
-        for case in cases():
-            verdicts.append(verdict := judge(case, **settings))
+        for name, verdict in _verdicts(settings):
+            verdicts.append(verdict)
             status = "ok" if verdict.passed else "FAILED"
-            print(f"  {status:7}{case.name:28}{verdict.text}", flush=True)
+            print(f"  {status:7}{name:28}{verdict.text}", flush=True)
     failures = sum(not verdict.passed for verdict in verdicts)
     print(f"\n{len(verdicts) - failures} passed, {failures} failed")
     return 1 if failures else 0

@@ -10,13 +10,16 @@ from .plan import Block, Node, Partition, Plan, Value
 
 Record = dict[str, Any]
 
+# The engines that take one op at a time.
+_UNFUSED = ("aten", "opencl")
+
 
 def _in_partitions(parts: list[Record]) -> list[list[Record]]:
-    """Neighbouring ops that are on ATen for one reason make one partition."""
+    """Neighbouring ops that run unfused on one engine, for one reason, make one partition."""
 
     def key(entry: tuple[int, Record]) -> object:
         index, part = entry
-        return part["reason"] if part["engine"] == "aten" else index
+        return (part["engine"], part["reason"]) if part["engine"] in _UNFUSED else index
 
     return [[part for _, part in group] for _, group in itertools.groupby(enumerate(parts), key)]
 
@@ -85,19 +88,19 @@ class _Assembly:
 def _tensor_blocks(
     partitions: list[Partition], values: dict[str, Value], results: set[str]
 ) -> list[Block]:
-    """The tensors that come from the allocator: all of ATen's, and those that leave an engine."""
+    """The tensors that come from the allocator: those of lone ops, and those that leave a group."""
     born: dict[str, tuple[Partition, int]] = {}
     last_read: dict[str, int] = {}
     step = 0
     for partition in partitions:
-        is_aten, end = partition.engine == "aten", step + partition.steps - 1
+        is_lone, end = partition.engine in _UNFUSED, step + partition.steps - 1
         for index, node in enumerate(partition.nodes):
             for name in node.inputs:
-                if name in born and (is_aten or born[name][0] is not partition):
-                    last_read[name] = step + index if is_aten else end
+                if name in born and (is_lone or born[name][0] is not partition):
+                    last_read[name] = step + index if is_lone else end
             for name in node.outputs:
-                born[name] = partition, step + index if is_aten else step
-                if is_aten:
+                born[name] = partition, step + index if is_lone else step
+                if is_lone:
                     last_read[name] = step + index
         step += partition.steps
     last_read |= dict.fromkeys(results, step - 1)

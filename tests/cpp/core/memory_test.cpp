@@ -12,7 +12,7 @@ namespace {
 struct SeparateMirror final : Mirror {
   explicit SeparateMirror(Memory& memory) : host(memory.address()) {}
 
-  void to_device(bool refresh) override {
+  void to_device(int /*stream*/, bool refresh, bool /*writes*/) override {
     if (refresh) device = *host;
     copies += static_cast<int>(refresh);
   }

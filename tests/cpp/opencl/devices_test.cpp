@@ -49,7 +49,7 @@ TEST(ProgramCache, BuildsEachProgramFromSourceOnce) {
     const auto buffer = device(0).buffer(sizeof(int), nullptr);
     device(0).launch(*program, "set", {{1, 1, 1}}, std::array{Argument(buffer.get())});
     int result = 0;
-    device(0).read(*buffer, std::as_writable_bytes(std::span(&result, 1)), Wait::kYes);
+    device(0).read(*buffer, std::as_writable_bytes(std::span(&result, 1)), Wait::kYes, 0);
     return result;
   };
   core::reset_counters();

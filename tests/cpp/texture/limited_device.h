@@ -88,9 +88,10 @@ class LimitedDevice final : public opencl::Device {
     waits += static_cast<int64_t>(wait == opencl::Wait::kYes);
     real_.write(to, from, wait);
   }
-  void read(const opencl::Mem& from, std::span<std::byte> to, opencl::Wait wait) override {
+  void read(const opencl::Mem& from, std::span<std::byte> to, opencl::Wait wait,
+            size_t offset) override {
     waits += static_cast<int64_t>(wait == opencl::Wait::kYes);
-    real_.read(from, to, wait);
+    real_.read(from, to, wait, offset);
   }
   void fill(opencl::Mem& to, size_t bytes, std::byte value) override {
     real_.fill(to, bytes, value);
@@ -123,6 +124,12 @@ class LimitedDevice final : public opencl::Device {
     ++waits;
     real_.finish();
   }
+  Device& stream(int index) override { return index == 0 ? *this : real_.stream(index); }
+  void finish_all_streams() override { real_.finish_all_streams(); }
+  std::shared_ptr<opencl::Mark> mark(bool is_timed) override { return real_.mark(is_timed); }
+  void follow(const opencl::Mark& mark) override { real_.follow(mark); }
+  bool is_idle() override { return real_.is_idle(); }
+  void* driver_queue() override { return real_.driver_queue(); }
 
  private:
   void note_allocation(int64_t bytes) {

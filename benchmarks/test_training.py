@@ -1,0 +1,67 @@
+"""Training and lone ops on accel tensors: stock CPU us, our us, speed"""
+
+import pytest
+from race import Contender, Entry, race
+
+SIZES = {"tiny": {"width": 32, "batch": 4, "side": 16}, "small": {}, "wider": {"width": 256}}
+REPEATS = 100
+
+
+def against_stock(stock, workload, arguments, *variables, threads=2, rounds=21):
+    """Stock on CPU tensors, and a process on accel tensors for each set of variables."""
+    ours = [Contender(**each) for each in variables]
+    entries = [Entry(stock, workload, arguments, threads)]
+    entries += [Entry(each, workload, arguments | {"device": "accel"}, threads) for each in ours]
+    try:
+        return race(entries, rounds, seconds_per_turn=0.05)
+    finally:
+        for each in ours:
+            each.close()
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("name", ["transformer", "encoder", "cnn", "lstm"])
+def test_a_step_under_auto_takes_at_most_a_quarter_longer(stock, report_duel, name, size):
+    theirs, auto, always = against_stock(
+        stock, "training", {"name": name, **SIZES[size]}, {}, {"TORCH_ACCEL_PLACEMENT": "always"}
+    )
+    assert always.counts["opencl_ops"] > 20 * always.counts["aten_ops"]
+    speed = report_duel(f"{name}, {size}: auto", theirs, auto)
+    report_duel(f"{name}, {size}: always", theirs, always)
+    assert speed >= 1 / 1.25
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "x + y",
+        "x * 2",
+        "x.copy_(y)",
+        "x.mul_(1)",
+        "x.sum()",
+        "x.cumsum(0)",
+        "x.sort()[0]",
+        "x.tan()",
+    ],
+)
+def test_a_small_op_that_falls_back_costs_under_3_us(stock, report, statement):
+    arguments = {"statement": statement, "repeats": REPEATS}
+    theirs, ours = against_stock(stock, "small_op", arguments, {}, threads=1)
+    assert ours.counts["opencl_ops"] == 0
+    micros = theirs.percentile(50) * 1e6 / REPEATS
+    extra = micros * (1 / ours.speed_against(theirs) - 1)
+    report(f"{statement:64}{micros:12.2f}{micros + extra:12.2f}   {extra:+.2f} us")
+    assert extra < 3
+
+
+@pytest.mark.parametrize("size", [128, 1024])
+def test_our_product_beats_clblast_on_a_cpu_runtime(stock, report_duel, size):
+    native = {"TORCH_ACCEL_ENABLE": "opencl", "TORCH_ACCEL_PLACEMENT": "always"}
+    choices = [native | {"TORCH_ACCEL_GEMM": gemm} for gemm in ("own", "clblast")]
+    theirs, own, clblast = against_stock(stock, "product", {"size": size}, *choices, rounds=7)
+    assert own.counts["opencl_ops"] == clblast.counts["opencl_ops"] == 1
+    speeds = [
+        report_duel(f"product of side {size}: {label}", theirs, entry)
+        for label, entry in (("own kernel", own), ("CLBlast", clblast))
+    ]
+    assert speeds[0] > speeds[1]

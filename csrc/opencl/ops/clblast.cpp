@@ -1,0 +1,107 @@
+#include "opencl/ops/clblast.h"
+
+#include <dlfcn.h>
+
+#include "core/arithmetic.h"
+#include "core/error.h"
+
+namespace torch_accel::opencl::ops {
+namespace {
+
+// From clblast_c.h, with its enums as ints and OpenCL's handles as pointers, so that the build
+// does not need that header.
+constexpr int kRowMajor = 101;
+constexpr int kAsGiven = 111;
+constexpr int kTransposed = 112;
+
+struct Library {
+  int (*scratch_bytes)(int, int, int, size_t, size_t, size_t, size_t, size_t, size_t, size_t,
+                       size_t, size_t, void**, size_t*) = nullptr;
+  int (*single)(int, int, int, size_t, size_t, size_t, float, void*, size_t, size_t, void*, size_t,
+                size_t, float, void*, size_t, size_t, void**, void**, void*) = nullptr;
+  int (*batched)(int, int, int, size_t, size_t, size_t, float, void*, size_t, size_t, size_t, void*,
+                 size_t, size_t, size_t, float, void*, size_t, size_t, size_t, size_t, void**,
+                 void**) = nullptr;
+};
+
+const Library& library() {
+  static const Library loaded = [] {
+    Library found;
+    void* handle = dlopen("libclblast.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (handle == nullptr) return found;
+    const auto resolve = [&]<typename Pointer>(Pointer& function, const char* name) {
+      function = reinterpret_cast<Pointer>(dlsym(handle, name));
+    };
+    resolve(found.scratch_bytes, "CLBlastSGemmTempBufferSize");
+    resolve(found.single, "CLBlastSgemmWithTempBuffer");
+    resolve(found.batched, "CLBlastSgemmStridedBatched");
+    return found;
+  }();
+  return loaded;
+}
+
+struct Layout {
+  int form;
+  size_t pitch;
+};
+
+std::optional<Layout> layout_of(const Array& matrices) {
+  for (const auto& [inner, outer] : {std::pair(2, 1), std::pair(1, 2)}) {
+    const int64_t length = matrices.sizes[inner];
+    const int64_t pitch = matrices.sizes[outer] == 1 ? length : matrices.strides[outer];
+    if ((length == 1 || matrices.strides[inner] == 1) && pitch >= length) {
+      return Layout{inner == 2 ? kAsGiven : kTransposed, static_cast<size_t>(pitch)};
+    }
+  }
+  return std::nullopt;
+}
+
+void check(int status) {
+  if (status == 0) return;
+  throw core::Error("CLBlast failed with status ", status, ". Set TORCH_ACCEL_GEMM=own.");
+}
+
+}  // namespace
+
+bool has_clblast() {
+  const auto& [scratch_bytes, single, batched] = library();
+  return scratch_bytes != nullptr && single != nullptr && batched != nullptr;
+}
+
+bool suits_clblast(const Array& matrices) { return layout_of(matrices).has_value(); }
+
+void multiply_with_clblast(Runner& runner, const Array& c, const Array& a, const Array& b,
+                           float alpha, float beta) {
+  const Layout left = layout_of(a).value();
+  const Layout right = layout_of(b).value();
+  const size_t batch = c.sizes[0];
+  const size_t rows = c.sizes[1];
+  const size_t columns = c.sizes[2];
+  const size_t depth = a.sizes[2];
+  void* queue = runner.queue().driver_queue();
+  size_t bytes = 0;
+  if (batch == 1) {
+    check(library().scratch_bytes(kRowMajor, left.form, right.form, rows, columns, depth, a.offset,
+                                  left.pitch, b.offset, right.pitch, c.offset, columns, &queue,
+                                  &bytes));
+  }
+  const Array scratch =
+      bytes == 0 ? Array{} : runner.scratch({static_cast<int64_t>(bytes)}, Type::kByte);
+  const std::array uses{beta == 0 ? writes(c) : updates(c), reads(a), reads(b), updates(scratch)};
+  runner.run("clblast_gemm", uses, [&](std::span<const Mem* const> buffers) {
+    const auto handle = [&](size_t i) {
+      return buffers[i] == nullptr ? nullptr : buffers[i]->driver_handle();
+    };
+    queue = runner.queue().driver_queue();
+    check(batch == 1
+              ? library().single(kRowMajor, left.form, right.form, rows, columns, depth, alpha,
+                                 handle(1), a.offset, left.pitch, handle(2), b.offset, right.pitch,
+                                 beta, handle(0), c.offset, columns, &queue, nullptr, handle(3))
+              : library().batched(kRowMajor, left.form, right.form, rows, columns, depth, alpha,
+                                  handle(1), a.offset, left.pitch, a.strides[0], handle(2),
+                                  b.offset, right.pitch, b.strides[0], beta, handle(0), c.offset,
+                                  columns, c.strides[0], batch, &queue, nullptr));
+  });
+}
+
+}  // namespace torch_accel::opencl::ops

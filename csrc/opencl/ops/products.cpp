@@ -1,0 +1,76 @@
+#include "opencl/ops/products.h"
+
+#include "core/arithmetic.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "opencl/ops/clblast.h"
+#include "opencl/ops/elementwise.h"
+
+namespace torch_accel::opencl::ops {
+namespace {
+
+using core::ceil_div;
+
+bool uses_clblast(const DeviceInfo& device) {
+  const core::Gemm asked = core::settings().gemm;
+  if (asked == core::Gemm::kOwn || (asked == core::Gemm::kAuto && device.is_cpu)) return false;
+  if (has_clblast()) return true;
+  constexpr const char* kMissing =
+      "libclblast.so.1 was not found. Install CLBlast (Debian: apt install libclblast1; "
+      "conda-forge: clblast), or set TORCH_ACCEL_GEMM=own";
+  require(asked == core::Gemm::kAuto, kMissing);
+  core::warn_once(core::concat("matrix products use a slower kernel: ", kMissing));
+  return false;
+}
+
+arguments::Matrices matrices_of(const Array& array) {
+  return {static_cast<int>(array.offset), static_cast<int>(array.strides[0]),
+          static_cast<int>(array.strides[1]), static_cast<int>(array.strides[2])};
+}
+
+// Enough that packing a panel pays, and few enough that every core gets work.
+int64_t rows_per_item(const Runner& runner, int64_t rows, int64_t strips) {
+  constexpr int64_t kMostTiles = 64;
+  const int64_t tile = runner.family().tile_rows;
+  if (runner.family().is_gpu_shaped) return tile;
+  const int64_t bands = std::max(ceil_div(rows, kMostTiles * tile),
+                                 ceil_div(2 * runner.info().compute_units, strips));
+  return core::round_up(ceil_div(rows, bands), tile);
+}
+
+void multiply_floats(Runner& runner, const Array& c, const Array& a, const Array& b, float alpha,
+                     float beta) {
+  const int64_t strips = ceil_div(c.sizes[2], runner.family().strip);
+  const int64_t band = rows_per_item(runner, c.sizes[1], strips * c.sizes[0]);
+  const arguments::Product parameters{static_cast<int>(c.sizes[0]),
+                                      static_cast<int>(c.sizes[1]),
+                                      static_cast<int>(c.sizes[2]),
+                                      static_cast<int>(a.sizes[2]),
+                                      static_cast<int>(band),
+                                      alpha,
+                                      beta,
+                                      matrices_of(a),
+                                      matrices_of(b),
+                                      matrices_of(c)};
+  runner.launch({"multiply.cl", "multiply"}, {strips, ceil_div(c.sizes[1], band), c.sizes[0]},
+                std::array{beta == 0 ? writes(c) : updates(c), reads(a), reads(b)},
+                by_value(parameters));
+}
+
+}  // namespace
+
+void multiply(Runner& runner, const Array& result, const Array& a, const Array& b,
+              const Array& addend, double beta, double alpha) {
+  const bool by_library = uses_clblast(runner.info());
+  const auto usable = [&](const Array& matrices) {
+    const bool fits = matrices.type == Type::kFloat && (!by_library || suits_clblast(matrices));
+    return fits ? matrices : as_plain_floats(runner, matrices);
+  };
+  const Array sums = result.type == Type::kFloat ? result : runner.scratch(result.sizes);
+  if (beta != 0 && addend.memory != sums.memory) copy(runner, sums, addend);
+  (by_library ? multiply_with_clblast : multiply_floats)(
+      runner, sums, usable(a), usable(b), static_cast<float>(alpha), static_cast<float>(beta));
+  if (sums.memory != result.memory) copy(runner, result, sums);
+}
+
+}  // namespace torch_accel::opencl::ops

@@ -6,7 +6,8 @@ find_package(OpenMP REQUIRED)
 # Torch's own CMake package would demand a CUDA toolkit beside a CUDA build of torch.
 execute_process(
   COMMAND "${CMAKE_COMMAND}" -E env TORCH_DEVICE_BACKEND_AUTOLOAD=0 "${Python_EXECUTABLE}" -c
-          "import torch; print(torch.__path__[0], torch.__version__, sep=';', end='')"
+          "import torch; print(torch.__path__[0], torch.__version__, \
+           torch.distributed.is_available(), sep=';', end='')"
   OUTPUT_VARIABLE torch_facts
   RESULT_VARIABLE torch_missing)
 if(torch_missing)
@@ -14,6 +15,7 @@ if(torch_missing)
 endif()
 list(GET torch_facts 0 torch_dir)
 list(GET torch_facts 1 torch_version)
+list(GET torch_facts 2 torch_has_distributed)
 # Configure again, and so rebuild, when torch is replaced.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${torch_dir}/version.py")
 
@@ -26,6 +28,9 @@ target_precompile_headers(_C PRIVATE <ATen/core/dispatch/Dispatcher.h> <ATen/cor
                           <ATen/core/jit_type.h> <torch/library.h> <deque> <future> <map> <span>)
 set_source_files_properties(csrc/aten/profiler.cpp PROPERTIES
   COMPILE_DEFINITIONS "USE_KINETO;FMT_HEADER_ONLY" SKIP_PRECOMPILE_HEADERS ON)
+if(torch_has_distributed)
+  set_source_files_properties(csrc/aten/collectives.cpp PROPERTIES COMPILE_DEFINITIONS USE_DISTRIBUTED)
+endif()
 target_link_directories(_C PRIVATE "${torch_dir}/lib")
 target_link_libraries(_C PRIVATE engines torch_python torch_cpu c10 OpenMP::OpenMP_CXX)
 # No run-time path: torch is always imported first, which loads its libraries.

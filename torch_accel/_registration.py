@@ -5,6 +5,7 @@ import torch
 from torch.utils import backend_registration
 
 from . import _device_module
+from ._distributed import offer_gloo
 from ._native import native
 
 _UNCLAIMED = "privateuseone"
@@ -28,4 +29,5 @@ def register_device() -> None:
     native.register_device()
     torch._register_device_module(_device_module.NAME, _device_module)
     backend_registration.generate_methods_for_privateuse1_backend()
+    offer_gloo()
     atexit.register(native.drain_autograd_threads)

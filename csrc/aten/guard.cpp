@@ -30,6 +30,11 @@ bool is_subset(c10::DispatchKeySet keys, c10::DispatchKeySet of) {
   return (keys.raw_repr() & ~of.raw_repr()) == 0;
 }
 
+bool has_autocast(c10::impl::LocalDispatchKeySet local) {
+  constexpr c10::DispatchKeySet kKeys({DispatchKey::AutocastCPU, DispatchKey::AutocastPrivateUse1});
+  return !is_subset(kKeys, local.excluded_);
+}
+
 // What Tracer::add_input reads from a tensor, apart from its sizes and strides.
 int64_t traits(const at::Tensor& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
@@ -64,10 +69,11 @@ bool is_plain(const at::Tensor& tensor) {
          !tensor._fw_grad(0).defined();
 }
 
+bool autocasts() { return has_autocast(c10::impl::tls_local_dispatch_key_set()); }
+
 bool dispatch_is_plain() {
   const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
-  return is_subset(local.included_, c10::default_included_set) &&
-         local.excluded_.has(DispatchKey::AutocastCPU);
+  return is_subset(local.included_, c10::default_included_set) && !has_autocast(local);
 }
 
 uint64_t summarize(const at::Tensor& input) {

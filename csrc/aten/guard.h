@@ -10,6 +10,9 @@ namespace torch_accel::aten {
 // subclass, functorch wrapper, forward gradient, or lazy conjugation.
 bool is_plain(const at::Tensor& tensor);
 
+// Whether the CPU's or accel's autocast is on in this thread.
+bool autocasts();
+
 // Whether ops on this thread go straight to their kernels: no autocast, tracing or dispatch mode.
 bool dispatch_is_plain();
 

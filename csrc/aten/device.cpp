@@ -148,6 +148,9 @@ void register_device() {
   register_tensor_ops();
   register_composite_ops();
   register_engine_ops();
+  register_host_bound_ops();
+  register_autocast();
+  register_collectives();
   register_fallback();
   register_device_profiler();
 }

@@ -9,6 +9,9 @@ void install_recurrent_ops();
 void register_tensor_ops();
 void register_composite_ops();
 void register_engine_ops();
+void register_host_bound_ops();
+void register_autocast();
+void register_collectives();
 // Last, because it takes whatever the others have left.
 void register_fallback();
 

@@ -125,8 +125,7 @@ std::nullopt_t GuardedCall::refuse(const Refusal& refusal, Arguments arguments) 
   }
   trace::Tensors tensors = trace::tensors_in(arguments);
   // A trace, fake tensors and their like stand for a run that is still to come.
-  const bool autocasts = !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCPU);
-  if (!std::ranges::all_of(tensors, is_plain) || !(autocasts || dispatch_is_plain()))
+  if (!std::ranges::all_of(tensors, is_plain) || !(autocasts() || dispatch_is_plain()))
     return std::nullopt;
   const auto pin = pins_of(tensors).of_layer();
   if (pin && pin != core::EngineKind::kAten) {

@@ -71,7 +71,7 @@ struct RecurrentOnPim : torch::autograd::Function<RecurrentOnPim> {
     const bool differentiable = c10::GradMode::is_enabled();
     const c10::InferenceMode no_inference(false);
     const c10::AutoGradMode with_gradients(true);
-    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastCPU);
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     // Aliases stop the gradients at this op's edge, and keep them linked for a second derivative.
     variable_list inputs = context->get_saved_variables();
     for (at::Tensor& input : inputs) input = input.alias();

@@ -1,53 +1,84 @@
-"""PyTorch's own op samples, on accel against the CPU."""
+"""A quick sample of the conformance run, and proof that its checks can fail."""
 
-import itertools
-
+import conformance
+import opinfo
 import pytest
 import torch
-from helpers import assert_same
-from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_leaves, tree_map
-
-SAMPLES_PER_OP = 2
-# Results that are not defined, ops for CUDA alone, and sparse ops.
-LEFT_OUT = ("empty", "new_empty", "jiterator", "sparse", "to_sparse")
-
-OPS = {
-    op.formatted_name: op
-    for op in op_db
-    if torch.float32 in op.supported_dtypes("cpu") and not op.name.startswith(LEFT_OUT)
-}
+import torch.nn.functional as F
+from child import Child, ChildLostError
+from opinfo_exceptions import EXEMPTIONS, cause_of
 
 
-def copy_of(value, device):
-    """With the strides, offset and surroundings that the sample has."""
-    if not isinstance(value, torch.Tensor):
-        return device if isinstance(value, str | torch.device) and str(value) == "cpu" else value
-    whole = value.new_empty(0).set_(value.untyped_storage()).to(device, copy=True)
-    copy = whole.as_strided(value.shape, value.stride(), value.storage_offset())
-    return copy.requires_grad_(value.requires_grad)
+def faults_of(name, dtype, mode, samples):
+    verdicts = opinfo.judge(name, dtype, mode, samples)
+    return {check: verdict.fault for check, verdict in verdicts.items() if verdict.fault}
 
 
-def results(op, sample, device):
-    inputs, kwargs = tree_map(
-        lambda value: copy_of(value, device), ([sample.input, *sample.args], sample.kwargs)
-    )
-    if op.name == "tensor_split" and isinstance(inputs[1], torch.Tensor):
-        inputs[1] = inputs[1].cpu()  # As on every device.
-    torch.manual_seed(0)
-    outputs = [x for x in tree_leaves(op(*inputs, **kwargs)) if isinstance(x, torch.Tensor)]
-    sources = [x for x in tree_leaves(inputs) if getattr(x, "requires_grad", False)]
-    losses = [output.abs().sum() for output in outputs if output.requires_grad]
-    if sources and losses:
-        outputs += torch.autograd.grad(losses, sources, materialize_grads=True)
-    return outputs
+@pytest.mark.parametrize("name", [name for name in opinfo.OPS if name not in EXEMPTIONS])
+def test_an_op_matches_the_cpu(name):
+    assert faults_of(name, "float32", "auto", 2) == {}
+    assert faults_of(name, "float32", "always-separate", 1) == {}
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", OPS)
-def test_outputs_and_gradients_match_the_cpu(name):
-    op = OPS[name]
-    differentiable = op.supports_autograd and torch.float32 in op.supported_backward_dtypes("cpu")
-    samples = op.sample_inputs("cpu", torch.float32, requires_grad=differentiable)
-    for sample in itertools.islice(samples, SAMPLES_PER_OP):
-        assert_same(results(op, sample, "accel"), results(op, sample, "cpu"))
+@pytest.mark.parametrize("name", EXEMPTIONS)
+def test_a_listed_exception_still_occurs(name):
+    faults = faults_of(name, "float32", "auto", 2)
+    assert faults
+    assert all(cause_of(name, fault) for fault in faults.values())
+    assert cause_of(name, "crash: exit status -11") is None
+
+
+def test_an_in_place_outer_product_does_not_grow_its_tensor():
+    vector = torch.ones(3, device="accel")
+    with pytest.raises(RuntimeError, match="2D tensor expected"):
+        vector.sum().addr_(vector, vector)
+
+
+def with_wrong_gradient(x):
+    return x.sin() + (x - x.detach()) / 100
+
+
+@pytest.mark.parametrize(
+    ("on_accel", "failing"),
+    [
+        (lambda x: x.sin() * 1.002, {"forward", "gradient"}),
+        (lambda x: x.sin().cpu(), {"forward"}),
+        (lambda x: (x.sin(), x.detach().zero_())[0], {"forward", "gradient"}),
+        (with_wrong_gradient, {"gradient"}),
+    ],
+    ids=["value", "device", "written input", "gradient"],
+)
+def test_a_planted_fault_is_found(monkeypatch, on_accel, failing):
+    monkeypatch.setattr(opinfo.OPS["sin"], "op", lambda x: x.sin() if x.is_cpu else on_accel(x))
+    assert faults_of("sin", "float32", "auto", 1).keys() == failing
+
+
+def test_statistics_tell_other_random_numbers_from_a_wrong_dropout():
+    def draws(p, scale=1):
+        return [[F.dropout(torch.ones(20), p) * scale] for _ in range(opinfo.DRAWS)]
+
+    opinfo.assert_same_statistics(draws(0.5), draws(0.5))
+    with pytest.raises(AssertionError, match="means"):
+        opinfo.assert_same_statistics(draws(0.5, scale=0.5), draws(0.5))
+    with pytest.raises(AssertionError, match="variances"):
+        opinfo.assert_same_statistics(draws(0.3), draws(0.5))
+
+
+def test_a_child_is_replaced_after_a_crash_or_a_hang():
+    child = Child(eval, seconds=1)
+    with pytest.raises(ChildLostError, match="crash: exit status -9"):
+        child("__import__('signal').raise_signal(9)")
+    with pytest.raises(ChildLostError, match="hang"):
+        child("__import__('time').sleep(60)")
+    assert child("1 + 1") == 2
+    child.stop()
+
+
+def test_the_command_fails_only_on_an_unlisted_exception(monkeypatch, capsys):
+    monkeypatch.setattr(Child, "__call__", lambda _, *arguments: opinfo.judge(*arguments))
+    words = ["--op", "sin", "to_sparse", "--dtype", "float32", "--mode", "auto", "--samples", "1"]
+    assert conformance.main(words) == 0
+    assert "1 of 2 (0 native)" in capsys.readouterr().out
+    monkeypatch.delitem(EXEMPTIONS, "to_sparse")
+    assert conformance.main(words) == 1
+    assert "FAILED to_sparse (forward, float32, auto)" in capsys.readouterr().out

@@ -96,10 +96,12 @@ void apply_to(std::initializer_list<const char*> names) {
 #define TORCH_ACCEL_NAME(op, ...) #op __VA_OPT__("." #__VA_ARGS__),
 
 void register_autocast() {
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma): the macro joins each name from parts.
   apply_to<to_lower_precision>({AT_FORALL_LOWER_PRECISION_FP(TORCH_ACCEL_NAME)});
   apply_to<to_float>({AT_FORALL_FP32(TORCH_ACCEL_NAME)});
   apply_to<ask_for_float>({AT_FORALL_FP32_SET_OPT_DTYPE(TORCH_ACCEL_NAME)});
   apply_to<to_widest>({AT_FORALL_PROMOTE(TORCH_ACCEL_NAME)});
+  // NOLINTEND(bugprone-suspicious-missing-comma)
   apply_to<refuse_cross_entropy>({"binary_cross_entropy"});
   // CUDA calls another overload of these, to the same effect.
   apply_to<to_float>({"norm.Scalar", "norm.ScalarOpt_dim"});

@@ -94,7 +94,7 @@ class StagedWork final : public c10d::Work {
     if (staging_->is_delivered()) return;
     try {
       getFuture();
-    } catch (const c10::Error&) {
+    } catch (...) {
       return;  // Work without a future does not finish on the CPU either, unless it is waited for.
     }
   }

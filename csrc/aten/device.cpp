@@ -175,6 +175,9 @@ void register_device() {
   register_composite_ops();
   register_engine_ops();
   register_attention();
+  register_host_bound_ops();
+  register_autocast();
+  register_collectives();
   register_fallback();
   register_device_profiler();
 }

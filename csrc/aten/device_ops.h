@@ -10,6 +10,9 @@ void register_tensor_ops();
 void register_composite_ops();
 void register_engine_ops();
 void register_attention();
+void register_host_bound_ops();
+void register_autocast();
+void register_collectives();
 // Last, because it takes whatever the others have left.
 void register_fallback();
 

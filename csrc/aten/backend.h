@@ -32,6 +32,11 @@ void set_generator_state(int index, const std::string& state);
 // Frees the packs of CPU weights that have died since the last sweep.
 void release_dead_packs();
 
+// From its first op on accel tensors on, a thread runs its own backward passes. Autograd's thread
+// would bring a second OpenMP team for the same cores, which costs a small model a quarter of its
+// time. Nearly free.
+void keep_backward_on_this_thread();
+
 // Returns once autograd's device threads are idle. They abort the process if they still need
 // the GIL when Python shuts down. Call it without the GIL.
 void drain_autograd_threads();

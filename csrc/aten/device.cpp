@@ -4,6 +4,7 @@
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/Resize.h>
 #include <ATen/ops/zeros.h>
+#include <c10/core/AutogradState.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
@@ -182,10 +183,18 @@ void register_device() {
   register_device_profiler();
 }
 
+void keep_backward_on_this_thread() {
+  thread_local bool is_done = false;
+  if (std::exchange(is_done, true) || device_count() > 1) return;
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+}
+
 void drain_autograd_threads() {
   if (!autograd_may_have_threads) return;
   const c10::InferenceMode no_inference(false);
   const c10::AutoGradMode with_gradients(true);
+  keep_backward_on_this_thread();
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(true);
   // A thread takes its tasks in order, and this one holds no Python object.
   for (int index = 0; index < device_count(); ++index) {
     try {

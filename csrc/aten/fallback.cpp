@@ -210,6 +210,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 }
 
 void run_alone(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  keep_backward_on_this_thread();
   if (!native::try_to_run(op, *stack)) run_on_host(op, stack);
 }
 

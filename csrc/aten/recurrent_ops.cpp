@@ -57,7 +57,8 @@ class RecurrentOp {
       return op_.call.refuse({kDispatchIsUnusual}, arguments);
     }
     if (c10::GradMode::is_enabled() && std::ranges::any_of(tensors, &Tensor::requires_grad)) {
-      return with_gradients(arguments, tensors);
+      auto results = with_gradients(arguments, tensors);
+      return results || !trains_on_copies(arguments) ? results : run_on_copies(arguments);
     }
     if (auto results = on_engines(arguments, true)) return results;
     if (!runs_whole_on_host(arguments)) return std::nullopt;
@@ -88,12 +89,37 @@ class RecurrentOp {
                                        hidden * (width + hidden));
   }
 
+  // On accel tensors the composite kernel unrolls the steps, which only the opencl engine needs.
+  [[nodiscard]] bool is_bound_for_host(Arguments arguments) const {
+    const Tensor& input = arguments[0].toTensor();
+    return form_ == Form::kLayers && !input.is_cpu() && !native::is_likely_for(input) &&
+           pins_of(trace::tensors_in(arguments)).of_layer() != core::EngineKind::kOpencl;
+  }
+
   // Unrolled, its dropout draws from the accel generator and its batch sizes stay on the CPU.
   [[nodiscard]] bool runs_whole_on_host(Arguments arguments) const {
+    return !is_training(arguments) && is_bound_for_host(arguments);
+  }
+
+  [[nodiscard]] bool trains_on_copies(Arguments arguments) const {
+    const auto is_beside_input = [&](const Tensor& tensor) {
+      return tensor.device() == arguments[0].toTensor().device();
+    };
+    return is_bound_for_host(arguments) &&
+           (!is_training(arguments) || arguments[weights_ + 3].toDouble() == 0) &&
+           std::ranges::all_of(trace::tensors_in(arguments), is_beside_input);
+  }
+
+  // Autograd must see the CPU's fused kernel, which it cannot below the fallback.
+  [[nodiscard]] Values run_on_copies(Arguments arguments) const {
     const Tensor& input = arguments[0].toTensor();
-    return form_ == Form::kLayers && !input.is_cpu() && !is_training(arguments) &&
-           !native::is_likely_for(input) &&
-           pins_of(trace::tensors_in(arguments)).of_layer() != core::EngineKind::kOpencl;
+    op_.note_stock(input);
+    if (is_watched()) report_deferred_fallback();
+    core::count(core::Counter::kAtenOps);
+    const StockScope scope;
+    Values stack = trace::replace_all_tensors(arguments, [](const Tensor& t) { return t.cpu(); });
+    op_.handle.callBoxed(stack);
+    return trace::replace_all_tensors(stack, [&](const Tensor& t) { return t.to(input.device()); });
   }
 
   [[nodiscard]] Values run_stock(Arguments arguments) const {

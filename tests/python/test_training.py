@@ -1,5 +1,7 @@
 """Whole training loops on accel tensors."""
 
+import threading
+
 import pytest
 import torch
 from helpers import assert_same, counted
@@ -88,3 +90,18 @@ def test_clipping_gradients_stays_on_the_device(natively):
     got, counts = counted(clipped, ours)
     assert_same(got, clipped(theirs))
     assert (counts["aten_ops"], counts["bytes_to_host"]) == (0, 0)
+
+
+def test_backward_stays_on_the_calling_thread_unless_the_script_says_otherwise():
+    threads = []
+    x = torch.ones(3, device="accel", requires_grad=True)
+    x.register_hook(lambda _: threads.append(threading.current_thread()))
+    x.sum().backward()
+    with torch.autograd.set_multithreading_enabled(True):
+        x.sum().backward()
+    assert [thread is threading.current_thread() for thread in threads] == [True, False]
+
+
+def test_under_auto_a_recurrent_layer_trains_as_one_op():
+    layer, x = torch.nn.LSTM(8, 8).to("accel"), torch.randn(20, 2, 8).to("accel")
+    assert counted(layer, x)[1]["aten_ops"] == 1

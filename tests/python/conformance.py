@@ -14,6 +14,11 @@ from opinfo_exceptions import cause_of
 MOST_FAULT_CHARACTERS = 700
 
 
+def judge_on_one_thread(*arguments):
+    torch.set_num_threads(1)  # Idle OpenMP threads spin, on the cores of the other children.
+    return judge(*arguments)
+
+
 def verdicts_from(child, name, dtype, mode, samples):
     try:
         return child(name, dtype, mode, samples)
@@ -40,7 +45,7 @@ def report_faults(sweeps):
     for (dtype, mode), results in sweeps.items():
         for name, verdicts in results.items():
             for check, verdict in verdicts.items():
-                if cause := cause_of(name, verdict.fault):
+                if cause := cause_of(name, dtype, verdict.fault):
                     listed[name] = cause
                 elif verdict.fault:
                     unlisted += 1
@@ -79,7 +84,7 @@ def main(words=None):
     names = sorted({name for pattern in arguments.op for name in fnmatch.filter(OPS, pattern)})
     children = queue.SimpleQueue()
     for _ in range(arguments.jobs):
-        children.put(Child(judge, arguments.timeout))
+        children.put(Child(judge_on_one_thread, arguments.timeout))
 
     def in_a_child(name, dtype, mode):
         child = children.get()

@@ -6,18 +6,28 @@ from typing import NamedTuple
 class Exemption(NamedTuple):
     symptom: str  # Part of the fault's text. Any other fault of the op still fails.
     cause: str
+    only_dtype: str | None = None
 
 
 DENSE_ONLY = "accel holds only dense tensors"
+SUMS_IN_HALF = Exemption(
+    "are not close",
+    "PyTorch sums its float16 chunks in float32 only on the CPU and CUDA",
+    only_dtype="float16",
+)
 
 EXEMPTIONS = {
-    "sparse.mm.reduce": Exemption("SparseCsraccel", DENSE_ONLY),
-    "sparse.sampled_addmm": Exemption("SparseCsraccel", DENSE_ONLY),
+    "nn.functional.linear_cross_entropy.chunked": SUMS_IN_HALF,
+    "nn.functional.linear_cross_entropy.chunked_none": SUMS_IN_HALF,
+    "sparse.mm.reduce": Exemption("'SparseCsraccel' backend", DENSE_ONLY),
+    "sparse.sampled_addmm": Exemption("'SparseCsraccel' backend", DENSE_ONLY),
     "to_sparse": Exemption("gives a sparse, quantized or opaque tensor", DENSE_ONLY),
 }
 
 
-def cause_of(name, fault):
+def cause_of(name, dtype, fault):
     """None if the fault is not listed."""
     exemption = EXEMPTIONS.get(name)
-    return exemption.cause if exemption and exemption.symptom in fault else None
+    if exemption and exemption.symptom in fault and exemption.only_dtype in (None, dtype):
+        return exemption.cause
+    return None

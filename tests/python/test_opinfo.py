@@ -14,18 +14,20 @@ def faults_of(name, dtype, mode, samples):
     return {check: verdict.fault for check, verdict in verdicts.items() if verdict.fault}
 
 
-@pytest.mark.parametrize("name", [name for name in opinfo.OPS if name not in EXEMPTIONS])
+@pytest.mark.parametrize("name", opinfo.OPS)
 def test_an_op_matches_the_cpu(name):
-    assert faults_of(name, "float32", "auto", 2) == {}
-    assert faults_of(name, "float32", "always-separate", 1) == {}
+    for mode, samples in (("auto", 2), ("always-separate", 1)):
+        for fault in faults_of(name, "float32", mode, samples).values():
+            assert cause_of(name, "float32", fault), fault
 
 
 @pytest.mark.parametrize("name", EXEMPTIONS)
-def test_a_listed_exception_still_occurs(name):
-    faults = faults_of(name, "float32", "auto", 2)
-    assert faults
-    assert all(cause_of(name, fault) for fault in faults.values())
-    assert cause_of(name, "crash: exit status -11") is None
+def test_a_listed_exception_still_occurs_and_covers_no_crash(name):
+    dtype = EXEMPTIONS[name].only_dtype or "float32"
+    assert any(
+        cause_of(name, dtype, each) for each in faults_of(name, dtype, "auto", None).values()
+    )
+    assert cause_of(name, dtype, "crash: exit status -11") is None
 
 
 def test_an_in_place_outer_product_does_not_grow_its_tensor():

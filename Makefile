@@ -13,7 +13,7 @@ DEMO_PACKAGES := ocl-icd-libopencl1 pocl-opencl-icd pocketsphinx-testdata
 TEST_PACKAGES := chromium-headless-shell libgtest-dev oclgrind
 SOURCES = $(shell find csrc tests/cpp -name '*.cpp' -o -name '*.h' -o -name '*.cl')
 
-.PHONY: demo test test-arm test-intel bench lint format build build-tests all-packages clean
+.PHONY: demo test test-arm test-intel conformance bench lint format build build-tests all-packages clean
 .NOTPARALLEL:
 
 # The demo says which of its inputs are missing and runs the rest, so only the build's are required.
@@ -48,6 +48,11 @@ build/intel.done:
 	@command -v micromamba >/dev/null || { echo "Intel's runtime comes from conda-forge: install micromamba." >&2; exit 1; }
 	micromamba create --quiet --yes --prefix '$(INTEL)' --channel conda-forge intel-opencl-rt
 	@touch $@
+
+# Too long for CI, and the pretrained models are downloads.
+conformance: all-packages build .venv/dev.done .venv/pretrained.done
+	$(BIN)/python tests/python/conformance.py --jobs $(JOBS)
+	$(BIN)/pytest -q tests/pretrained
 
 bench: all-packages build .venv/demo.done .venv/dev.done .venv/bench.done
 	$(BIN)/pytest -q benchmarks

@@ -108,7 +108,6 @@ def set_rng_state(new_state: torch.Tensor, device: Device = None) -> None:
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
-    """Autocast accepts these, but leaves accel ops in float32."""
     return [torch.float16, torch.bfloat16]
 
 

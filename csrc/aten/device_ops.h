@@ -9,6 +9,7 @@ void install_recurrent_ops();
 void register_tensor_ops();
 void register_composite_ops();
 void register_engine_ops();
+void register_attention();
 void register_host_bound_ops();
 void register_autocast();
 void register_collectives();

@@ -200,7 +200,6 @@ def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
-    """Autocast accepts these, but leaves accel ops in float32."""
     return [torch.float16, torch.bfloat16]
 
 

@@ -29,7 +29,8 @@ std::string normalize(std::string_view text) {
       concat("torch_accel: ", label, " is '", text, "', but the valid values are: ", valid));
 }
 
-void parse_enable(Settings& out, const std::string& value) {
+void parse_enable(Settings& out, std::string_view text) {
+  const std::string value = normalize(text);
   out.cpu_tensors = !value.empty() && value != "0";
   out.engines = value.empty() || value == "1" ? Settings::kAllEngines : 0;
   if (value.empty() || value == "0" || value == "1") return;
@@ -53,8 +54,26 @@ std::string enable_text(const Settings& settings) {
   return join(names, ",");
 }
 
+PimTargetNames pim_target_names;
+
+void parse_pim(Settings& out, std::string_view text) {
+  const std::string value = normalize(text);
+  out.pim = 0;
+  if (value.empty() || value == "host") return;
+  // Not normalised, since it may be a path.
+  const auto found =
+      pim_target_names.find == nullptr ? std::nullopt : pim_target_names.find(trim(text));
+  if (!found) throw BadValue{"host, hbm-sim, aim-sim, or the path of an existing preset file"};
+  out.pim = *found;
+}
+
+std::string pim_text(const Settings& settings) {
+  return settings.pim_on_host() ? "host" : pim_target_names.name_of(settings.pim);
+}
+
 // `names` are in the order of the enum, whose first member is the default.
-size_t choose(const std::string& value, std::span<const char* const> names) {
+size_t choose(std::string_view text, std::span<const char* const> names) {
+  const std::string value = normalize(text);
   const auto found = value.empty() ? names.begin() : std::ranges::find(names, value);
   if (found == names.end()) throw BadValue{join(names)};
   return found - names.begin();
@@ -63,20 +82,20 @@ size_t choose(const std::string& value, std::span<const char* const> names) {
 struct Option {
   std::string_view name;
   const char* variable;
-  void (*parse)(Settings&, const std::string&);
+  void (*parse)(Settings&, std::string_view);
   std::string (*text)(const Settings&);
 };
 
 // A macro, because there are no pointers to bit fields.
-#define CHOICE(field, variable, ...)                                                        \
-  Option {                                                                                  \
-    #field, variable,                                                                       \
-        [](Settings& s, const std::string& value) {                                         \
-          s.field = static_cast<decltype(s.field)>(choose(value, std::array{__VA_ARGS__})); \
-        },                                                                                  \
-        [](const Settings& s) -> std::string {                                              \
-          return std::array{__VA_ARGS__}.at(static_cast<size_t>(s.field));                  \
-        }                                                                                   \
+#define CHOICE(field, variable, ...)                                                       \
+  Option {                                                                                 \
+    #field, variable,                                                                      \
+        [](Settings& s, std::string_view text) {                                           \
+          s.field = static_cast<decltype(s.field)>(choose(text, std::array{__VA_ARGS__})); \
+        },                                                                                 \
+        [](const Settings& s) -> std::string {                                             \
+          return std::array{__VA_ARGS__}.at(static_cast<size_t>(s.field));                 \
+        }                                                                                  \
   }
 
 constexpr std::array kOptions{
@@ -88,7 +107,7 @@ constexpr std::array kOptions{
     CHOICE(kernels, "TORCH_ACCEL_KERNELS", "auto", "cpu", "gpu"),
     CHOICE(gemm, "TORCH_ACCEL_GEMM", "auto", "clblast", "own"),
     CHOICE(precision, "TORCH_ACCEL_PRECISION", "fp32", "fp16"),
-    CHOICE(pim, "TORCH_ACCEL_PIM", "host"),
+    Option{"pim", "TORCH_ACCEL_PIM", parse_pim, pim_text},
     CHOICE(copies, "TORCH_ACCEL_COPIES", "auto", "separate"),
     CHOICE(log, "TORCH_ACCEL_LOG", "warning", "info", "debug"),
 };
@@ -127,7 +146,7 @@ Settings with_option(Settings base, std::string_view name, std::string_view text
   const auto* option = std::ranges::find(kOptions, name, &Option::name);
   if (option == kOptions.end()) reject("the option's name", name, join(option_names()));
   try {
-    option->parse(base, normalize(text));
+    option->parse(base, text);
   } catch (const BadValue& bad) {
     reject(label, text, bad.what());
   }
@@ -143,9 +162,12 @@ Settings settings_from_environment() {
   if (!alias.empty() && alias != "0" && alias != "1") {
     reject("ENABLE_PIM", environment("ENABLE_PIM"), "1, 0");
   }
-  if (alias == "1" && trim(environment("TORCH_ACCEL_ENABLE")).empty()) parse_enable(result, "pim");
+  const bool implies_pim = alias == "1" || !result.pim_on_host();
+  if (implies_pim && trim(environment("TORCH_ACCEL_ENABLE")).empty()) parse_enable(result, "pim");
   return result;
 }
+
+void set_pim_target_names(PimTargetNames names) { pim_target_names = names; }
 
 std::vector<std::string> parse_device_selectors(std::string_view text) {
   const std::string value = normalize(text);

@@ -15,11 +15,13 @@ enum class Storage : uint8_t { kAuto, kImage, kBuffer };
 enum class KernelFamily : uint8_t { kAuto, kCpu, kGpu };
 enum class Gemm : uint8_t { kAuto, kClblast, kOwn };
 enum class Precision : uint8_t { kFp32, kFp16 };
-enum class PimTarget : uint8_t { kHost };
 enum class Copies : uint8_t { kAuto, kSeparate };
 enum class Fallback : uint8_t { kAllow, kWarn, kError };
 enum class Queue : uint8_t { kAuto, kInOrder, kOutOfOrder };
 enum class LogLevel : uint8_t { kWarning, kInfo, kDebug };
+
+// The number of a pim driver. The host's is 0, and the others are added as they are asked for.
+using PimTarget = uint16_t;
 
 std::string_view engine_name(EngineKind engine);
 // Nothing for "auto". Throws std::invalid_argument for a name that is no engine's.
@@ -38,13 +40,18 @@ struct alignas(8) Settings {
   Queue queue : 4 = Queue::kAuto;
   KernelFamily kernels : 4 = KernelFamily::kAuto;
   Gemm gemm : 4 = Gemm::kAuto;
-  Precision precision = Precision::kFp32;
-  PimTarget pim = PimTarget::kHost;
-  Copies copies = Copies::kAuto;
+  Precision precision : 4 = Precision::kFp32;
+  Copies copies : 4 = Copies::kAuto;
   LogLevel log = LogLevel::kWarning;
+  PimTarget pim = 0;
 
   [[nodiscard]] bool enabled(EngineKind engine) const {
     return ((engines >> static_cast<int>(engine)) & 1) != 0;
+  }
+  [[nodiscard]] bool pim_on_host() const { return pim == 0; }
+  // Whether the engine gets all that it is able to run. Nobody asks a simulator for its speed.
+  [[nodiscard]] bool takes_all(EngineKind engine) const {
+    return placement == Placement::kAlways || (engine == EngineKind::kPim && !pim_on_host());
   }
 };
 
@@ -62,6 +69,14 @@ std::vector<std::string_view> option_names();
 // Each option's name, and the text that sets it so.
 std::vector<std::pair<std::string_view, std::string>> option_values(const Settings& settings);
 Settings settings_from_environment();
+
+// How the option `pim` knows the targets beside the host.
+struct PimTargetNames {
+  // Nothing if the text names none. It may also throw, to say what is wrong with a file.
+  std::optional<PimTarget> (*find)(const std::string& text) = nullptr;
+  std::string (*name_of)(PimTarget target) = nullptr;
+};
+void set_pim_target_names(PimTargetNames names);
 
 constexpr int kMaxDevices = 16;
 

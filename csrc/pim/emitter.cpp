@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/text.h"
+
 namespace torch_accel::pim {
 namespace {
 
@@ -66,6 +68,7 @@ Operand Emitter::place_of(ValueId id) {
 }
 
 void Emitter::begin(const graph::Step& step) {
+  step_ = &step;
   for (const ValueId id : step.outputs) {
     const bool leaves = std::ranges::find(partition_.outputs, id) != partition_.outputs.end();
     roots_[id] = leaves ? add_buffer(id, true)
@@ -109,8 +112,9 @@ Array Emitter::scratch(const graph::Shape& shape) {
   return row_major_array(take_scratch(core::product(shape) * int64_t{sizeof(float)}), shape);
 }
 
-size_t Emitter::matrix(ValueId id, const MatrixShape& shape) {
-  program_.matrices.push_back({id, shape});
+size_t Emitter::matrix(ValueId id, const MatrixShape& shape, const std::string& role) {
+  program_.matrices.push_back(
+      {id, shape, core::trim(step_->module + " " + step_->name + " " + role)});
   return program_.matrices.size() - 1;
 }
 

@@ -47,7 +47,8 @@ class Emitter {
   Operand dense_source(graph::ValueId id);
 
   Array scratch(const graph::Shape& shape);
-  size_t matrix(graph::ValueId id, const MatrixShape& shape);
+  // `role` tells the matrices of one step apart.
+  size_t matrix(graph::ValueId id, const MatrixShape& shape, const std::string& role = "");
 
   void emit(Instruction instruction) { program_.instructions.push_back(std::move(instruction)); }
   // The shapes are equal.
@@ -69,6 +70,7 @@ class Emitter {
   const graph::Graph& graph_;
   const graph::Partition& partition_;
   Program program_;
+  const graph::Step* step_ = nullptr;
   std::unordered_map<graph::ValueId, Operand> roots_;
   int64_t scratch_in_use_ = 0;
   int64_t scratch_before_step_ = 0;

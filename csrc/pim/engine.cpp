@@ -4,7 +4,7 @@
 #include "graph/calibration.h"
 #include "pim/auto_limits.h"
 #include "pim/executable.h"
-#include "pim/host_target.h"
+#include "pim/targets.h"
 
 namespace torch_accel::pim {
 namespace {
@@ -46,8 +46,7 @@ bool has_computed_matrix(const graph::Graph& graph, const Step& step) {
 
 }  // namespace
 
-Engine::Engine()
-    : Engine(std::make_unique<HostTarget>(host_kernels(core::supported_isas().back()))) {}
+Engine::Engine() : Engine(host_kernels(core::supported_isas().back())) {}
 
 bool Engine::implements(Op op) const {
   return op != Op::kConv2d && !is_resampling(op) && op != Op::kOpaque;
@@ -103,7 +102,8 @@ Objection Engine::not_faster(const graph::Graph& graph, const graph::Node& node,
 std::unique_ptr<graph::Executable> Engine::compile(const graph::Graph& graph,
                                                    const graph::Partition& partition,
                                                    const graph::Context& context) const {
-  return make_executable(*target_, graph, partition, context);
+  Driver& driver = context.settings.pim_on_host() ? host_ : *target_of(context.settings.pim).driver;
+  return make_executable(kernels_, driver, graph, partition, context);
 }
 
 std::string Engine::identity(const graph::Context& context) const {

@@ -3,17 +3,18 @@
 #include <memory>
 
 #include "graph/engine.h"
-#include "pim/target.h"
+#include "pim/host_driver.h"
 
 namespace torch_accel::pim {
 
 // Takes recurrent layers, products with few rows, and the small ops around them. It lowers a
-// partition to one program, keeps its weights resident, and leaves the arithmetic to its target.
+// partition to one program, keeps its weights resident, and leaves the products to the driver
+// that the settings choose.
 class Engine final : public graph::Engine {
  public:
   // On the host's widest instruction set.
   Engine();
-  explicit Engine(std::unique_ptr<Target> target) : target_(std::move(target)) {}
+  explicit Engine(const HostKernels& kernels) : kernels_(kernels), host_(kernels) {}
 
   [[nodiscard]] core::EngineKind kind() const override { return core::EngineKind::kPim; }
   [[nodiscard]] bool implements(graph::Op op) const override;
@@ -29,7 +30,8 @@ class Engine final : public graph::Engine {
   [[nodiscard]] std::vector<graph::Probe> probes(const graph::Context& context) const override;
 
  private:
-  std::unique_ptr<Target> target_;
+  const HostKernels& kernels_;
+  mutable HostDriver host_;
 };
 
 }  // namespace torch_accel::pim

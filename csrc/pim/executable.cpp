@@ -5,6 +5,7 @@
 #include "core/counters.h"
 #include "core/text.h"
 #include "graph/packs.h"
+#include "pim/interpreter.h"
 #include "pim/lower.h"
 
 namespace torch_accel::pim {
@@ -15,40 +16,52 @@ constexpr int64_t kLargestCopiedBytes = int64_t{64} << 20;
 
 class Weights {
  public:
-  Weights(const Target& target, const graph::Graph& graph, const Program::Matrix& matrix,
+  Weights(Driver& driver, const graph::Graph& graph, const Program::Matrix& matrix,
           const graph::Context& context)
-      : target_(target),
+      : driver_(driver),
         graph_(graph),
         matrix_(matrix),
         precision_(context.settings.precision),
+        must_load_(!driver.reads_in_place()),
         wants_copy_(wants_copy(graph[matrix.value], context)),
         in_place_(in_place_form(graph[matrix.value], matrix.shape)) {}
 
   BoundMatrix bind(graph::Frame& frame) const {
-    const graph::ValueId& id = matrix_.value;
-    const graph::Type type = graph_[id].type;
-    if (wants_copy_) {
-      const auto load = [&] {
-        core::count(core::Counter::kPimWeightLoads);
-        return target_.load({frame.read(id), type, matrix_.shape}, precision_);
-      };
-      const std::array format{reinterpret_cast<intptr_t>(&target_), matrix_.shape.gates,
-                              type == graph::Type::kFloat32 ? static_cast<int64_t>(precision_) : 0};
-      const graph::PackRequest request{
-          {&id, 1}, graph::PackKind::kPimBanks, format, std::cref(load)};
-      if (auto resident = resident_.get(frame, graph_, request)) return {std::move(resident)};
-    }
-    if (!in_place_) return {nullptr, frame.read(id), type, matrix_.shape.inputs, 1};
-    BoundMatrix bound = *in_place_;
-    bound.elements = frame.locate(id).on_host(core::Access::kRead);
+    auto resident = must_load_ || wants_copy_ ? find_or_load(frame) : nullptr;
+    if (resident && !must_load_) return {std::move(resident)};
+    const graph::ValueId id = matrix_.value;
+    BoundMatrix bound =
+        in_place_.value_or(BoundMatrix{nullptr, nullptr, graph_[id].type, matrix_.shape.inputs, 1});
+    bound.origin = frame.locate(id).on_host(core::Access::kRead);
+    bound.elements = in_place_ ? bound.origin : frame.read(id);
+    bound.resident = std::move(resident);
     return bound;
   }
 
  private:
-  const Target& target_;
+  std::shared_ptr<const Allocation> find_or_load(graph::Frame& frame) const {
+    const graph::ValueId& id = matrix_.value;
+    const graph::Type type = graph_[id].type;
+    const auto load = [&]() -> std::shared_ptr<const void> {
+      std::shared_ptr<Allocation> room = driver_.allocate(matrix_.shape);
+      if (!room) return nullptr;
+      core::count(core::Counter::kPimWeightLoads);
+      driver_.load(*room, {frame.read(id), type, matrix_.shape}, precision_);
+      return room;
+    };
+    const std::array format{reinterpret_cast<intptr_t>(&driver_), matrix_.shape.gates,
+                            type == graph::Type::kFloat32 ? static_cast<int64_t>(precision_) : 0};
+    const graph::PackRequest request{{&id, 1}, graph::PackKind::kPimBanks, format, std::cref(load)};
+    return std::static_pointer_cast<const Allocation>(
+        must_load_ ? graph::current_pack(frame, graph_, request)
+                   : resident_.get(frame, graph_, request));
+  }
+
+  Driver& driver_;
   const graph::Graph& graph_;
-  Program::Matrix matrix_;
+  const Program::Matrix& matrix_;
   core::Precision precision_;
+  bool must_load_;
   bool wants_copy_;
   std::optional<BoundMatrix> in_place_;
   mutable graph::OptionalPack resident_;
@@ -56,15 +69,20 @@ class Weights {
 
 class Executable final : public graph::Executable {
  public:
-  Executable(const Target& target, const graph::Graph& graph, const graph::Partition& partition,
-             const graph::Context& context)
-      : target_(target), program_(lower(graph, partition)), op_count_(partition.op_count()) {
+  Executable(const HostKernels& kernels, Driver& driver, const graph::Graph& graph,
+             const graph::Partition& partition, const graph::Context& context)
+      : kernels_(kernels),
+        driver_(driver),
+        program_(lower(graph, partition)),
+        op_count_(partition.op_count()) {
     for (const auto& matrix : program_.matrices)
-      weights_.emplace_back(target, graph, matrix, context);
+      weights_.emplace_back(driver, graph, matrix, context);
   }
 
   void run(graph::Frame& frame) const override {
-    Bindings bindings{{}, {}, frame};
+    thread_local bool descending = false;
+    descending = !descending;
+    Bindings bindings{{}, {}, frame, descending};
     bindings.matrices.reserve(weights_.size());
     for (const Weights& weights : weights_) bindings.matrices.push_back(weights.bind(frame));
 
@@ -77,9 +95,9 @@ class Executable final : public graph::Executable {
                     : frame.locate(value).on_host(core::Access::kRead)));
     }
     if (graph::Profiler* profiler = frame.profiler()) {
-      profiler->time("pim_program", [&] { target_.execute(program_, bindings); });
+      profiler->time("pim_program", [&] { interpret({kernels_, program_, bindings}, driver_); });
     } else {
-      target_.execute(program_, bindings);
+      interpret({kernels_, program_, bindings}, driver_);
     }
     core::count(core::Counter::kPimOps, op_count_);
   }
@@ -90,7 +108,8 @@ class Executable final : public graph::Executable {
   }
 
  private:
-  const Target& target_;
+  const HostKernels& kernels_;
+  Driver& driver_;
   Program program_;
   std::deque<Weights> weights_;
   int64_t op_count_;
@@ -121,10 +140,11 @@ std::optional<BoundMatrix> in_place_form(const graph::Value& weights, const Matr
   return std::nullopt;
 }
 
-std::unique_ptr<graph::Executable> make_executable(const Target& target, const graph::Graph& graph,
+std::unique_ptr<graph::Executable> make_executable(const HostKernels& kernels, Driver& driver,
+                                                   const graph::Graph& graph,
                                                    const graph::Partition& partition,
                                                    const graph::Context& context) {
-  return std::make_unique<Executable>(target, graph, partition, context);
+  return std::make_unique<Executable>(kernels, driver, graph, partition, context);
 }
 
 }  // namespace torch_accel::pim

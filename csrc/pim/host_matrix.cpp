@@ -11,10 +11,11 @@ constexpr int64_t kWorkPerWait = int64_t{24} * 1024;
 
 }  // namespace
 
-HostMatrix::HostMatrix(const HostRun& run, size_t index)
-    : shape_(run.program.matrices[index].shape) {
-  const BoundMatrix& bound = run.bindings.matrices[index];
-  const auto* banked = static_cast<const BankedMatrix*>(bound.resident.get());
+HostMatrix::HostMatrix(const HostKernels& kernels, const BoundMatrix& bound,
+                       const MatrixShape& shape)
+    : shape_(shape) {
+  const BankedMatrix* banked =
+      bound.resident ? &static_cast<const HostAllocation&>(*bound.resident).matrix : nullptr;
   is_resident_ = banked != nullptr;
   is_by_row_ = !is_resident_ && bound.input_stride == 1;
   if (is_resident_) {
@@ -29,8 +30,8 @@ HostMatrix::HostMatrix(const HostRun& run, size_t index)
   }
   const graph::Type type = is_resident_ ? banked->type : bound.type;
   element_bytes_ = bytes_of(type);
-  multiply_ = (is_by_row_ ? run.kernels.multiply_rows
-                          : run.kernels.multiply_banks)[static_cast<size_t>(type)];
+  multiply_ =
+      (is_by_row_ ? kernels.multiply_rows : kernels.multiply_banks)[static_cast<size_t>(type)];
 }
 
 void HostMatrix::multiply(int64_t group, Range inputs, InputRows x, float* sums) const {

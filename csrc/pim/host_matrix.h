@@ -2,8 +2,7 @@
 
 #include <cstring>
 
-#include "pim/host_kernels.h"
-#include "pim/target.h"
+#include "pim/bindings.h"
 
 namespace torch_accel::pim {
 
@@ -12,9 +11,10 @@ struct HostRun {
   const HostKernels& kernels;
   const Program& program;
   const Bindings& bindings;
-  // Visiting the groups in the opposite order of the previous pass starts with the weights that
-  // the cache still holds. This is the order of a first pass; it has no effect on the results.
-  bool descending;
+};
+
+struct HostAllocation final : Allocation {
+  BankedMatrix matrix{};
 };
 
 struct Range {
@@ -39,7 +39,9 @@ inline void copy_units(const float* from, int64_t count, float* to) {
 // One of a run's matrices, resident or in place.
 class HostMatrix {
  public:
-  HostMatrix(const HostRun& run, size_t index);
+  HostMatrix(const HostKernels& kernels, const BoundMatrix& bound, const MatrixShape& shape);
+  HostMatrix(const HostRun& run, size_t index)
+      : HostMatrix(run.kernels, run.bindings.matrices[index], run.program.matrices[index].shape) {}
 
   [[nodiscard]] const MatrixShape& shape() const { return shape_; }
   [[nodiscard]] bool is_resident() const { return is_resident_; }

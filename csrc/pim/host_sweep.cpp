@@ -115,11 +115,11 @@ class SweepRun {
 
   void step(int64_t n, Range own_shares) {
     const bool is_alone = own_shares.end - own_shares.begin == shares_;
-    const bool descending = (n % 2 == 1) != (run_.descending && !looks_ahead_);
+    const bool descending = (n % 2 == 1) != (run_.bindings.descending && !looks_ahead_);
     // A lone step makes one pass over both matrices.
     const bool is_lone_step = chunk_.end - chunk_.begin == 1;
     if (n == chunk_.begin && !is_lone_step) {
-      hidden_.groups_of(own_shares, shares_).for_each(run_.descending, [&](int64_t group) {
+      hidden_.groups_of(own_shares, shares_).for_each(run_.bindings.descending, [&](int64_t group) {
         project_input(group);
       });
     }
@@ -237,6 +237,6 @@ class SweepRun {
 
 }  // namespace
 
-void run_sweep(const HostRun& run, const Sweep& sweep) { SweepRun(run, sweep).run(); }
+void run_fused_sweep(const HostRun& run, const Sweep& sweep) { SweepRun(run, sweep).run(); }
 
 }  // namespace torch_accel::pim

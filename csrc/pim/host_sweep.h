@@ -4,6 +4,6 @@
 
 namespace torch_accel::pim {
 
-void run_sweep(const HostRun& run, const Sweep& sweep);
+void run_fused_sweep(const HostRun& run, const Sweep& sweep);
 
 }  // namespace torch_accel::pim

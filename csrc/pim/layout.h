@@ -27,6 +27,8 @@ struct MatrixShape {
     int64_t rows;
   };
 
+  [[nodiscard]] int64_t outputs() const { return gates * units; }
+  [[nodiscard]] MatrixShape without_gates() const { return {1, outputs(), inputs}; }
   [[nodiscard]] int64_t group_units() const { return gates == 1 ? kGroupRows : kBankRows; }
   [[nodiscard]] int64_t groups() const {
     return gates == 1 ? core::ceil_div(units, kGroupRows) : core::ceil_div(units, kBankRows);

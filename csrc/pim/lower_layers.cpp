@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "core/text.h"
 #include "pim/lower.h"
 
 namespace torch_accel::pim {
@@ -38,14 +39,20 @@ void emit_sweep(Emitter& out, const graph::Step& step, size_t index, Sweep& swee
   const auto weight = [&](graph::SweepWeight which) {
     return step.inputs[sweep_input(index, which)];
   };
-  const auto matrix = [&](graph::SweepWeight which, int64_t gates) {
+  const auto& params = std::get<graph::RecurrentParams>(step.params);
+  const std::string suffix =
+      params.form == Form::kCell
+          ? ""
+          : core::concat("_l", index / params.directions, sweep.backwards ? "_reverse" : "");
+  const auto matrix = [&](graph::SweepWeight which, int64_t gates, const char* name) {
     const Shape& shape = out.value(weight(which)).shape;
-    return out.matrix(weight(which), {gates, shape[0] / gates, shape[1]});
+    return out.matrix(weight(which), {gates, shape[0] / gates, shape[1]}, name + suffix);
   };
   const int64_t gates = gates_of(sweep.cell);
-  sweep.input_weights = matrix(graph::kInputWeights, gates);
-  sweep.hidden_weights = matrix(graph::kHiddenWeights, gates);
-  if (weight(graph::kProjection) != kAbsent) sweep.projection = matrix(graph::kProjection, 1);
+  sweep.input_weights = matrix(graph::kInputWeights, gates, "weight_ih");
+  sweep.hidden_weights = matrix(graph::kHiddenWeights, gates, "weight_hh");
+  if (weight(graph::kProjection) != kAbsent)
+    sweep.projection = matrix(graph::kProjection, 1, "weight_hr");
   sweep.input_bias = out.dense_source(weight(graph::kInputBias));
   sweep.hidden_bias = out.dense_source(weight(graph::kHiddenBias));
   out.emit(sweep);

@@ -10,7 +10,7 @@
 namespace torch_accel::pim {
 
 // A program says what to compute, in numbered slots and offsets. It holds no address and knows no
-// target. Operands are dense row-major floats unless an instruction says otherwise.
+// driver. Operands are dense row-major floats unless an instruction says otherwise.
 
 using Slot = int32_t;
 constexpr Slot kNoSlot = -1;
@@ -106,6 +106,7 @@ struct Program {
   struct Matrix {
     graph::ValueId value;
     MatrixShape shape;
+    std::string name;  // For reports.
   };
 
   std::vector<Buffer> buffers;  // For the slots after kScratchSlot.

@@ -3,7 +3,6 @@
 #include "graph/builder.h"
 #include "graph/plan.h"
 #include "pim/engine.h"
-#include "pim/host_target.h"
 #include "support/sandbox.h"
 #include "support/vector_frame.h"
 
@@ -28,7 +27,7 @@ class EveryIsa : public ::testing::TestWithParam<const pim::HostKernels*> {
     return (*frame)[plan->graph().outputs.at(index)];
   }
 
-  pim::Engine engine{std::make_unique<pim::HostTarget>(*GetParam())};
+  pim::Engine engine{*GetParam()};
   graph::Context context{{}, 0};
   std::unique_ptr<graph::Plan> plan;
   std::unique_ptr<VectorFrame> frame;

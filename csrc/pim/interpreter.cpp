@@ -1,11 +1,10 @@
-#include "pim/host_target.h"
+#include "pim/interpreter.h"
 
 #include <cstring>
 #include <span>
 
 #include "core/half.h"
-#include "core/team.h"
-#include "pim/host_sweep.h"
+#include "pim/stepwise_sweep.h"
 
 namespace torch_accel::pim {
 namespace {
@@ -52,7 +51,8 @@ float largest_of(const float* values, int64_t count) {
 
 class Interpreter {
  public:
-  explicit Interpreter(const HostRun& run) : run_(run), slots_(run.bindings) {}
+  Interpreter(const HostRun& run, Driver& driver)
+      : run_(run), slots_(run.bindings), driver_(driver) {}
 
   void operator()(const Copy& copy) const {
     if (copy.element_bytes == sizeof(float)) {
@@ -94,41 +94,31 @@ class Interpreter {
   }
 
   void operator()(const MatMul& product) const {
-    const HostMatrix matrix(run_, product.matrix);
-    const MatrixShape& shape = matrix.shape();
-    const int64_t shares =
-        matrix.shares(slots_.threads, product.rows * shape.units * shape.inputs, 1);
-    const auto task = [&](int64_t /*phase*/, int64_t begin, int64_t end) {
-      matrix.groups_of({begin, end}, shares).for_each(run_.descending, [&](int64_t group) {
-        matrix.multiply_into(group, slots_.at(product.bias),
-                             {slots_.at(product.x), shape.inputs, product.rows},
-                             slots_.at(product.to), shape.units);
-      });
-    };
-    core::run_phases(slots_.threads, shares, 1, std::cref(task));
+    const Program::Matrix& matrix = run_.program.matrices[product.matrix];
+    driver_.multiply({matrix,
+                      slots_.matrices[product.matrix],
+                      {slots_.at(product.x), matrix.shape.inputs, product.rows},
+                      slots_.at(product.bias),
+                      slots_.at(product.to),
+                      slots_.threads,
+                      slots_.descending});
   }
 
-  void operator()(const Sweep& sweep) const { run_sweep(run_, sweep); }
+  void operator()(const Sweep& sweep) const {
+    if (!driver_.run_sweep(run_.program, slots_, sweep)) run_stepwise_sweep(run_, driver_, sweep);
+  }
 
  private:
   const HostRun& run_;
   const Bindings& slots_;
+  Driver& driver_;
 };
 
 }  // namespace
 
-std::shared_ptr<const void> HostTarget::load(const RowMajorMatrix& matrix,
-                                             core::Precision precision) const {
-  return std::make_shared<BankedMatrix>(
-      lay_out_in_banks(matrix, precision == core::Precision::kFp16));
-}
-
-void HostTarget::execute(const Program& program, const Bindings& bindings) const {
-  thread_local bool descending = false;
-  descending = !descending;
-  const HostRun run{kernels_, program, bindings, descending};
-  for (const Instruction& instruction : program.instructions)
-    std::visit(Interpreter(run), instruction);
+void interpret(const HostRun& run, Driver& driver) {
+  for (const Instruction& instruction : run.program.instructions)
+    std::visit(Interpreter(run, driver), instruction);
 }
 
 }  // namespace torch_accel::pim

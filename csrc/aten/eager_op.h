@@ -33,7 +33,7 @@ class EagerOp {
   // call gets one if a fixed rule may give it to an engine, or if it is long enough to measure.
   static bool is_worth_measuring(double multiply_adds) { return multiply_adds >= 1 << 23; }
   static bool needs_a_look() {
-    return core::settings().placement == core::Placement::kAlways || is_watched();
+    return core::settings().takes_all(core::EngineKind::kPim) || is_watched();
   }
 
   // Before the stock op runs, in a StockScope.

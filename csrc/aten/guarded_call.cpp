@@ -104,8 +104,7 @@ bool GuardedCall::may_use_engines(bool on_accel) const {
 // Shapes that never repeat, as those of a growing cache, must not cost a plan each. A recurrent
 // op gains more than that in one call.
 bool GuardedCall::can_afford_a_plan(const core::Settings& settings) const {
-  if (settings.placement == core::Placement::kAlways || source_.kind <= Kind::kRecurrentOp)
-    return true;
+  if (settings.takes_all(core::EngineKind::kPim) || source_.kind <= Kind::kRecurrentOp) return true;
   if (calls_owed_ >= kCallsPerPlan * static_cast<int64_t>(most_plans_)) return false;
   calls_owed_ += kCallsPerPlan;
   return true;
@@ -150,7 +149,7 @@ std::optional<Values> GuardedCall::run(Arguments arguments, const Stock& stock) 
   const core::Settings now = settings();
   const bool records_gradients = guard.requires_grad && c10::GradMode::is_enabled();
   // A contest's turns on ATen would be errors, and its outcome differs from run to run.
-  const bool may_contest = stock && now.placement == core::Placement::kAuto &&
+  const bool may_contest = stock && !now.takes_all(core::EngineKind::kPim) &&
                            now.fallback != core::Fallback::kError &&
                            !at::globalContext().deterministicAlgorithms();
   const int64_t threads = host().threads.thread_count();

@@ -76,7 +76,7 @@ std::shared_ptr<const Specialization> specialize(const Source& source, trace::Ar
   }
   made->refusal = refusal_in(*ruled, source.is_group());
   const bool uses_engines = ruled->engine_partitions() > 0;
-  const bool is_left = uses_engines && context.settings.placement == core::Placement::kAuto &&
+  const bool is_left = uses_engines && !context.settings.takes_all(core::EngineKind::kPim) &&
                        !ruled->pays_off() && !has_layer_pinned_to_an_engine(*ruled);
   if (is_left) {
     op_by_op("most of its group would be left to aten, so that is not fused");

@@ -41,6 +41,8 @@ OwnCounters::OwnCounters() : outer_(std::exchange(own_values, values_.data())) {
 
 OwnCounters::~OwnCounters() { own_values = outer_; }
 
+bool OwnCounters::exist() { return own_values != nullptr; }
+
 std::map<std::string, int64_t> OwnCounters::read() const { return by_name(values_); }
 
 }  // namespace torch_accel::core

@@ -35,6 +35,9 @@ class OwnCounters {
   OwnCounters(const OwnCounters&) = delete;
   OwnCounters& operator=(const OwnCounters&) = delete;
 
+  // Whether one lives on this thread.
+  static bool exist();
+
   [[nodiscard]] int64_t operator[](Counter counter) const {
     return values_.at(static_cast<size_t>(counter));
   }

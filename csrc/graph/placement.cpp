@@ -47,8 +47,10 @@ class Placer {
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
       if (try_to_meet_pin(i)) continue;
       const Engine* holder = device_holding_an_operand(graph_.nodes[i]);
-      if (holder != nullptr && try_to_place(i, *holder)) continue;
-      if (is_anchor(graph_.nodes[i].head().op)) choose(i);
+      const bool is_layer = is_anchor(graph_.nodes[i].head().op);
+      const bool may_follow = !is_layer || context_.settings.pim_on_host();
+      if (holder != nullptr && may_follow && try_to_place(i, *holder)) continue;
+      if (is_layer) choose(i);
     }
     place_light_ops_that_only_devices_read();
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
@@ -137,7 +139,7 @@ class Placer {
     if (!engine.attracts(node.head().op)) {
       const bool is_at_hand = engine.works_on_host() && in_use_.contains(engine.kind());
       if (!is_at_hand) return "the input is not there";
-    } else if (context_.settings.placement == core::Placement::kAuto) {
+    } else if (!context_.settings.takes_all(engine.kind())) {
       if (Objection objection = not_faster(engine, node)) return objection;
     }
     return engine.unable(graph_, node, context_);
@@ -146,6 +148,7 @@ class Placer {
   [[nodiscard]] const char* reason_for(const Engine& engine, const Node& node) const {
     if (!engine.attracts(node.head().op)) return "";
     if (context_.settings.placement == core::Placement::kAlways) return "placement is 'always'";
+    if (context_.settings.takes_all(engine.kind())) return "a simulator gets all that it can run";
     return context_.costs.of(engine.kind()) ? "it is faster than aten on this machine"
                                             : "it is expected to be faster than aten";
   }

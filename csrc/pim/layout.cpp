@@ -60,15 +60,35 @@ core::AlignedArray<std::byte> fill_banks(const RowMajorMatrix& matrix, Convert c
   return banks;
 }
 
+float widen(graph::Type type, uint16_t bits) {
+  return type == graph::Type::kHalf ? core::from_half(bits) : core::from_bfloat16(bits);
+}
+
 }  // namespace
+
+float RowMajorMatrix::at(int64_t row, int64_t input) const {
+  const int64_t index = row * shape.inputs + input;
+  if (type == graph::Type::kFloat32) return static_cast<const float*>(rows)[index];
+  return widen(type, static_cast<const uint16_t*>(rows)[index]);
+}
+
+BankedMatrix round_into_banks(const RowMajorMatrix& matrix, graph::Type type) {
+  const auto fill = [&](auto narrow) {
+    if (matrix.type == graph::Type::kFloat32) return fill_banks<float, uint16_t>(matrix, narrow);
+    return fill_banks<uint16_t, uint16_t>(
+        matrix, [&](uint16_t bits) { return narrow(widen(matrix.type, bits)); });
+  };
+  return {type == graph::Type::kHalf ? fill([](float w) { return core::to_half(w); })
+                                     : fill([](float w) { return core::to_bfloat16(w); }),
+          type};
+}
 
 BankedMatrix lay_out_in_banks(const RowMajorMatrix& matrix, bool prefer_half) {
   using graph::Type;
   if (matrix.type != Type::kFloat32) return {fill_banks<uint16_t, uint16_t>(matrix), matrix.type};
   const size_t count = matrix.shape.gates * matrix.shape.units * matrix.shape.inputs;
   if (prefer_half && fits_half({static_cast<const float*>(matrix.rows), count})) {
-    return {fill_banks<float, uint16_t>(matrix, [](float w) { return core::to_half(w); }),
-            Type::kHalf};
+    return round_into_banks(matrix, Type::kHalf);
   }
   return {fill_banks<float, float>(matrix), Type::kFloat32};
 }

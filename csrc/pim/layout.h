@@ -53,6 +53,8 @@ struct RowMajorMatrix {
   const void* rows = nullptr;
   graph::Type type = graph::Type::kFloat32;
   MatrixShape shape;
+
+  [[nodiscard]] float at(int64_t row, int64_t input) const;
 };
 
 // A matrix as [bank][input][kBankRows], with zero rows to fill its banks.
@@ -63,5 +65,7 @@ struct BankedMatrix {
 
 // With `prefer_half`, float32 weights become halves, unless they are too large or too small.
 BankedMatrix lay_out_in_banks(const RowMajorMatrix& matrix, bool prefer_half);
+// As half or bfloat16, whatever that does to the weights.
+BankedMatrix round_into_banks(const RowMajorMatrix& matrix, graph::Type type);
 
 }  // namespace torch_accel::pim

@@ -31,7 +31,8 @@ endif()
 
 # The engines: everything that needs no torch header.
 file(GLOB engine_sources CONFIGURE_DEPENDS
-     csrc/core/*.cpp csrc/graph/*.cpp csrc/pim/*.cpp csrc/opencl/*.cpp csrc/texture/*.cpp)
+     csrc/core/*.cpp csrc/graph/*.cpp csrc/pim/*.cpp csrc/pim/sim/*.cpp csrc/opencl/*.cpp
+     csrc/texture/*.cpp)
 
 if(NOT CMAKE_CROSSCOMPILING)
   find_path(OPENCL_INCLUDE_DIR CL/cl.h HINTS "$ENV{CONDA_PREFIX}/include")
@@ -50,15 +51,20 @@ if(CMAKE_CROSSCOMPILING AND NOT TORCH_ACCEL_EXTENSION)
 endif()
 
 # Only these files get wider instructions; the CPU is asked at run time.
+set(avx2_sources csrc/pim/host_kernels_avx2.cpp csrc/pim/sim/kernels_avx2.cpp)
+set(avx512_sources csrc/pim/host_kernels_avx512.cpp csrc/pim/sim/kernels_avx512.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_property(SOURCE csrc/pim/host_kernels_avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
-  set_property(SOURCE csrc/pim/host_kernels_avx512.cpp PROPERTY COMPILE_OPTIONS -mavx512f -mfma -mf16c)
+  set_property(SOURCE ${avx2_sources} PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
+  set_property(SOURCE ${avx512_sources} PROPERTY COMPILE_OPTIONS -mavx512f -mfma -mf16c)
 else()
-  list(FILTER engine_sources EXCLUDE REGEX "/pim/host_kernels_avx[0-9]+\\.cpp$")
+  list(FILTER engine_sources EXCLUDE REGEX "kernels_avx[0-9]+\\.cpp$")
 endif()
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  list(FILTER engine_sources EXCLUDE REGEX "/pim/host_kernels_neon\\.cpp$")
+  list(FILTER engine_sources EXCLUDE REGEX "kernels_neon\\.cpp$")
 endif()
+# The simulators round where the device does, so no multiply may be fused with an add.
+file(GLOB simulated_arithmetic csrc/pim/sim/kernels_*.cpp csrc/pim/sim/units.cpp)
+set_property(SOURCE ${simulated_arithmetic} APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 
 file(GLOB kernel_files CONFIGURE_DEPENDS csrc/texture/kernels/*)
 add_custom_command(
@@ -73,7 +79,7 @@ add_library(engines STATIC ${engine_sources} kernel_source.cpp)
 target_include_directories(engines PUBLIC csrc)
 target_precompile_headers(engines PRIVATE <algorithm> <functional> <map> <memory> <mutex> <set>
                           <span> <sstream> <variant> <vector>)
-set_source_files_properties(csrc/pim/host_kernels_avx2.cpp csrc/pim/host_kernels_avx512.cpp
+set_source_files_properties(${avx2_sources} ${avx512_sources} ${simulated_arithmetic}
                             PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 target_compile_options(engines PRIVATE -ffp-contract=fast -fno-math-errno)
 target_link_libraries(engines PUBLIC Threads::Threads ${CMAKE_DL_LIBS})

@@ -59,5 +59,5 @@ class CMakeBuild(build_ext):  # type: ignore[misc]  # setuptools has no types.
 setup(
     ext_modules=[Extension("_torch_accel._C", sources=[])],
     cmdclass={"build_ext": CMakeBuild},
-    install_requires=[torch_requirement()],
+    install_requires=[torch_requirement(), "tomli; python_version < '3.11'"],
 )

@@ -3,6 +3,7 @@
 Importing it registers the device `accel` and the module `torch.accel`.
 """
 
+from . import pim
 from ._explain import Partition, Plan, explain
 from ._options import options
 from ._pins import place, placement
@@ -10,6 +11,16 @@ from ._registration import register_device as _register_device
 from ._stats import reset_stats, stats
 
 __version__ = "0.1.0"
-__all__ = ["Partition", "Plan", "explain", "options", "place", "placement", "reset_stats", "stats"]
+__all__ = [
+    "Partition",
+    "Plan",
+    "explain",
+    "options",
+    "pim",
+    "place",
+    "placement",
+    "reset_stats",
+    "stats",
+]
 
 _register_device()

@@ -7,7 +7,9 @@ import signal
 import sys
 from typing import NoReturn
 
-from . import _bench, _check, _explain_command, _info, _tune, demo
+from _torch_accel.simulation import at_exit
+
+from . import _bench, _check, _explain_command, _info, _pim_command, _tune, demo
 from ._usage import UsageError
 
 
@@ -26,6 +28,7 @@ def _parser() -> argparse.ArgumentParser:
         ("explain", _explain_command, "say where each op of a model runs, and why"),
         ("bench", _bench, "time a model beside stock PyTorch"),
         ("tune", _tune, "find and cache the fastest kernels for a model's convs"),
+        ("pim", _pim_command, "show what a model would gain on simulated PIM memory"),
         ("check", _check, "compare every texture kernel with ATen on this device"),
     ]:
         command = commands.add_parser(name, help=summary)
@@ -37,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> int:
+    at_exit.cancel_report()  # The commands' own calls are no script's.
     arguments = _parser().parse_args()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A path need not be valid text.

@@ -1,14 +1,13 @@
 """`python -m torch_accel explain`: the plan of the model in a file."""
 
 import argparse
-import sys
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from . import _model_file
-from ._explain import Plan, explain
+from ._explain import explain
 from ._usage import UsageError
 
 
@@ -27,16 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _save(plan: Plan, path: Path, model_path: Path) -> None:
-    try:
-        if path.exists() and path.samefile(model_path):
-            raise UsageError(f"{path} is the model; give --save another name, such as plan.html")
-        plan.save(path)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from error
-    print(f"Saved {path}.", file=sys.stderr)
-
-
 def run(arguments: argparse.Namespace) -> int:
     if arguments.device == "accel" and not hasattr(torch, "accel"):
         raise UsageError("there is no accel device; unset TORCH_ACCEL_DEVICE or drop --device")
@@ -49,6 +38,6 @@ def run(arguments: argparse.Namespace) -> int:
     # Every exported program's class is GraphModule.
     plan = replace(plan, model=arguments.file.name)
     if arguments.save:
-        _save(plan, arguments.save, arguments.file)
+        _model_file.save_beside(arguments, plan.save)
     print(plan.to_json() if arguments.json else plan)
     return 0

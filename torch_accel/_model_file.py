@@ -161,3 +161,15 @@ def on_engines(**settings: str) -> Iterator[None]:
         raise UsageError(
             f"the model runs on stock PyTorch's CPU tensors, but failed here ({cause_of(error)})"
         ) from error
+
+
+def save_beside(arguments: argparse.Namespace, write: Callable[[Path], None]) -> None:
+    """Write the file of `--save`, unless that is the model."""
+    path = arguments.save
+    try:
+        if path.exists() and path.samefile(arguments.file):
+            raise UsageError(f"{path} is the model; give --save another name")
+        write(path)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+    print(f"Saved {path}.", file=sys.stderr)

@@ -1,9 +1,11 @@
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from ._native import native
+from .pim import Preset
 
-OptionValue = str | bool | int | None
+OptionValue = str | bool | int | os.PathLike[str] | Preset | None
 
 
 def options(**values: OptionValue) -> AbstractContextManager[None]:
@@ -11,7 +13,8 @@ def options(**values: OptionValue) -> AbstractContextManager[None]:
 
     The names are `enable`, `placement`, `fallback`, `queue`, `storage`, `kernels`, `precision`,
     `pim`, `copies` and `log`. They take the same strings as the TORCH_ACCEL_* variables; None means
-    unset. A change holds for the whole process, from the next call on, also in warmed-up modules.
+    unset, and `pim` also takes a path or a `pim.preset()`. A change holds for the whole process,
+    from the next call on, also in warmed-up modules.
     """
     _with_values(native.settings(), values)  # A mistake is reported where it is written.
     return _applied(values)

@@ -7,5 +7,5 @@ def stats() -> dict[str, int]:
 
 
 def reset_stats() -> None:
-    """Set every counter to zero."""
+    """Set every counter to zero, and start `pim.report()` afresh."""
     native.reset_stats()

@@ -2,7 +2,7 @@
 
 #include <pybind11/pybind11.h>
 
-// The bindings that handle tensors, and so need PyTorch's Python headers.
+// The bindings that have files of their own.
 
 namespace torch_accel {
 
@@ -12,5 +12,8 @@ void bind_module_calls(pybind11::module_& module);
 void bind_regions(pybind11::module_& module);
 // Pins, rehearsals and records, for `place` and `explain`.
 void bind_steering(pybind11::module_& module);
+// Presets, accounts and command traces, for the package `simulation`.
+void bind_simulators(pybind11::module_& module);
+void reset_simulators();
 
 }  // namespace torch_accel

@@ -1,7 +1,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <mutex>
+#include <utility>
 
 #include "aten/backend.h"
 #include "core/background.h"
@@ -21,16 +21,16 @@ namespace {
 namespace py = pybind11;
 
 void start() {
+  static bool has_started = false;  // Guarded by the GIL.
+  if (has_started) return;
   // Both throw on a bad value, before anything is registered.
   const core::Settings settings = core::settings_from_environment();
   core::device_selectors();
-  static std::once_flag once;
-  std::call_once(once, [&] {
-    core::set_settings(settings);
-    core::fork_depth();  // Forks are counted from the first call on.
-    aten::install_eager_ops();
-    jit::install_pass();
-  });
+  if (std::exchange(has_started, true)) return;  // Reading a preset may let another thread in.
+  core::set_settings(settings);
+  core::fork_depth();  // Forks are counted from the first call on.
+  aten::install_eager_ops();
+  jit::install_pass();
 }
 
 void bind_settings(py::module_& module) {
@@ -45,7 +45,10 @@ void bind_settings(py::module_& module) {
   module.def("set_settings", core::set_settings);
   module.def("option_names", core::option_names);
   module.def("stats", core::read_counters);
-  module.def("reset_stats", core::reset_counters);
+  module.def("reset_stats", [] {
+    core::reset_counters();
+    reset_simulators();
+  });
 }
 
 void bind_device(py::module_& module) {
@@ -109,4 +112,5 @@ PYBIND11_MODULE(_C, module) {
   torch_accel::bind_module_calls(module);
   torch_accel::bind_regions(module);
   torch_accel::bind_steering(module);
+  torch_accel::bind_simulators(module);
 }

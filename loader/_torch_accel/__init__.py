@@ -11,6 +11,10 @@ import sys
 _OFF = ("0", "false", "off", "no")
 
 
+def _asks_for_a_simulator() -> bool:
+    return os.environ.get("TORCH_ACCEL_PIM", "").strip().lower() not in ("", "host")
+
+
 def load() -> None:
     """Check the torch version, read the settings, and hook the engines into PyTorch."""
     import torch
@@ -32,11 +36,16 @@ def load() -> None:
     _C.start()
     shortcut.install()
     atexit.register(_C.stop_background)
+    if _asks_for_a_simulator():
+        from .simulation import at_exit
+
+        at_exit.arrange_report()
 
 
 def autoload() -> None:
     """The `torch.backends` entry point. An exception here would break `import torch`."""
-    switch = os.environ.get("TORCH_ACCEL_ENABLE", "").strip() or os.environ.get("ENABLE_PIM", "")
+    implied = "pim" if _asks_for_a_simulator() else os.environ.get("ENABLE_PIM", "")
+    switch = os.environ.get("TORCH_ACCEL_ENABLE", "").strip() or implied
     if switch.strip().lower() in ("", *_OFF):
         return
     try:

@@ -1,0 +1,1 @@
+"""Presets and reports of the PIM simulators, which an unchanged script needs without the device."""

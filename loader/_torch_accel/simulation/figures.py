@@ -1,0 +1,120 @@
+"""Turns a simulator's counts into times and energies."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from .. import _C
+from .presets import Preset, presets_in_use
+
+WEIGHT_BYTES = 2
+JOULES_PER_BYTE_AT_1_PJ_PER_BIT = 8e-12
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Of a layer, or of all. Times and energies are modelled; docs/simulators.md defines each."""
+
+    cycles: int
+    seconds: float
+    host_seconds: float
+    speedup: float
+    joules: float
+    host_joules: float
+    bank_use: float
+    bus_bytes: int
+    host_bus_bytes: int
+    error: float
+    overflows: int
+    products: int
+    vectors: int
+    loads: int
+    reloads: int
+    evictions: int
+    refusals: int
+    setup_cycles: int
+    setup_seconds: float
+    batching_host_seconds: float
+
+
+class Command(NamedTuple):
+    cycle: int
+    name: str
+    all_banks: bool
+    bank: int  # For an all-bank command, which of each unit's banks.
+    row: int
+    column: int
+
+
+@dataclass(frozen=True)
+class Layer(Figures):
+    """One matrix on one memory."""
+
+    name: str
+    preset: str
+    outputs: int
+    inputs: int
+    footprint_bytes: int
+
+    def trace(self) -> list[Command]:
+        """The commands that each channel gets for one vector. A refused matrix has none."""
+        if self.refusals or self.outputs == 0:
+            return []
+        target = next(each.target for each in presets_in_use() if each.name == self.preset)
+        return [Command(*row) for row in _C.trace_product(target, self.outputs, self.inputs)]
+
+
+def ratio(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0
+
+
+def layer_of(account: dict[str, Any], preset: Preset, batch: int) -> Layer:
+    """As if each product had had `batch` times its vectors, which the units take one by one."""
+
+    def host_seconds(weights: int) -> float:
+        return preset.seconds(weights * WEIGHT_BYTES / preset.bus_bytes_per_cycle)
+
+    def joules(count: int, where: str) -> float:
+        rate: float = preset.values[f"energy.{where}_pj_per_bit"]
+        return count * rate * JOULES_PER_BYTE_AT_1_PJ_PER_BIT
+
+    cycles, bus_bytes, bank_bytes = (
+        work * batch + reloading
+        for work, reloading in zip(account["work"], account["reloading"], strict=True)
+    )
+    weights, refused = account["host_weights"], account["refused_weights"]
+    bus_bytes += refused * WEIGHT_BYTES
+    seconds = preset.seconds(cycles) + host_seconds(refused)
+    busy_seconds = host_seconds(account["multiply_adds"] * batch) / preset.ceiling
+    copied = ("name", "outputs", "inputs", "products", "overflows", "loads", "reloads", "evictions")
+    return Layer(
+        **{key: account[key] for key in copied},
+        preset=preset.name,
+        footprint_bytes=account["rows"] * preset.bytes_per_row,
+        cycles=cycles,
+        seconds=seconds,
+        host_seconds=host_seconds(weights),
+        speedup=ratio(host_seconds(weights), seconds),
+        joules=joules(bus_bytes, "bus") + joules(bank_bytes, "bank"),
+        host_joules=joules(weights * WEIGHT_BYTES, "bus"),
+        bank_use=ratio(busy_seconds, seconds),
+        bus_bytes=bus_bytes,
+        host_bus_bytes=weights * WEIGHT_BYTES,
+        error=math.sqrt(ratio(account["squared_error"], account["squared_norm"])),
+        vectors=account["vectors"] * batch,
+        refusals=int(refused > 0),
+        setup_cycles=account["setup_cycles"],
+        setup_seconds=preset.seconds(account["setup_cycles"]),
+        batching_host_seconds=host_seconds(weights - account["joinable_weights"]),
+    )
+
+
+def totals_of(layers: Sequence[Layer]) -> dict[str, Any]:
+    totals = {f.name: sum(getattr(layer, f.name) for layer in layers) for f in fields(Figures)}
+    busy_seconds = sum(layer.bank_use * layer.seconds for layer in layers)
+    return totals | {
+        "speedup": ratio(totals["host_seconds"], totals["seconds"]),
+        "bank_use": ratio(busy_seconds, totals["seconds"]),
+        "error": max((layer.error for layer in layers), default=0.0),
+    }

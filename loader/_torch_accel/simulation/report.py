@@ -1,0 +1,108 @@
+"""What has run on the simulators since `reset_stats()`."""
+
+import csv
+import json
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from .. import _C
+from . import plot, text
+from .figures import Command, Figures, Layer, layer_of, totals_of
+from .presets import presets_in_use
+
+SUFFIXES = (".txt", ".json", ".csv", *plot.SUFFIXES)
+
+
+@dataclass(frozen=True)
+class Memory:
+    preset: str
+    capacity_bytes: int
+    resident_bytes: int
+    ceiling: float
+    unconfirmed: list[str]
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Figures):
+    """The totals, with `layers` in the order of their first use."""
+
+    layers: list[Layer]
+    memories: list[Memory]
+    aten_ops: int  # Those that reached torch_accel and were left to ATen.
+
+    def __str__(self) -> str:
+        return text.describe(self)
+
+    __repr__ = __str__
+
+    def to_json(self) -> str:
+        return json.dumps({"modelled": True, **asdict(self), "notes": text.notes(self)}, indent=1)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write text, JSON, the command trace (.csv) or a plot, as the name's ending says."""
+        suffix = checked_suffix(path)
+        if suffix in plot.SUFFIXES:
+            plot.draw_layers(self, path)
+            return
+        with open(path, "w", encoding="utf-8", newline="") as file:
+            if suffix != ".csv":
+                print(self.to_json() if suffix == ".json" else self, file=file)
+                return
+            table = csv.writer(file)
+            table.writerow(["layer", *Command._fields])
+            for number, layer in enumerate(self.layers, 1):
+                table.writerows([number, *command] for command in layer.trace())
+
+
+def checked_suffix(path: str | os.PathLike[str]) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix not in SUFFIXES:
+        raise ValueError(
+            f"torch_accel: cannot save as {os.fspath(path)!r}; "
+            f"end the name in one of {', '.join(SUFFIXES)}"
+        )
+    return suffix
+
+
+def _names_by_address(model: nn.Module) -> dict[int, str]:
+    tensors: list[tuple[str, Any]] = [*model.named_parameters(), *model.named_buffers()]
+    # `data_ptr` would count as a write, and have the weights hashed again.
+    return {each.const_data_ptr(): name for name, each in tensors if each.layout == torch.strided}
+
+
+def report_at(batch: int, model: nn.Module | None = None) -> Report:
+    names = _names_by_address(model) if model is not None else {}
+    layers, memories = [], []
+    for preset in presets_in_use():
+        accounts, rows_in_use = _C.simulator_statement(preset.target)
+        for account in accounts:
+            layer = layer_of(account, preset, batch)
+            layers.append(replace(layer, name=names.get(account["origin"], layer.name)))
+        if accounts:
+            parameters = dict(preset.values)
+            memories.append(
+                Memory(
+                    preset=preset.name,
+                    capacity_bytes=parameters["rows"] * preset.bytes_per_row,
+                    resident_bytes=rows_in_use * preset.bytes_per_row,
+                    ceiling=preset.ceiling,
+                    unconfirmed=[*parameters.pop("unconfirmed")],
+                    parameters=parameters,
+                )
+            )
+    aten_ops = _C.stats()["aten_ops"]
+    return Report(**totals_of(layers), layers=layers, memories=memories, aten_ops=aten_ops)
+
+
+def report(model: nn.Module | None = None) -> Report:
+    """The modelled time, energy and error of all that simulators have run since `reset_stats()`.
+
+    Eager ops do not know their modules. Given the `model`, layers get the names of its weights.
+    """
+    return report_at(1, model)

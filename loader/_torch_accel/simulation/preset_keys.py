@@ -39,7 +39,8 @@ _GRF_A_BYTES = 256
 
 def _require(holds: bool, key: str, value: object, need: str) -> None:
     if not holds:
-        raise ValueError(f"{key} is {value!r:.60}, but must be {need}")
+        kind = "the string " * isinstance(value, str)
+        raise ValueError(f"{key} is {kind}{value!r:.60}, but must be {need}")
 
 
 def _unknown(key: str) -> ValueError:

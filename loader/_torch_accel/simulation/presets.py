@@ -95,6 +95,8 @@ def _source(text: str) -> tuple[str, Values]:
         return text, dict(_made[text].values)
     path = Path(os.path.expanduser(text))
     own = _read(path)
+    if not own:
+        raise ValueError("there is no key; set one, such as `stacks = 1`")
     # Not the path itself, which must go on meaning the file.
     name = f"preset {ascii(path.name)[1:-1]}"
     return name, _built_in(own.get("base", BUILT_IN[0])) | own

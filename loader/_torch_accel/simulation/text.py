@@ -91,7 +91,7 @@ def notes(report: "Report") -> list[str]:
     if report.setup_cycles:
         speedup = report.host_seconds / (report.seconds + report.setup_seconds)
         found.append(
-            f"Loading {'weights and ' * bool(report.loads)}programs is left out. It would add "
+            "Setting up (first loads, and programs for the units) is left out. It would add "
             f"{quantity(report.setup_seconds, 's')}, for a speed-up of {speedup:.2f}x."
         )
     if report.batching_host_seconds < report.host_seconds:

@@ -37,7 +37,7 @@ test-arm:
 	cmake --build build/arm -j $(JOBS) --target engine_tests
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/engine_tests --gtest_brief=1
 
-# The texture tests on Intel's CPU runtime, which needs a newer libstdc++ than Debian's.
+# The OpenCL tests on Intel's CPU runtime, which needs a newer libstdc++ than Debian's.
 INTEL := $(CURDIR)/build/intel
 ON_INTEL := OCL_ICD_VENDORS='$(INTEL)/etc/OpenCL/vendors' LD_PRELOAD='$(INTEL)/lib/libstdc++.so.6'
 test-intel: all-packages build-tests .venv/demo.done .venv/dev.done build/intel.done

@@ -29,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
         ("bench", _bench, "time a model beside stock PyTorch"),
         ("tune", _tune, "find and cache the fastest kernels for a model's convs"),
         ("pim", _pim_command, "show what a model would gain on simulated PIM memory"),
-        ("check", _check, "compare every texture kernel with ATen on this device"),
+        ("check", _check, "compare every OpenCL kernel with ATen on this device"),
     ]:
         command = commands.add_parser(name, help=summary)
         module.add_arguments(command)

@@ -36,6 +36,7 @@ struct Prospects {
 // pim works on the host, and texture packs its weights there. In training that would fetch, on
 // every step, what the opencl engine has just computed.
 bool trains_on_device(const trace::Tensors& operands, bool is_for_textures) {
+  if (!is_for_textures && !core::settings().pim_on_host()) return false;
   const bool trains =
       torch::autograd::get_current_graph_task_id() != -1 ||
       (c10::GradMode::is_enabled() && std::ranges::any_of(operands, &Tensor::requires_grad));

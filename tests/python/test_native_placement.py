@@ -5,7 +5,17 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import WARM_UP_CALLS, assert_same, check, clone_to, compiled, counted, run_python
+from helpers import (
+    WARM_UP_CALLS,
+    assert_same,
+    check,
+    clone_to,
+    compiled,
+    counted,
+    run_python,
+    stock,
+    to,
+)
 from torch import nn
 
 import torch_accel
@@ -146,6 +156,27 @@ def test_attention_has_the_cpu_s_fused_kernel_where_it_falls_back():
     got, counts = counted(nn.functional.scaled_dot_product_attention, *[q.to("accel")] * 3)
     assert_same(got, nn.functional.scaled_dot_product_attention(q, q, q))
     assert counts["aten_ops"] == 1
+
+
+@pytest.mark.parametrize("masks", ["none", "causal", "padding", "both"])
+@pytest.mark.parametrize("kind", ["attention", "relu", "gelu"])
+def test_torch_nn_s_inference_shortcuts_run_natively(kind, masks, natively):
+    x, padding = torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])
+    causal = torch.ones(5, 5, dtype=torch.bool).triu(1) if masks in ("causal", "both") else None
+    padding = padding if masks in ("padding", "both") else None
+
+    def run(layer, x, causal, padding):
+        if kind == "attention":
+            return layer(x, x, x, padding, attn_mask=causal)
+        return layer(x, causal, padding)
+
+    layer = nn.MultiheadAttention(8, 2, batch_first=True)
+    if kind != "attention":
+        layer = nn.TransformerEncoderLayer(8, 2, 16, 0, kind, batch_first=True)
+    ours = clone_to("accel", layer.eval())
+    got, counts = counted(run, ours, *to("accel", (x, causal, padding)))
+    assert_same(got, stock(run, layer, x, causal, padding))
+    assert (counts["aten_ops"], counts["bytes_to_host"]) == (0, 0)
 
 
 def test_the_manual_lists_the_registry_s_ops():

@@ -51,6 +51,14 @@ Values product(const Call& call, int64_t left_rank, int64_t right_rank) {
   return {result.tensor};
 }
 
+Values activated_product(const Call& call) {
+  Values results = product(call, 2, 2);
+  const Array result = call.array(results[0].toTensor());
+  ops::map(call.runner, result, call[5].toBool() ? ops::Function::gelu : ops::Function::relu,
+           {result});
+  return results;
+}
+
 double work_of_product(trace::Arguments arguments) {
   const at::Tensor& a = arguments[first_factor(arguments)].toTensor();
   const at::Tensor& b = arguments[first_factor(arguments) + 1].toTensor();
@@ -286,6 +294,7 @@ std::vector<NativeOp> layer_ops() {
       product_of({"mm", "addmm"}, 2, 2),
       product_of({"bmm", "baddbmm"}, 3, 3),
       product_of({"mv", "addmv"}, 2, 1),
+      {{"_addmm_activation"}, activated_product, 3, work_of_product},
       {{"_convolution"}, convolution, 3, work_of_conv<0, 1>},
       {{"convolution_backward"}, convolution_backward, 8, work_of_conv<1, 2>},
       {{"max_pool2d_with_indices"}, pool<Pooling::kMaximum>},

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "core/error.h"
+#include "core/memory_pool.h"
 #include "support/sandbox.h"
 
 namespace torch_accel::core {
@@ -79,6 +81,53 @@ TEST_F(OneByte, OnlyWritesChangeTheVersion) {
   const int64_t second = memory.version();
   memory.on_host(Access::kWrite);
   EXPECT_TRUE(first != second && second != memory.version());
+}
+
+TEST_F(OneByte, BlankMemoryNeedsNoCopy) {
+  on_device(Access::kWrite);
+  memory.reuse(1);
+  EXPECT_EQ(on_device(Access::kWrite).copies, 1);
+  memory.reuse(1);
+  memory.on_host(Access::kWrite);
+  EXPECT_EQ(on_device(Access::kOverwrite).copies, 1);
+}
+
+TEST_F(OneByte, ZerosAppearOnTheSideThatAsksFirst) {
+  EXPECT_FALSE(memory.zero_if_blank());
+  on_device(Access::kWrite);
+  memory.reuse(1);
+  EXPECT_TRUE(memory.zero_if_blank());
+  EXPECT_EQ(on_device(Access::kRead).device, std::byte{0});
+  EXPECT_EQ(host(), std::byte{1});
+  memory.reuse(1);
+  memory.zero_if_blank();
+  memory.on_host(Access::kRead);
+  EXPECT_EQ(host(), std::byte{0});
+}
+
+TEST(MemoryPool, ReusesABlockForASimilarSizeAsNewContents) {
+  MemoryPool pool(0);
+  auto first = pool.take(10'000);
+  const auto [address, version, shelf] =
+      std::tuple(first->address(), first->version(), first->shelf());
+  pool.give_back(std::move(first));
+  EXPECT_EQ(Memory::containing(address), nullptr);
+  EXPECT_NE(pool.lend(5'000)->address(), address);
+  const auto second = pool.lend(9'900);
+  EXPECT_EQ(second->address(), address);
+  EXPECT_EQ(second->bytes(), 9'900);
+  EXPECT_NE(second->version(), version);
+  EXPECT_NE(second->shelf(), shelf);
+}
+
+TEST(MemoryPool, GivesUpItsIdleBlocksBeforeItFails) {
+  MemoryPool pool(0);
+  pool.lend(10'000);
+  EXPECT_GE(pool.usage().reserved_bytes.current, 10'000);
+  EXPECT_THROW(pool.take(size_t{1} << 60), OutOfMemory);
+  EXPECT_EQ(pool.usage().reserved_bytes.current, 0);
+  EXPECT_EQ(pool.usage().allocated_bytes.peak, 10'000);
+  EXPECT_EQ(pool.usage().failures, 1);
 }
 
 TEST(Memory, IsFoundByAnyAddressWithinItWhileItLives) {

@@ -18,8 +18,8 @@ class Residency {
 
   explicit Residency(int64_t rows) : rows_(rows) {}
 
-  // Meets the claim, at the cost of those that were used least recently. Returns how many that
-  // were. A claim that dies gives its rows back.
+  // Meets the claim, at the cost of those that were used least recently. Returns their count.
+  // A claim that dies gives its rows back.
   int64_t meet(const std::shared_ptr<Claim>& claim);
   [[nodiscard]] int64_t rows_in_use() const;
 

@@ -18,8 +18,8 @@ Command to_units(Kind kind, Place place, Data data = Data::kNone, int64_t index 
 std::vector<int64_t> banks_across_groups(const Preset& preset, int64_t stride) {
   std::vector<int64_t> banks;
   for (int64_t bank = 0; bank < preset.banks; bank += stride) banks.push_back(bank);
-  std::ranges::stable_sort(
-      banks, {}, [&](int64_t bank) { return bank % (preset.banks / preset.bank_groups); });
+  const int64_t per_group = preset.banks / preset.bank_groups;
+  std::ranges::sort(banks, {}, [&](int64_t bank) { return std::pair(bank % per_group, bank); });
   return banks;
 }
 
@@ -210,8 +210,9 @@ void Scheduler::close(int64_t bank, bool all_banks) {
 
 void Scheduler::close_each_bank() {
   for (int64_t bank = 0; bank < preset_.banks; ++bank) close(bank, false);
-  std::ranges::stable_sort(row_commands_, {},
-                           [&](const Command& command) { return controller_.earliest(command); });
+  std::ranges::sort(row_commands_, {}, [&](const Command& command) {
+    return std::pair(controller_.earliest(command), command.bank);
+  });
 }
 
 void Scheduler::send(const Command& command) {

@@ -92,7 +92,7 @@ void TimingChecker::check(const Command& command) {
   }
   if ((traits & kAct) == 0) return;
   require_gap(command, "tFAW", activations_.front(), preset_.timing.faw);
-  std::shift_left(activations_.begin(), activations_.end(), 1);
+  std::ranges::rotate(activations_, activations_.begin() + 1);
   activations_.back() = command.cycle;
 }
 

@@ -48,6 +48,18 @@ UnitInstruction ProgrammedUnits::next_instruction() {
   }
 }
 
+Burst& ProgrammedUnits::register_of(Unit& unit, const UnitInstruction& instruction,
+                                    UnitOperand operand, int64_t address) const {
+  const auto index = [&](int64_t aligned) {
+    return instruction.is_aligned ? aligned : operand.index;
+  };
+  const int64_t inputs = preset_.input_bursts();
+  if (operand.file == File::kGrfA) return unit.grf_a.at(index(address % inputs));
+  if (operand.file == File::kGrfB)
+    return unit.grf_b.at(index(address / inputs % accumulators_of(preset_)));
+  throw core::Error("an instruction writes a scalar or the bus, or reads the bus without data");
+}
+
 void ProgrammedUnits::step(std::span<Burst* const> bursts, int64_t address, const Burst* bus) {
   const UnitInstruction instruction = next_instruction();
   if (instruction.opcode == Opcode::kNop) return;
@@ -55,15 +67,8 @@ void ProgrammedUnits::step(std::span<Burst* const> bursts, int64_t address, cons
     throw core::Error("a read cannot write a bank");
   for (size_t i = 0; i < units_.size(); ++i) {
     const auto vector = [&](UnitOperand operand) -> Burst& {
-      const auto index = [&](int64_t aligned) {
-        return instruction.is_aligned ? aligned : operand.index;
-      };
-      const int64_t inputs = preset_.input_bursts();
-      if (operand.file == File::kGrfA) return units_[i].grf_a.at(index(address % inputs));
-      if (operand.file == File::kGrfB)
-        return units_[i].grf_b.at(index(address / inputs % accumulators_of(preset_)));
-      if (operand.file == File::kBank) return *bursts[i];
-      throw core::Error("an instruction writes a scalar or the bus, or reads the bus without data");
+      return operand.file == File::kBank ? *bursts[i]
+                                         : register_of(units_[i], instruction, operand, address);
     };
     const auto read = [&](UnitOperand operand) {
       if (operand.file == File::kSrfMul) return in_every_lane(scalars_.at(operand.index));

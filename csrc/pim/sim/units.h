@@ -28,6 +28,8 @@ class ProgrammedUnits {
   };
 
   UnitInstruction next_instruction();
+  Burst& register_of(Unit& unit, const UnitInstruction& instruction, UnitOperand operand,
+                     int64_t address) const;
   [[nodiscard]] Burst compute(const UnitInstruction& instruction, const Burst& before,
                               const std::array<Burst, 3>& operands) const;
 

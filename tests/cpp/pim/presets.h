@@ -30,6 +30,8 @@ constexpr pim::sim::Preset kAim{pim::sim::Format::kBf16,
                                 2048,
                                 {2, 2, 4, 24, 6, 30, 20, 30, 60, 90, 4, 30, 14, 17, 9, 30, 2, 32}};
 
+inline std::mt19937 seeded(unsigned seed) { return std::mt19937(seed); }
+
 // Any small memory that a file could describe, however odd its timings.
 inline pim::sim::Preset random_preset(std::mt19937& random) {
   const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };

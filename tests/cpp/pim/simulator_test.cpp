@@ -56,7 +56,7 @@ Floats expect_both_ways_to_agree(const Preset& preset, const Floats& weights, co
 }
 
 TEST(FastPath, EqualsTheReferenceInBitsAndCycles) {
-  std::mt19937 random(1);
+  auto random = seeded(1);
   for (const Preset& preset : {kHbm, kAim}) {
     for (const auto& [outputs, inputs] : {std::pair(1, 1), {70, 1100}, {1030, 130}}) {
       expect_both_ways_to_agree(preset, random_numbers(random, outputs * inputs, {0, 0}),
@@ -66,7 +66,7 @@ TEST(FastPath, EqualsTheReferenceInBitsAndCycles) {
 }
 
 TEST(FastPath, EqualsTheReferenceOnAnyMemory) {
-  std::mt19937 random(2);
+  auto random = seeded(2);
   for (int trial = 0; trial < 100; ++trial) {
     SCOPED_TRACE(trial);
     const Preset preset = random_preset(random);
@@ -77,7 +77,7 @@ TEST(FastPath, EqualsTheReferenceOnAnyMemory) {
 }
 
 TEST(FastPath, EqualsTheReferenceOnSubnormalsOverflowAndNan) {
-  std::mt19937 random(3);
+  auto random = seeded(3);
   constexpr int64_t kInputs = 40;
   for (Preset preset : {kHbm, kAim}) {
     for (const sim::Format format : {sim::Format::kFp16, sim::Format::kBf16}) {

@@ -60,7 +60,7 @@ TEST(TimingChecker, PassesEveryStream) {
       EXPECT_EQ(complaint_about(preset, stream_of(preset, outputs, inputs)), "");
     }
   }
-  std::mt19937 random(1);
+  auto random = seeded(1);
   for (int trial = 0; trial < 300; ++trial) {
     const Preset preset = random_preset(random);
     ASSERT_EQ(complaint_about(preset, stream_of(preset, 1 + random() % 400, 1 + random() % 200)),
@@ -69,14 +69,14 @@ TEST(TimingChecker, PassesEveryStream) {
   }
 }
 
-// So the schedule also wastes no cycle. The first command of a job may have waited for data.
+// So the controller also wastes no cycle.
 TEST(TimingChecker, FailsAnyCommandThatComesOneCycleEarlier) {
   for (const Preset& preset : {kHbm, kAim}) {
     Stream stream;
     pim::sim::Scheduler(preset, [&](const Command& command) {
       stream.push_back(command);
     }).multiply({preset, 40, 130}, true);
-    if (!preset.is_programmed()) stream.pop_back();
+    if (!preset.is_programmed()) stream.pop_back();  // That MODE waits for data.
     for (size_t i = 1; i < stream.size(); ++i) {
       Stream broken(stream.begin(), stream.begin() + static_cast<int64_t>(i) + 1);
       --broken.back().cycle;

@@ -11,6 +11,9 @@ from ._native import native
 
 NAME = "accel"
 
+# Checkpointing saves the generator's state only if it finds this.
+_initialized = True
+
 Device = torch.device | str | int | None
 
 

@@ -4,9 +4,12 @@
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_fused_sdp_choice_native.h>
 #include <ATen/ops/_transformer_encoder_layer_fwd_native.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/linear.h>
+#include <ATen/ops/scaled_dot_product_attention_native.h>
 
 #include "aten/device_ops.h"
+#include "aten/eager_op.h"
 #include "aten/fallback.h"
 #include "aten/guard.h"
 #include "aten/library.h"
@@ -26,6 +29,22 @@ int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const a
   if (native::is_likely_for(query)) return static_cast<int64_t>(at::SDPBackend::math);
   return at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, is_causal, scale,
                                            groups_queries);
+}
+
+// The fused kernels lay the result out like the query, and models take views that rely on it.
+at::Tensor attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                  const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
+                  std::optional<double> scale, bool groups_queries) {
+  at::Tensor result = at::native::scaled_dot_product_attention(query, key, value, mask, dropout,
+                                                               is_causal, scale, groups_queries);
+  if (!native::is_likely_for(query) || !is_plain(query) || query.is_contiguous() ||
+      result.sizes() != query.sizes() ||
+      at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, is_causal, scale,
+                                        groups_queries) ==
+          static_cast<int64_t>(at::SDPBackend::math)) {
+    return result;
+  }
+  return at::empty_like(query, result.dtype()).copy_(result);
 }
 
 Values attention_in_pieces(Arguments in) {
@@ -80,6 +99,9 @@ void run_shortcut(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
 void register_attention() {
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
+  const QuietOverrides quiet;
+  kernels_for(c10::DispatchKey::CompositeImplicitAutograd)
+      .impl("scaled_dot_product_attention", TORCH_FN(attend));
   using torch::CppFunction;
   kernels_for(c10::DispatchKey::PrivateUse1)
       .impl("_fused_sdp_choice", TORCH_FN(choose_attention))

@@ -40,7 +40,7 @@ bool returns_view(const c10::FunctionSchema& schema) {
 bool computes(const c10::FunctionSchema& schema) {
   return !returns_view(schema) &&
          !is_one_of(schema.name(), {"aten::_local_scalar_dense", "aten::fill_", "aten::zero_",
-                                    "aten::resize_", "aten::is_set_to"});
+                                    "aten::arange", "aten::resize_", "aten::is_set_to"});
 }
 
 template <typename Change>

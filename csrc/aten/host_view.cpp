@@ -49,16 +49,20 @@ at::Tensor rebuild(const at::Tensor& model, const c10::Storage& storage) {
 }  // namespace
 
 const c10::Storage& HostView::host_storage(const c10::Storage& device, bool written) {
-  use_on_host(device, written ? core::Access::kWrite : core::Access::kRead);
-  for (StoragePair& pair : storages_) {
-    if (!pair.device.is_alias_of(device)) continue;
-    pair.written = pair.written || written;
-    return pair.host;
+  auto* pair = std::ranges::find_if(
+      storages_, [&](const StoragePair& each) { return each.device.is_alias_of(device); });
+  if (pair == storages_.end()) {
+    const c10::Storage host(c10::Storage::use_byte_size_t(), device.nbytes(), alias_of(device),
+                            c10::GetDefaultCPUAllocator(), device.resizable());
+    storages_.push_back({device, host, false});
+    pair = &storages_.back();
   }
-  const c10::Storage host(c10::Storage::use_byte_size_t(), device.nbytes(), alias_of(device),
-                          c10::GetDefaultCPUAllocator(), device.resizable());
-  storages_.push_back({device, host, written});
-  return storages_.back().host;
+  pair->written = pair->written || written;
+  if (core::Memory* memory = memory_of(device)) {
+    if (written && !pair->write) pair->write = memory->begin_host_write();
+    memory->on_host(written ? core::Access::kWrite : core::Access::kRead);
+  }
+  return pair->host;
 }
 
 at::Tensor HostView::to_host(const at::Tensor& tensor, bool written) {
@@ -72,9 +76,12 @@ at::Tensor HostView::to_host(const at::Tensor& tensor, bool written) {
 }
 
 void HostView::write_back() {
-  for (const auto& [device, host, written] : storages_) {
+  for (auto& [device, host, written, write] : storages_) {
     if (!written) continue;
-    if (host.data() != device.data()) hand_over(host, device);
+    if (host.data() != device.data()) {
+      write.reset();
+      hand_over(host, device);
+    }
     // Again, so that a pack which another thread made during the write counts as stale.
     use_on_host(device, core::Access::kWrite);
   }

@@ -3,6 +3,8 @@
 #include <ATen/core/Tensor.h>
 #include <c10/util/SmallVector.h>
 
+#include "core/memory.h"
+
 namespace torch_accel::aten {
 
 // Presents accel tensors as CPU tensors over the same memory, for the length of one op. Tensors
@@ -24,6 +26,7 @@ class HostView {
     c10::Storage device;
     c10::Storage host;
     bool written;
+    core::Memory::HostWrite write{};
   };
   struct TensorPair {
     at::Tensor device;

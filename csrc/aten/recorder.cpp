@@ -31,7 +31,7 @@ bool allocates_or_transfers(std::string_view op) {
   constexpr auto kNames = std::to_array<std::string_view>(
       {"to", "_to_copy", "copy_", "fill_", "zero_", "resize_", "set_", "detach_", "lift_fresh"});
   constexpr auto kStems =
-      std::to_array<std::string_view>({"empty", "zeros", "ones", "full", "new_"});
+      std::to_array<std::string_view>({"empty", "zeros", "ones", "full", "new_", "arange"});
   return std::ranges::count(kNames, op) > 0 ||
          std::ranges::any_of(kStems, [&](std::string_view stem) { return op.starts_with(stem); });
 }

@@ -1,5 +1,6 @@
 // Making, copying and viewing accel tensors.
 
+#include <ATen/native/TensorFactories.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/set_native.h>
@@ -28,18 +29,26 @@ c10::Device device_to_allocate_on(optional<c10::Device> device, optional<bool> p
   return device.value_or(c10::Device(kAccel));
 }
 
+at::Tensor filled_if_deterministic(at::Tensor tensor) {
+  const at::Context& context = at::globalContext();
+  if (context.deterministicAlgorithms() && context.deterministicFillUninitializedMemory()) {
+    at::native::fill_empty_deterministic_(tensor);
+  }
+  return tensor;
+}
+
 at::Tensor empty(c10::IntArrayRef size, optional<c10::ScalarType> dtype,
                  optional<c10::Layout> /*layout*/, optional<c10::Device> device,
                  optional<bool> pin_memory, optional<c10::MemoryFormat> format) {
   const c10::DeviceGuard guard(device_to_allocate_on(device, pin_memory));
-  return make_blank(size, c10::dtype_or_default(dtype), format);
+  return filled_if_deterministic(make_blank(size, c10::dtype_or_default(dtype), format));
 }
 
 at::Tensor empty_strided(c10::IntArrayRef size, c10::IntArrayRef stride,
                          optional<c10::ScalarType> dtype, optional<c10::Layout> /*layout*/,
                          optional<c10::Device> device, optional<bool> pin_memory) {
   const c10::DeviceGuard guard(device_to_allocate_on(device, pin_memory));
-  return make_blank(size, c10::dtype_or_default(dtype), stride);
+  return filled_if_deterministic(make_blank(size, c10::dtype_or_default(dtype), stride));
 }
 
 // Stock's version claims bytes that it does not have, which a host view would then read.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <thread>
 #include <utility>
 
 #include "core/aligned.h"
@@ -18,6 +19,8 @@ std::shared_ptr<void> allocate_block(size_t bytes) {
   return allocate_aligned<std::byte>(bytes,
                                      bytes < kSmallestPageAligned ? kCacheLineBytes : kPageBytes);
 }
+
+thread_local int own_host_writes = 0;
 
 struct Registry {
   std::mutex& mutex = make_fork_safe_mutex();
@@ -110,6 +113,32 @@ Mirror& Memory::on_device(Access access, const MirrorFactory& make_mirror, int s
     std::fill_n(address_, bytes(), kPoison);
   }
   return *mirror_;
+}
+
+Memory::HostWrite Memory::begin_host_write() {
+  ++host_writes_;
+  ++own_host_writes;
+  return HostWrite(this);
+}
+
+void Memory::EndHostWrite::operator()(Memory* memory) const {
+  --memory->host_writes_;
+  --own_host_writes;
+}
+
+std::vector<Memory::Lock> Memory::begin_device_writes(std::span<Memory* const> all) {
+  std::vector<Lock> locks;
+  const auto is_taken = [&](Memory* memory) {
+    // A custom op's CPU kernel may call accel ops, and must not wait for itself.
+    return locks.emplace_back(memory->mutex_, std::try_to_lock).owns_lock() &&
+           (memory->host_writes_ == 0 || own_host_writes > 0);
+  };
+  // All or none, so that nobody waits while holding any.
+  while (!std::ranges::all_of(all, is_taken)) {
+    locks.clear();
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+  return locks;
 }
 
 void Memory::reuse(size_t bytes) {

@@ -5,6 +5,8 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
+#include <vector>
 
 #include "core/pack_shelf.h"
 
@@ -70,6 +72,17 @@ class Memory {
   // For commands on that stream of the device.
   Mirror& on_device(Access access, const MirrorFactory& make_mirror, int stream = 0);
 
+  // Threads may write different parts of a storage at once, but then all on one side. So the host
+  // holds one of these from before `on_host` until it has written,
+  struct EndHostWrite {
+    void operator()(Memory* memory) const;
+  };
+  using HostWrite = std::unique_ptr<Memory, EndHostWrite>;
+  [[nodiscard]] HostWrite begin_host_write();
+  // and a device these, from before `on_device` until its command is enqueued.
+  using Lock = std::unique_lock<std::recursive_mutex>;
+  [[nodiscard]] static std::vector<Lock> begin_device_writes(std::span<Memory* const> all);
+
   // Makes it `bytes` of blank memory, which needs no copy to either side.
   void reuse(size_t bytes);
   // Blank memory becomes zeros on whichever side is asked for first. False if it is not blank.
@@ -91,7 +104,8 @@ class Memory {
   int device_;
   std::atomic<int64_t> version_{next_version()};
 
-  std::mutex mutex_;
+  std::atomic<int> host_writes_{0};
+  std::recursive_mutex mutex_;
   std::unique_ptr<Mirror> mirror_;
   Contents contents_ = Contents::kWritten;
   bool host_current_ = true;

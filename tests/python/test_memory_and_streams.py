@@ -2,6 +2,7 @@
 
 import gc
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -184,6 +185,32 @@ def test_replacing_a_tensor_s_contents_fetches_nothing(natively):
     _, counts = counted(x.copy_, torch.arange(1000.0))
     assert counts["bytes_to_host"] == 0
     assert_same(x * 2, 2 * torch.arange(1000.0))
+
+
+@pytest.mark.parametrize("other", ["x.cpu()", "x[1].copy_(torch.ones(4))"])
+def test_threads_on_the_two_sides_of_a_storage_lose_no_write(other):
+    x, is_done = torch.zeros(2, 4, device="accel"), threading.Event()
+
+    def disturb():
+        while not is_done.is_set():
+            eval(other, {"torch": torch, "x": x})
+
+    with torch_accel.options(placement="always"), ThreadPoolExecutor(1) as pool:
+        disturbing = pool.submit(disturb)
+        try:
+            seen = [x[0].add_(1)[0].item() for _ in range(3000)]
+        finally:
+            is_done.set()
+    disturbing.result()
+    assert seen == [*range(1, 3001)]
+
+
+def test_deterministic_mode_fills_new_memory():
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert torch.empty(9, device="accel").isnan().all()
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def test_each_device_has_its_own_state():

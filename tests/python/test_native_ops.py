@@ -95,6 +95,9 @@ FLOATING = [
     "F.batch_norm(r(6, 5, 3, 3), None, None, r(5), r(5), True)",
     "F.batch_norm(r(6, 5), r.values(5), r.values(5).abs() + 1, r(5), r(5))",
     "F.batch_norm(r(9, 4, 3), m := r.values(4), v := r.values(4).abs(), training=True), m, v",
+    "F.group_norm(r(2, 6, 5, 3).to(memory_format=torch.channels_last), 2)",
+    "F.embedding_bag(r.ints(7, 4, 5), r(7, 3), mode='sum'), r.values(5, 4).t().argmax()",
+    "r(4, 9, 2).index_select(1, r.ints(9, 11)), r(5, 3).index_add(0, r.ints(5, 7), r(7, 3), alpha=2)",
     "F.group_norm(r(2, 6, 5, 3), 3, r(6), r(6))",
     "F.mse_loss(r(4, 9), r(4, 9)), F.mse_loss(r(4, 9), r(4, 9), reduction='none')",
     "F.cross_entropy(r(9, 5), r.ints(5, 9)), F.nll_loss(r(5), r.given(3))",
@@ -106,7 +109,7 @@ FLOATING = [
     "F.embedding_bag(r.ints(7, 20), r(7, 19), r.given([0, 3, 3, 11]), mode='mean', padding_idx=2)",
     "F.embedding_bag(r.ints(7, 9), r(7, 5), r.given([0, 4, 9]), mode='sum', "
     "per_sample_weights=r(9), include_last_offset=True, padding_idx=1)",
-    "r.values(4, 9).gather(1, r.ints(9, 3, 5)), r.values(4, 9).index_select(1, r.ints(9, 11))",
+    "r.values(4, 9).gather(1, r.ints(9, 3, 5))",
     "F.max_pool2d(r(2, 3, 9, 8), 3, 2, 1), F.max_pool2d(r(3, 9, 8), 2, 1, 0, 2, ceil_mode=True)",
     "F.avg_pool2d(r(2, 3, 9, 8), 3, 2, 1, True, False)",
     "F.avg_pool2d(r(3, 8, 8), (2, 3), 2, 1, True)",
@@ -166,6 +169,11 @@ def test_clblast_multiplies_when_it_is_asked_for():
 SPECIAL = [NAN, INF, -INF, 0.0, -0.0, 1.0, -3.0, 3.0, 1e-30, 1e30, -1e30, 100.0, -100.0]
 
 
+def slope(function, x):
+    x = x.clone().requires_grad_()
+    return torch.autograd.grad(function(x).sum(), x)
+
+
 @pytest.mark.parametrize(
     "statement",
     [
@@ -176,6 +184,8 @@ SPECIAL = [NAN, INF, -INF, 0.0, -0.0, 1.0, -3.0, 3.0, 1e-30, 1e30, -1e30, 100.0,
         "x.max(0), x[1:].min(0), x.argmax(), x.sum(), x[3:].norm(INF), x[2:8].softmax(0)",
         "x[2].expand(2, 3).softmax(1), torch._safe_softmax(x[2].expand(2, 3), 1)",
         "F.max_pool2d(x[:12].view(1, 3, 4), 2, 1), x[:4].view(2, 2) @ x[3:7].view(2, 2)",
+        "F.gelu(x[5:], approximate='tanh'), slope(lambda x: F.gelu(x * 9, approximate='tanh'), x[11:])",
+        "[slope(f, x[:1].repeat(64)) for f in (F.elu, F.hardswish, F.hardtanh, F.relu)]",
         "torch.addmm(x[:2], x[3:7].view(2, 2), x[3:7].view(2, 2), beta=0)",
     ],
 )
@@ -239,6 +249,22 @@ def test_results_have_the_cpu_s_strides():
 
     x = torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last)
     assert [y.stride() for y in run(x.to("accel"))] == [y.stride() for y in run(x)]
+
+
+def test_attention_s_result_is_laid_out_like_the_query():
+    q = torch.randn(2, 5, 3, 4).transpose(1, 2)
+    got, want = (F.scaled_dot_product_attention(x, x, x) for x in (q.to("accel"), q))
+    assert got.stride() == want.stride() == q.stride()
+
+
+def test_a_mean_is_not_spoilt_by_one_outlier():
+    x = torch.randn(100_000).index_fill_(0, torch.tensor(0), 1e4)
+    assert_same(torch.var_mean(x.to("accel")), torch.var_mean(x))
+
+
+def test_small_whole_numbers_of_mixed_signs_compare_as_on_the_cpu():
+    pair = torch.tensor([255, 3], dtype=torch.uint8), torch.tensor(-1, dtype=torch.int8)
+    assert_same(torch.eq(*(x.to("accel") for x in pair)), torch.eq(*pair))
 
 
 def test_layer_norm_keeps_its_digits_beside_a_large_mean(family):

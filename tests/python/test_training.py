@@ -5,6 +5,7 @@ import threading
 import pytest
 import torch
 from helpers import assert_same, counted
+from torch.utils.checkpoint import checkpoint
 from training_models import Training
 
 import torch_accel
@@ -46,9 +47,7 @@ def test_a_step_runs_natively_and_moves_nothing_to_the_host(name, fused):
         _, first = counted(step)
         _, later = counted(step)
     assert first["bytes_to_host"] == later["bytes_to_host"] == 0
-    # Only `arange`, which has no operand to fetch.
-    assert later["aten_ops"] == (name in ("transformer", "encoder"))
-    assert later["pim_ops"] == later["texture_ops"] == 0
+    assert later["aten_ops"] == later["pim_ops"] == later["texture_ops"] == 0
     assert later["opencl_ops"] > 30
     # The batch, which is counted twice, and the lists for the tables' gradients.
     assert later["bytes_to_device"] <= 2 * sum(x.nbytes for x in step.batches[0]) + 2000
@@ -100,6 +99,16 @@ def test_backward_stays_on_the_calling_thread_unless_the_script_says_otherwise()
     with torch.autograd.set_multithreading_enabled(True):
         x.sum().backward()
     assert [thread is threading.current_thread() for thread in threads] == [True, False]
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("placement", ["auto", "always"])
+def test_a_checkpoint_repeats_its_dropout(placement, reentrant):
+    x = torch.ones(1000, device="accel", requires_grad=True)
+    with torch_accel.options(placement=placement):
+        y = checkpoint(torch.nn.functional.dropout, x, use_reentrant=reentrant)
+        y.sum().backward()
+    assert torch.equal(x.grad, y)
 
 
 def test_under_auto_a_recurrent_layer_trains_as_one_op():

@@ -94,7 +94,7 @@ class Application {
     for (const c10::ScalarType type : types_) {
       // The kernels do not narrow an operand to the common type, which must then not matter.
       const bool may_differ = is_floating ? typing != Typing::kTest || common_ == at::kFloat
-                                          : c10::elementSize(type) <= c10::elementSize(common_);
+                                          : c10::promoteTypes(type, common_) == common_;
       require(type == common_ || (typing != Typing::kFloating && may_differ), kOtherTypes);
     }
   }

@@ -1,5 +1,7 @@
 // Ops that read by index: selections, embeddings and their bags.
 
+#include <numeric>
+
 #include "aten/native/registry.h"
 #include "opencl/ops/bags.h"
 #include "opencl/ops/elementwise.h"
@@ -52,6 +54,37 @@ Values gather(const Call& call) {
   return look_up(call, index.sizes, source, {axis, index});
 }
 
+// The gradient of `index_select`.
+Values index_add(const Call& call) {
+  const Array self = call.reals(0);
+  const Array source = call.reals(3, self.type);
+  const int64_t axis = axis_of(call[1].toInt(), self.rank());
+  const Shape indices = indices_within(call.array(2), self.sizes[axis]);
+  const int64_t count = std::ssize(indices);
+  require(call.tensor(2).dim() == 1 && source.sizes == self.narrowed(axis, 0, count).sizes,
+          kOtherShapes);
+  const Result result = call.schema.is_mutable()
+                            ? Result{call.tensor(0), call.target(call.tensor(0))}
+                            : call.make(self.sizes, call.tensor(0).scalar_type());
+  require(result.array.memory != source.memory, "the result overlaps an operand");
+  const Array alpha = constant_for(call[4].toScalar(), call.tensor(0).scalar_type());
+
+  // As matrices, with the axis swapped to the front.
+  Shape order(self.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[0], order[axis]);
+  const int64_t columns = source.elements() / count;
+  std::vector<Contribution> contributions;
+  for (int64_t i = 0; i < count; ++i) contributions.push_back({indices[i], i});
+  const Array sums = call.runner.scratch(self.permuted(order).sizes);
+  ops::sum_rows(call.runner, sums.reshaped({self.sizes[axis], columns}),
+                ops::as_row_major(call.runner, source.permuted(order), source.type)
+                    .reshaped({count, columns}),
+                contributions);
+  ops::map(call.runner, result.array, Function::add, {self, sums.permuted(order), alpha});
+  return {result.tensor};
+}
+
 // The gradient of a table of `rows` rows.
 Values table_gradient(const Call& call, int64_t rows, const Array& gradient,
                       std::span<const Contribution> contributions, const Array& weights = {}) {
@@ -67,7 +100,7 @@ Values embedding_backward(const Call& call) {
   const int64_t count = std::ssize(indices);
   require(gradient.rank() > 0 && gradient.elements() == count * gradient.sizes.back(),
           kOtherShapes);
-  if (!gradient.is_row_major()) gradient = ops::as_plain_floats(call.runner, gradient);
+  gradient = ops::as_row_major(call.runner, gradient, gradient.type);
 
   std::unordered_map<int64_t, float> repeats;
   if (call[4].toBool()) {
@@ -188,6 +221,7 @@ Values bag_weights_backward(const Call& call) {
 std::vector<NativeOp> lookup_ops() {
   return {
       {{"index_select"}, index_select},
+      {{"index_add", "index_add_"}, index_add, 3},
       {{"gather"}, gather},
       {{"embedding_dense_backward"}, embedding_backward},
       {{"_embedding_bag", "_embedding_bag_forward_only"}, embedding_bag},

@@ -1,5 +1,7 @@
 // Softmax, and layer, batch and group norms.
 
+#include <numeric>
+
 #include "aten/native/registry.h"
 #include "opencl/ops/elementwise.h"
 #include "opencl/ops/norms.h"
@@ -53,14 +55,20 @@ class Norm {
   Shape term_view;        // and as it broadcasts.
   Shape statistic_sizes;  // The same of a mean.
   Shape statistic_view;
-  Shape view;  // Of the input, if that is not its own shape.
+  Shape view;  // Of a group norm's input: batch, groups, their channels, positions.
   c10::MemoryFormat format = c10::MemoryFormat::Contiguous;
 
   [[nodiscard]] Array like_input(const at::Tensor& tensor) const {
     require(tensor.sizes() == input_.sizes() && tensor.scalar_type() == input_.scalar_type(),
             kOtherShapes);
     const Array array = call_.array(tensor);
-    return view.empty() ? array : array.reshaped(view);
+    if (view.empty()) return array;
+    if (array.is_row_major()) return array.reshaped(view);
+    Shape channels_last(array.rank());
+    std::iota(channels_last.begin(), channels_last.end(), 0);
+    std::rotate(channels_last.begin() + 1, channels_last.begin() + 2, channels_last.end());
+    const Array plain = ops::as_row_major(call_.runner, array.permuted(channels_last), array.type);
+    return plain.reshaped({view[0], view[3], view[1], view[2]}).permuted({0, 2, 3, 1});
   }
   [[nodiscard]] Array term(size_t index, std::optional<double> otherwise = std::nullopt) const {
     if (otherwise && !call_.has(index)) return Array::constant(*otherwise);
@@ -203,6 +211,9 @@ Norm group_norm_of(const Call& call, size_t input, std::initializer_list<size_t>
   const int64_t groups = call[first + 3].toInt();
   require(batch > 0 && channels > 0 && groups > 0 && channels % groups == 0, kOtherShapes);
   norm.view = {batch, groups, channels / groups, call[first + 2].toInt()};
+  const at::Tensor& x = call.tensor(input);
+  require(x.dim() >= 2 && x.size(0) == batch && x.size(1) == channels, kOtherShapes);
+  norm.format = x.suggest_memory_format();
   norm.term_sizes = {channels};
   norm.term_view = {groups, channels / groups, 1};
   norm.statistic_sizes = {batch, groups};
@@ -229,11 +240,11 @@ std::vector<NativeOp> norm_ops() {
       {{"_log_softmax"}, softmax<Softmax::kLogarithmic>, 3},
       {{"_softmax_backward_data"}, softmax_backward<Softmax::kPlain>, 2},
       {{"_log_softmax_backward_data"}, softmax_backward<Softmax::kLogarithmic>, 2},
-      {{"native_layer_norm"}, layer_norm, 6},
+      {{"native_layer_norm"}, layer_norm, 7},
       {{"native_layer_norm_backward"}, layer_norm_backward, 5},
-      {{"native_batch_norm", "_native_batch_norm_legit"}, batch_norm, 8},
+      {{"native_batch_norm", "_native_batch_norm_legit"}, batch_norm, 9},
       {{"native_batch_norm_backward"}, batch_norm_backward, 5},
-      {{"native_group_norm"}, group_norm, 6},
+      {{"native_group_norm"}, group_norm, 7},
       {{"native_group_norm_backward"}, group_norm_backward, 5},
   };
 }

@@ -106,8 +106,9 @@ Values extreme_and_place(const Call& call) {
     ops::find_extremes(call.runner, values.array, places.array, r.input, Which,
                        axis_of(call[1].toInt(), r.input.rank()));
   } else {
+    const Array plain = ops::as_row_major(call.runner, r.input, r.input.type);
     ops::find_extremes(call.runner, values.array.reshaped({1}), places.array.reshaped({1}),
-                       r.input.reshaped({r.input.elements()}), Which, 0);
+                       plain.reshaped({plain.elements()}), Which, 0);
   }
   return gives_values ? Values{values.tensor, places.tensor} : Values{places.tensor};
 }
@@ -165,8 +166,8 @@ std::vector<NativeOp> reduction_ops() {
       {{"all", "all.dim", "all.dims"}, truth<kSmallest>},
       {{"argmax", "max.dim"}, extreme_and_place<kLargest>, 2},
       {{"argmin", "min.dim"}, extreme_and_place<kSmallest>, 2},
-      {{"var.correction", "var_mean.correction"}, spread<Finish::kAsItIs>, 2},
-      {{"std.correction", "std_mean.correction"}, spread<Finish::kRoot>, 2},
+      {{"var.correction", "var_mean.correction"}, spread<Finish::kAsItIs>, 3},
+      {{"std.correction", "std_mean.correction"}, spread<Finish::kRoot>, 3},
       {{"linalg_vector_norm"}, vector_norm},
       {{"dot"}, dot},
   };

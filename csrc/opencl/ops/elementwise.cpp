@@ -62,9 +62,9 @@ void map(Runner& runner, const Array& result, Function function, const std::vect
                 by_value(parameters));
 }
 
-Array as_plain_floats(Runner& runner, const Array& array) {
-  if (array.type == Type::kFloat && array.is_row_major()) return array;
-  Array plain = runner.scratch(array.sizes);
+Array as_row_major(Runner& runner, const Array& array, Type type) {
+  if (array.type == type && array.is_row_major()) return array;
+  Array plain = runner.scratch(array.sizes, type);
   copy(runner, plain, array);
   return plain;
 }

@@ -46,7 +46,7 @@ inline void copy(Runner& runner, const Array& to, const Array& from) {
   map(runner, to, Function::copy, {from});
 }
 
-// The array itself if it is row-major float, or else such a copy.
-Array as_plain_floats(Runner& runner, const Array& array);
+// The array itself if it is row-major and of that type, or else such a copy.
+Array as_row_major(Runner& runner, const Array& array, Type type = Type::kFloat);
 
 }  // namespace torch_accel::opencl::ops

@@ -64,7 +64,7 @@ void multiply(Runner& runner, const Array& result, const Array& a, const Array& 
   const bool by_library = uses_clblast(runner.info());
   const auto usable = [&](const Array& matrices) {
     const bool fits = matrices.type == Type::kFloat && (!by_library || suits_clblast(matrices));
-    return fits ? matrices : as_plain_floats(runner, matrices);
+    return fits ? matrices : as_row_major(runner, matrices);
   };
   const Array sums = result.type == Type::kFloat ? result : runner.scratch(result.sizes);
   if (beta != 0 && addend.memory != sums.memory) copy(runner, sums, addend);

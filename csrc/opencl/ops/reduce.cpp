@@ -109,12 +109,11 @@ Array reduced(Runner& runner, const Shape& sizes, const Reduction& reduction,
 }
 
 Array mean_of(Runner& runner, const Array& input, const Shape& sizes) {
-  Array first = input;
-  first.sizes = sizes;
-  const int64_t count = input.elements() / first.elements();
-  return reduced(runner, sizes,
-                 {.term = Term::kGap, .divisor = static_cast<double>(count), .base = first},
-                 {input, first});
+  const int64_t count = input.elements() / core::product(sizes);
+  const auto divisor = static_cast<double>(count);
+  const Array estimate = reduced(runner, sizes, {.divisor = divisor}, {input});
+  return reduced(runner, sizes, {.term = Term::kGap, .divisor = divisor, .base = estimate},
+                 {input, estimate});
 }
 
 void find_extremes(Runner& runner, const Array& values, const Array& places, const Array& input,

@@ -26,7 +26,7 @@ void reduce(Runner& runner, const Array& result, const Reduction& reduction,
 Array reduced(Runner& runner, const Shape& sizes, const Reduction& reduction,
               const std::vector<Array>& inputs);
 
-// Summed as gaps from the first element, so that a large mean costs no digits.
+// Corrected by the gaps from a first estimate, so that a large mean costs no digits.
 Array mean_of(Runner& runner, const Array& input, const Shape& sizes);
 
 // The largest or smallest values along `axis`, and the first place of each.

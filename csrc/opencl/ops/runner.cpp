@@ -143,14 +143,20 @@ void Runner::launch(const Kernel& kernel, Triple items, std::span<const Use> use
 void Runner::run(const char* name, std::span<const Use> uses,
                  const std::function<void(std::span<const Mem* const>)>& enqueue) {
   std::vector<const Mem*> buffers(uses.size());
-  // Reads first: memory that is overwritten gets no copy, but may be an input too.
-  for (const bool is_read : {true, false}) {
+  std::vector<core::Memory*> written;
+  const auto get_buffers = [&](bool to_read) {
     for (size_t i = 0; i < uses.size(); ++i) {
       const auto& [array, access] = uses[i];
-      if (!array->memory || (access == core::Access::kRead) != is_read) continue;
-      buffers[i] = &buffer_of(device_, *array->memory, access, stream_);
+      if (!array->memory) continue;
+      const bool is_read = access == core::Access::kRead;
+      if (is_read == to_read) buffers[i] = &buffer_of(device_, *array->memory, access, stream_);
+      if (to_read && !is_read) written.push_back(array->memory.get());
     }
-  }
+  };
+  // Reads first: memory that is overwritten gets no copy, but may be an input too.
+  get_buffers(true);
+  auto locks = core::Memory::begin_device_writes(written);
+  get_buffers(false);
   if (profiler_ == nullptr) {
     enqueue(buffers);
   } else {
@@ -160,6 +166,7 @@ void Runner::run(const char* name, std::span<const Use> uses,
       queue_.finish();
     });
   }
+  locks.clear();
   ++commands_;
   Shared::of(index_).pace(queue_);
 }

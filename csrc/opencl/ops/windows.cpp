@@ -117,7 +117,7 @@ Shape matrix_shape(const Array& filter, const Window& window) {
 }
 
 Array filter_matrix(Runner& runner, const Array& filter, const Window& window) {
-  return as_plain_floats(runner, filter).reshaped(matrix_shape(filter, window));
+  return as_row_major(runner, filter).reshaped(matrix_shape(filter, window));
 }
 
 }  // namespace

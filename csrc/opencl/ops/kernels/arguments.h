@@ -54,7 +54,7 @@ enum Term {
   kIsNonzero,
   kIsNotFinite,
   kProduct,     // a * b
-  kGap,         // a - b
+  kGap,         // a - b, or zero unless b is finite
   kSquaredGap,  // (a - b)^2
   kExpOfGap,    // exp(a - b)
   kGapProduct,  // (a - b) * c * d

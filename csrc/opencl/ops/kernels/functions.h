@@ -33,7 +33,7 @@
   X(log1p, kMath, 1, log1p(a)) \
   X(sin, kMath, 1, wave(a, false)) \
   X(cos, kMath, 1, wave(a, true)) \
-  X(tanh, kMath, 1, tanh(a)) \
+  X(tanh, kMath, 1, full_tanh(a)) \
   X(erf, kMath, 1, erf(a)) \
   X(sigmoid, kMath, 1, logistic(a)) \
   X(floor, kFloating, 1, floor(a)) \
@@ -47,7 +47,7 @@
   X(tanh_backward, kFloating, 2, a * (1 - b * b)) \
   X(elu, kFloating, 4, a > 0 ? a * c : expm1(a * d) * b * c) \
   X(elu_backward, kFloating, 6, \
-    f <= 0 ? a * d * (e != 0 ? f + b * c : b * c * exp(f * d)) : a * c) \
+    f > 0 ? a * c : a * d * (e != 0 ? f + b * c : b * c * exp(f * d))) \
   X(gelu, kFloating, 1, a * normal_cdf(a)) \
   X(gelu_backward, kFloating, 2, a * (normal_cdf(b) + b * normal_pdf(b))) \
   X(gelu_tanh, kFloating, 1, 0.5f * a * (1 + gelu_curve(a))) \
@@ -57,11 +57,11 @@
   X(leaky_relu, kFloating, 2, a > 0 ? a : a * b) \
   X(leaky_relu_backward, kFloating, 4, b > 0 ? a : a * c) \
   X(hardtanh, kFloating, 3, smaller(larger(a, b), c)) \
-  X(hardtanh_backward, kFloating, 4, b <= c || b >= d ? ZERO : a) \
+  X(hardtanh_backward, kFloating, 4, b > c && b < d ? a : ZERO) \
   X(hardsigmoid, kFloating, 1, ramp(a)) \
   X(hardsigmoid_backward, kFloating, 2, b > -3 && b < 3 ? a / 6 : ZERO) \
   X(hardswish, kFloating, 1, a * ramp(a)) \
-  X(hardswish_backward, kFloating, 2, b <= -3 ? ZERO : b < 3 ? a * (b / 3 + 0.5f) : a) \
+  X(hardswish_backward, kFloating, 2, b <= -3 ? ZERO : b >= 3 ? a : a * (b / 3 + 0.5f)) \
   X(softplus, kFloating, 3, a * b > c ? a : log1p(exp(a * b)) / b) \
   X(softplus_backward, kFloating, 4, b * c > d ? a : a * logistic(b * c)) \
   X(native_dropout_backward, kFloating, 3, a * b * c) \

@@ -1,11 +1,13 @@
 // Every elementwise op: a row of functions.h over operands of any type and strides.
 
 #if !WHOLE
+// PoCL's stops one bit short of 1, which a GELU's gradient multiplies by x cubed.
+INLINE Vector full_tanh(Vector x) { return fabs(x) > 9 ? sign(x) : tanh(x); }
 INLINE Vector logistic(Vector x) { return 1 / (1 + exp(-x)); }
 INLINE Vector ramp(Vector x) { return smaller(larger(x + 3, ZERO), (Vector)(6)) / 6; }
 INLINE Vector normal_cdf(Vector x) { return 0.5f * (1 + erf(x * M_SQRT1_2_F)); }
 INLINE Vector normal_pdf(Vector x) { return 0.39894228f * exp(-0.5f * x * x); }
-INLINE Vector gelu_curve(Vector x) { return tanh(0.79788456f * (x + 0.044715f * x * x * x)); }
+INLINE Vector gelu_curve(Vector x) { return full_tanh(0.79788456f * (x + 0.044715f * x * x * x)); }
 
 INLINE Vector gelu_tanh_slope(Vector x) {
   const Vector curve = gelu_curve(x);

@@ -16,7 +16,7 @@ INLINE Vector term_of(int term, Vector a, Vector b, Vector c, Vector d) {
     case kProduct:
       return a * b;
     case kGap:
-      return a - b;
+      return isfinite(b) ? a - b : ZERO;
     case kSquaredGap:
       return (a - b) * (a - b);
     case kExpOfGap:

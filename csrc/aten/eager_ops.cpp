@@ -114,11 +114,13 @@ Tensor convolution(const Tensor& input, const Tensor& weight, const std::optiona
   static const auto& conv2d = *new EagerOp("_convolution", "", Kind::kConvOp, graph::Op::kConv2d);
   const bool is_1d = input.dim() == 3 && weight.dim() == 3 && !stride.empty() && stride[0] > 0 &&
                      !dilation.empty();
+  // Textures would pack the weights anew on every step, after seconds of building kernels.
+  const bool trains = OnAccel && c10::GradMode::is_enabled() && weight.requires_grad();
   // On a GPU, a rule gives every conv of accel tensors to textures.
   const Prospects prospects{
       is_1d ? OnAccel || has_few_positions(input, weight.size(2), stride[0], dilation[0])
             : OnAccel && input.dim() == 4,
-      (is_1d || input.dim() == 4) &&
+      (is_1d || input.dim() == 4) && !trains &&
           EagerOp::is_worth_measuring(work_of_conv(input, weight, stride)),
       !is_1d};
   return run<OnAccel, kStockConvolution>(

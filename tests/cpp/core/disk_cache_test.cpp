@@ -1,8 +1,13 @@
 #include "core/disk_cache.h"
 
 #include <gtest/gtest.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 
+#include <algorithm>
+#include <csignal>
 #include <fstream>
+#include <thread>
 
 #include "support/sandbox.h"
 
@@ -51,6 +56,56 @@ TEST_F(StoredEntry, AFolderThatCannotBeMadeOnlyLosesTheEntry) {
   const DiskCache below_a_file(file() / "folder");
   below_a_file.store("key", blob);
   EXPECT_EQ(below_a_file.load("key"), std::nullopt);
+}
+
+TEST_F(StoredEntry, GoesFirstIfItWasUsedLongestAgo) {
+  const std::string large(1000, 'x');
+  const DiskCache small(folder, 2500);
+  std::ofstream(folder / "notes.bin") << large << large << large;
+  small.store("used", large);
+  small.store("unused", large);
+  for (const auto& each : fs::directory_iterator(folder)) {
+    fs::last_write_time(each, each.last_write_time() - std::chrono::hours(1));
+  }
+  EXPECT_EQ(small.load("used"), large);
+  small.store("new", large);
+  EXPECT_EQ(small.load("unused"), std::nullopt);
+  EXPECT_EQ(small.load("used"), large);
+  EXPECT_EQ(small.load("new"), large);
+  EXPECT_TRUE(fs::exists(folder / "notes.bin"));
+}
+
+TEST_F(StoredEntry, IsWholeWhileTwoWritersRace) {
+  const std::array blobs{std::string(100'000, 'a'), std::string(50'000, 'b')};
+  const auto write_and_read = [&](const std::string& own) {
+    for (int turn = 0; turn < 100; ++turn) {
+      cache.store("key", own);
+      EXPECT_EQ(std::ranges::count(blobs, cache.load("key").value_or("")), 1);
+    }
+  };
+  const std::jthread other(write_and_read, blobs[0]);
+  write_and_read(blobs[1]);
+}
+
+// A limit on file sizes kills a writer halfway, or with the signal ignored acts as a full disk.
+TEST_F(StoredEntry, OutlivesAWriterThatIsKilledOrRunsOutOfRoom) {
+  for (const auto handler : {SIG_DFL, SIG_IGN}) {
+    const pid_t child = fork();
+    if (child == 0) {
+      const rlimit limit{1000, 1000};
+      const rlimit no_core{0, 0};
+      setrlimit(RLIMIT_FSIZE, &limit);
+      setrlimit(RLIMIT_CORE, &no_core);
+      close(STDERR_FILENO);
+      std::signal(SIGXFSZ, handler);
+      cache.store("key", std::string(100'000, 'x'));
+      _exit(0);
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status != 0, handler == SIG_DFL);
+    EXPECT_EQ(cache.load("key"), blob);
+  }
 }
 
 }  // namespace

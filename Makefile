@@ -11,7 +11,7 @@ APT := sh scripts/install_system_packages.sh
 BUILD_PACKAGES := ccache cmake g++ ninja-build opencl-headers python3-dev python3-venv
 DEMO_PACKAGES := libclblast1 ocl-icd-libopencl1 pocl-opencl-icd pocketsphinx-testdata
 TEST_PACKAGES := chromium-headless-shell libgtest-dev oclgrind
-SOURCES = $(shell find csrc tests/cpp -name '*.cpp' -o -name '*.h' -o -name '*.cl')
+SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cl')
 
 .PHONY: demo test test-arm test-intel conformance bench lint format build build-tests all-packages clean
 .NOTPARALLEL:
@@ -61,6 +61,7 @@ lint: all-packages build-tests .venv/demo.done .venv/lint.done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python scripts/check_includes.py csrc
 	@$(BIN)/clang-format --dry-run --Werror $(SOURCES)
 	$(BIN)/python scripts/tidy.py --jobs $(JOBS) build/dev
 

@@ -108,11 +108,20 @@ Mirror& Memory::on_device(Access access, const MirrorFactory& make_mirror, int s
   if (contents_ == Contents::kZeros && keeps_bytes) mirror_->fill_device(std::byte{0});
   contents_ = Contents::kWritten;
   device_current_ = true;
-  if (writes && std::exchange(host_current_, false) && poisons()) {
+  if (!writes) return *mirror_;
+  host_was_current_ = std::exchange(host_current_, false) && !is_fresh;
+  if (poisons() && (std::exchange(host_was_current_, false) || is_fresh)) {
     mirror_->to_host(false);  // An upload may still be reading it.
     std::fill_n(address_, bytes(), kPoison);
   }
   return *mirror_;
+}
+
+void Memory::cancel_device_write() {
+  const std::scoped_lock lock(mutex_);
+  if (!std::exchange(host_was_current_, false)) return;
+  host_current_ = true;
+  device_current_ = false;
 }
 
 Memory::HostWrite Memory::begin_host_write() {

@@ -72,6 +72,10 @@ class Memory {
   // For commands on that stream of the device.
   Mirror& on_device(Access access, const MirrorFactory& make_mirror, int stream = 0);
 
+  // The command that `on_device` last prepared a write for could not be enqueued, so the host's
+  // bytes are as good as before. A lost device would never give them back.
+  void cancel_device_write();
+
   // Threads may write different parts of a storage at once, but then all on one side. So the host
   // holds one of these from before `on_host` until it has written,
   struct EndHostWrite {
@@ -110,6 +114,7 @@ class Memory {
   Contents contents_ = Contents::kWritten;
   bool host_current_ = true;
   bool device_current_ = false;
+  bool host_was_current_ = false;  // Before the last write on the device.
   std::shared_ptr<PackShelf> shelf_;
 };
 

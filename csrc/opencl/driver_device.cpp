@@ -283,12 +283,13 @@ class DriverDevice final : public Device {
       global[axis] = core::round_up(grid.items[axis], group[axis]);
       local[axis] = group[axis];
     }
+    // Before the launch, so that an error always means that there was none.
+    const int64_t period = info_.traits.launches_per_flush;
+    if (period > 0 && ++launches_ % period == 0) check(api().clFlush(order.queue), "clFlush");
     const cl_int status = api().clEnqueueNDRangeKernel(
         order.queue, kernel.handle.get(), global.size(), nullptr, global.data(), local.data(),
         order.after.size(), order.after.empty() ? nullptr : order.after.data(), order.event);
     if (status != CL_SUCCESS) check(status, "launching " + name);
-    const int64_t period = info_.traits.launches_per_flush;
-    if (period > 0 && ++launches_ % period == 0) check(api().clFlush(order.queue), "clFlush");
   }
 
   // For a command.

@@ -49,7 +49,8 @@ class Hazards {
 class BufferMirror final : public core::Mirror {
  public:
   BufferMirror(Device& device, const core::Memory& memory)
-      : memory_(memory),
+      : device_(device),
+        memory_(memory),
         hazards_(device),
         size_(std::min<size_t>(memory.capacity(), device.info().max_allocation_bytes)),
         shared_(device.info().shares_host_pages && copies_ != core::Copies::kSeparate &&
@@ -59,14 +60,13 @@ class BufferMirror final : public core::Mirror {
   ~BufferMirror() override {
     if (forked()) return;
     // The driver must be done with the pages before their owner frees them.
-    try {
+    or_else_drain([&] {
       if (upload_) upload_->wait();
       if (!shared_) return;
       Device& queue = hazards_.before_write(hazards_.writer());
       if (mapped_) queue.unmap(*buffer_, memory_.address());
       queue.finish();
-    } catch (const core::Error&) {  // NOLINT(bugprone-empty-catch): the device is lost.
-    }
+    });
   }
   BufferMirror(const BufferMirror&) = delete;
   BufferMirror& operator=(const BufferMirror&) = delete;
@@ -77,19 +77,22 @@ class BufferMirror final : public core::Mirror {
         writes || uploads || mapped_ ? hazards_.before_write(stream) : hazards_.before_read(stream);
     if (uploads) {
       upload(queue, *buffer_, host(), Wait::kNo);
-      upload_ = queue.mark(false);
+      or_else_drain([&] { upload_ = queue.mark(false); });
     }
     if (mapped_) queue.unmap(*buffer_, memory_.address());
     mapped_ = false;
   }
 
   void to_host(bool refresh) override {
-    if (upload_) std::exchange(upload_, nullptr)->wait();
+    if (upload_) or_else_drain([&] { std::exchange(upload_, nullptr)->wait(); });
     if (!shared_ && refresh) download(hazards_.before_read(hazards_.writer()), *buffer_, host());
     // A forked child has its own copy of the pages, and no device to share them with.
     if (!shared_ || mapped_ || forked()) return;
-    hazards_.before_write(hazards_.writer()).map(*buffer_, size_);
-    mapped_ = true;
+    const auto map = [&] {
+      hazards_.before_write(hazards_.writer()).map(*buffer_, size_);
+      mapped_ = true;
+    };
+    refresh ? map() : or_else_drain(map);
   }
 
   void fill_device(std::byte value) override {
@@ -103,9 +106,24 @@ class BufferMirror final : public core::Mirror {
   [[nodiscard]] const Mem& buffer() const { return *buffer_; }
 
  private:
+  // For a step that only keeps the device off bytes which the host has. They must stay in reach
+  // when it fails.
+  template <typename Step>
+  void or_else_drain(const Step& step) {
+    try {
+      step();
+    } catch (const core::Error&) {
+      try {
+        device_.finish_all_streams();
+      } catch (const core::Error&) {  // NOLINT(bugprone-empty-catch): the device is lost.
+      }
+    }
+  }
+
   [[nodiscard]] bool forked() const { return fork_depth_ != core::fork_depth(); }
   [[nodiscard]] std::span<std::byte> host() const { return {memory_.address(), memory_.bytes()}; }
 
+  Device& device_;
   const core::Memory& memory_;
   Hazards hazards_;
   core::Copies copies_ = core::settings().copies;

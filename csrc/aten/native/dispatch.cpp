@@ -176,7 +176,11 @@ Values run_once(const NativeOp& op, const Call& call) {
       TORCH_CHECK_WITH(OutOfMemoryError, false, error.what());
     }
     if (!may_repeat) throw;
-    core::warn_once("some ops run on aten instead of opencl: " + error.problem());
+    // A lost device fails in a new way for each kind of call.
+    static std::atomic<bool> has_warned{false};
+    if (!has_warned.exchange(true)) {
+      core::warn_once("some ops run on aten instead of opencl: " + error.problem());
+    }
     throw ops::Unable(core::first_line(error.problem()));
   }
 }

@@ -142,33 +142,39 @@ void Runner::launch(const Kernel& kernel, Triple items, std::span<const Use> use
 
 void Runner::run(const char* name, std::span<const Use> uses,
                  const std::function<void(std::span<const Mem* const>)>& enqueue) {
+  Shared::of(index_).pace(queue_);
   std::vector<const Mem*> buffers(uses.size());
   std::vector<core::Memory*> written;
-  const auto get_buffers = [&](bool to_read) {
-    for (size_t i = 0; i < uses.size(); ++i) {
-      const auto& [array, access] = uses[i];
-      if (!array->memory) continue;
-      const bool is_read = access == core::Access::kRead;
-      if (is_read == to_read) buffers[i] = &buffer_of(device_, *array->memory, access, stream_);
-      if (to_read && !is_read) written.push_back(array->memory.get());
-    }
-  };
   // Reads first: memory that is overwritten gets no copy, but may be an input too.
-  get_buffers(true);
-  auto locks = core::Memory::begin_device_writes(written);
-  get_buffers(false);
-  if (profiler_ == nullptr) {
-    enqueue(buffers);
-  } else {
-    queue_.finish();
-    profiler_->time(name, [&] {
-      enqueue(buffers);
-      queue_.finish();
-    });
+  for (size_t i = 0; i < uses.size(); ++i) {
+    const auto& [array, access] = uses[i];
+    if (!array->memory) continue;
+    if (access == core::Access::kRead) {
+      buffers[i] = &buffer_of(device_, *array->memory, access, stream_);
+    } else {
+      written.push_back(array->memory.get());
+    }
   }
-  locks.clear();
-  ++commands_;
-  Shared::of(index_).pace(queue_);
+  if (profiler_ != nullptr) queue_.finish();
+
+  const auto locks = core::Memory::begin_device_writes(written);
+  size_t prepared = 0;
+  const auto submit = [&] {
+    try {
+      for (size_t i = 0; i < uses.size(); ++i) {
+        if (!uses[i].array->memory || buffers[i] != nullptr) continue;
+        buffers[i] = &buffer_of(device_, *written[prepared], uses[i].access, stream_);
+        ++prepared;
+      }
+      enqueue(buffers);
+    } catch (const core::Error&) {
+      for (core::Memory* memory : std::span(written).first(prepared)) memory->cancel_device_write();
+      throw;
+    }
+    ++commands_;
+    if (profiler_ != nullptr) queue_.finish();
+  };
+  profiler_ == nullptr ? submit() : profiler_->time(name, submit);
 }
 
 }  // namespace torch_accel::opencl::ops

@@ -33,7 +33,7 @@ def on_both_devices(request):
             counts = torch_accel.stats()
         assert got.device.type == "accel"
         if request.param["placement"] == "always":
-            assert counts["pim_ops"] + counts["opencl_ops"] > 0
+            assert counts["opencl_ops"] > counts["aten_ops"]
         return got.cpu(), want
 
     return run

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy
 import torch
+from opinfo_exceptions import cause_of
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
@@ -43,7 +44,7 @@ class Verdict:
 
     samples: int = 0  # Those with results on the CPU.
     is_native: bool = False
-    fault: str = ""  # Of the first sample that differs.
+    fault: str = ""  # The first that is not listed, or else a listed one.
 
 
 @dataclass
@@ -247,5 +248,6 @@ def judge(name, dtype_name, mode, most_samples=None):
                 except Exception as error:
                     problem = " ".join(f"{type(error).__name__}: {error}".split())
                     verdict.fault = f"sample {number}, {sample.summary()}: {problem}"
-                    break
+                    if not cause_of(name, dtype_name, verdict.fault):
+                        break
     return {check: each for check, each in verdicts.items() if each.samples or each.fault}

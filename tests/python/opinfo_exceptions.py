@@ -1,10 +1,11 @@
 """The ops of PyTorch's OpInfo database that may differ on accel. docs/conformance.md lists them."""
 
+import re
 from typing import NamedTuple
 
 
 class Exemption(NamedTuple):
-    symptom: str  # Part of the fault's text. Any other fault of the op still fails.
+    symptom: str  # A pattern in the fault's text. Any other fault of the op still fails.
     cause: str
     only_dtype: str | None = None
 
@@ -17,6 +18,11 @@ SUMS_IN_HALF = Exemption(
 )
 
 EXEMPTIONS = {
+    "native_layer_norm": Exemption(
+        r"input=Tensor\[size=\(1,\).*result 1: Tensor-likes are not close",
+        "over one element the weight's gradient is 0, where the CPU has rounding noise",
+        only_dtype="float32",
+    ),
     "nn.functional.linear_cross_entropy.chunked": SUMS_IN_HALF,
     "nn.functional.linear_cross_entropy.chunked_none": SUMS_IN_HALF,
     "sparse.mm.reduce": Exemption("'SparseCsraccel' backend", DENSE_ONLY),
@@ -28,6 +34,6 @@ EXEMPTIONS = {
 def cause_of(name, dtype, fault):
     """None if the fault is not listed."""
     exemption = EXEMPTIONS.get(name)
-    if exemption and exemption.symptom in fault and exemption.only_dtype in (None, dtype):
+    if exemption and exemption.only_dtype in (None, dtype) and re.search(exemption.symptom, fault):
         return exemption.cause
     return None

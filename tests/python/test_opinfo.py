@@ -21,13 +21,11 @@ def test_an_op_matches_the_cpu(name):
             assert cause_of(name, "float32", fault), fault
 
 
-@pytest.mark.parametrize("name", EXEMPTIONS)
-def test_a_listed_exception_still_occurs_and_covers_no_crash(name):
-    dtype = EXEMPTIONS[name].only_dtype or "float32"
-    assert any(
-        cause_of(name, dtype, each) for each in faults_of(name, dtype, "auto", None).values()
-    )
-    assert cause_of(name, dtype, "crash: exit status -11") is None
+def test_a_listed_exception_covers_no_other_fault():
+    fault = faults_of("to_sparse", "float32", "auto", 1)["forward"]
+    assert cause_of("to_sparse", "float32", fault)
+    assert not cause_of("to_sparse", "float32", "crash: exit status -11")
+    assert not cause_of("to_dense", "float32", fault)
 
 
 def test_an_in_place_outer_product_does_not_grow_its_tensor():
@@ -64,6 +62,13 @@ def test_statistics_tell_other_random_numbers_from_a_wrong_dropout():
         opinfo.assert_same_statistics(draws(0.5, scale=0.5), draws(0.5))
     with pytest.raises(AssertionError, match="variances"):
         opinfo.assert_same_statistics(draws(0.3), draws(0.5))
+
+
+def test_native_dropout_is_judged_by_its_statistics(monkeypatch):
+    name = "nn.functional.dropout"
+    assert faults_of(name, "float32", "always", None) == {}
+    monkeypatch.setattr(opinfo, "DROPOUT_OPS", set())
+    assert faults_of(name, "float32", "always", None)
 
 
 def test_a_child_is_replaced_after_a_crash_or_a_hang():

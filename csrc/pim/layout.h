@@ -27,6 +27,8 @@ struct MatrixShape {
     int64_t rows;
   };
 
+  [[nodiscard]] int64_t outputs() const { return gates * units; }
+  [[nodiscard]] MatrixShape without_gates() const { return {1, outputs(), inputs}; }
   [[nodiscard]] int64_t group_units() const { return gates == 1 ? kGroupRows : kBankRows; }
   [[nodiscard]] int64_t groups() const {
     return gates == 1 ? core::ceil_div(units, kGroupRows) : core::ceil_div(units, kBankRows);
@@ -51,6 +53,8 @@ struct RowMajorMatrix {
   const void* rows = nullptr;
   graph::Type type = graph::Type::kFloat32;
   MatrixShape shape;
+
+  [[nodiscard]] float at(int64_t row, int64_t input) const;
 };
 
 // A matrix as [bank][input][kBankRows], with zero rows to fill its banks.
@@ -61,5 +65,7 @@ struct BankedMatrix {
 
 // With `prefer_half`, float32 weights become halves, unless they are too large or too small.
 BankedMatrix lay_out_in_banks(const RowMajorMatrix& matrix, bool prefer_half);
+// As half or bfloat16, whatever that does to the weights.
+BankedMatrix round_into_banks(const RowMajorMatrix& matrix, graph::Type type);
 
 }  // namespace torch_accel::pim

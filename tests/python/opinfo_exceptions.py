@@ -18,6 +18,11 @@ SUMS_IN_HALF = Exemption(
 )
 
 EXEMPTIONS = {
+    "linalg.householder_product": Exemption(
+        r"input=Tensor\[size=\(5, 4\).*Mismatched elements: 1 / 20",
+        "one element of a gradient is ill-conditioned, and the CPU's is further from float64's",
+        only_dtype="float32",
+    ),
     "native_layer_norm": Exemption(
         r"input=Tensor\[size=\(1,\).*result 1: Tensor-likes are not close",
         "over one element the weight's gradient is 0, where the CPU has rounding noise",

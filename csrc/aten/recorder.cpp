@@ -36,8 +36,9 @@ bool allocates_or_transfers(std::string_view op) {
          std::ranges::any_of(kStems, [&](std::string_view stem) { return op.starts_with(stem); });
 }
 
-double estimate(const graph::Plan::Stage& stage, const graph::Graph& graph,
-                const graph::Context& context) {
+double estimate(const graph::Plan::Stage& stage, std::span<const graph::Node> nodes,
+                const graph::Graph& graph, const graph::Context& context) {
+  if (stage.engine == nullptr) return host().aten_rates().seconds(aten_work(graph, nodes));
   const core::OwnCounters unseen;
   const std::string identity = stage.engine->identity(context);
   const auto known = graph::known_calibration(identity);
@@ -263,14 +264,7 @@ void Recorder::add_part(const graph::Plan::Stage& stage, std::span<const graph::
   const auto [caller, inner_module] = locate_();
   Record::Part part = part_for(outcome, partition.reason);
   part.caller = caller;
-  if (stage.executable) {
-    part.engine = core::engine_name(partition.engine);
-    part.reason = partition.reason;
-    part.estimated_seconds = estimate(stage, graph, plan_.context);
-  } else if (!outcome.is_native) {
-    part.estimated_seconds = host().aten_rates().seconds(aten_work(graph, nodes));
-  }
-  if (!plan_.findings.empty()) part.reason += " (" + plan_.findings + ")";
+  if (!outcome.is_native) part.estimated_seconds = estimate(stage, nodes, graph, plan_.context);
 
   for (const graph::Node& node : nodes) {
     if (!node.computes()) continue;
@@ -288,6 +282,8 @@ void Recorder::add_part(const graph::Plan::Stage& stage, std::span<const graph::
     }
   }
   if (stage.executable) {
+    part.engine = core::engine_name(partition.engine);
+    part.reason = partition.reason;
     part.is_fused = plan_.is_group;
     part.details = stage.executable->details();
     part.layout = stage.executable->layout();
@@ -295,6 +291,7 @@ void Recorder::add_part(const graph::Plan::Stage& stage, std::span<const graph::
       residence.value = static_cast<graph::ValueId>(plan_.ids[graph.root(residence.value)]);
     }
   }
+  if (!plan_.findings.empty()) part.reason += " (" + plan_.findings + ")";
   if (!part.nodes.empty() || part.is_fused) record_.parts.push_back(std::move(part));
 }
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -28,15 +29,15 @@ def survives(call, side, victim, spared, status, lasts=False):
     want = call(inputs[0].clone(), inputs[1])
     torch.accel.empty_cache()
     opencl.arm(victim.encode(), spared, status, lasts)
-    has_returned = False
+    has_returned, message = False, None
     try:
         got = call(x, weight)
         has_returned = True
         assert_same(got.cpu(), want)
     except RuntimeError as error:
-        assert opencl.failure_count() > 0
-        assert str(error).startswith("torch_accel: ") and str(status) in str(error), error
+        message = str(error)
     was_reached = opencl.failure_count() > 0
+    assert message is None or re.match(f"torch_accel: .*{status}", message), message
     if not lasts:
         opencl.arm(b"", -1, 0, False)
     if call is not CALLS["in place"] or not has_returned:
@@ -98,7 +99,8 @@ def nothing_piles_up():
     for _ in range(200):
         one_model(2)
     after = footprint()
-    assert abs(after[0] - before[0]) <= 8 and after[1] == before[1], (before, after)
+    assert abs(after[0] - before[0]) <= 8, (before, after)
+    assert after[1] == before[1], (before, after)
     assert after[2] - before[2] < 4 << 20, (before, after)
 
 

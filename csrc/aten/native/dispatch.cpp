@@ -1,6 +1,7 @@
 #include "aten/native/dispatch.h"
 
 #include <ATen/Context.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/flat_hash_map.h>
 
@@ -111,7 +112,7 @@ class Choice {
   [[nodiscard]] Verdict verdict() const {
     const core::Settings settings = core::settings();
     if (!settings.enabled(EngineKind::kOpencl)) return {false, "it is not in TORCH_ACCEL_ENABLE"};
-    const int index = device_.index();
+    const int index = checked_device(device_.index());
     const bool is_forced = pin_ || settings.placement == core::Placement::kAlways;
     if (!is_forced && opencl::opened_device(index) == nullptr && !ops::Demand{work()}.is_heavy()) {
       return {false, "the op is too small to open OpenCL for"};
@@ -188,7 +189,7 @@ Values run_once(const NativeOp& op, const Call& call) {
 Values run(const NativeOp& op, const c10::FunctionSchema& schema, Arguments arguments,
            const Choice& choice, std::string_view reason) {
   const c10::DeviceGuard guard(choice.device());
-  const int index = choice.device().index();
+  const int index = current_device();
   ops::Runner runner(index, active_profiler());
   Values results = run_once(op, Call(schema, arguments, choice.device(), runner));
   if (runner.commands() == 0) return results;
@@ -218,10 +219,10 @@ std::vector<c10::OperatorHandle> register_ops() {
   return handles;
 }
 
-bool try_to_run(const c10::OperatorHandle& handle, torch::jit::Stack& stack) {
-  const auto found = by_handle().find(handle);
+bool try_to_run(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  const auto found = by_handle().find(op);
   if (found == by_handle().end()) return false;
-  const c10::FunctionSchema& schema = handle.schema();
+  const c10::FunctionSchema& schema = op.schema();
   const Arguments arguments = torch::jit::last(stack, schema.arguments().size());
   const Choice choice(*found->second, arguments);
   if (choice.device().is_cpu() || choice.is_pinned_elsewhere()) return false;
@@ -249,7 +250,7 @@ bool try_to_run(const c10::OperatorHandle& handle, torch::jit::Stack& stack) {
 bool is_likely_for(const at::Tensor& tensor) {
   const core::Settings settings = core::settings();
   if (!tensor.is_privateuseone() || !settings.enabled(EngineKind::kOpencl)) return false;
-  const int index = std::max<int>(tensor.device().index(), 0);
+  const int index = checked_device(tensor.device().index());
   const auto pin = is_watched() ? region_pin() : std::nullopt;
   if (pin == EngineKind::kAten) return false;
   if (pin == EngineKind::kOpencl || settings.placement == core::Placement::kAlways) {

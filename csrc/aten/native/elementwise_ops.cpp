@@ -1,6 +1,9 @@
 // ATen's elementwise ops, from the rows of kernels/functions.h and the ops' own schemas.
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/native/TypeProperties.h>
+
+#include <map>
 
 #include "aten/native/registry.h"
 #include "opencl/ops/elementwise.h"

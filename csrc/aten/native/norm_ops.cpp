@@ -61,7 +61,7 @@ class Norm {
   [[nodiscard]] Array like_input(const at::Tensor& tensor) const {
     require(tensor.sizes() == input_.sizes() && tensor.scalar_type() == input_.scalar_type(),
             kOtherShapes);
-    const Array array = call_.array(tensor);
+    Array array = call_.array(tensor);
     if (view.empty()) return array;
     if (array.is_row_major()) return array.reshaped(view);
     Shape channels_last(array.rank());

@@ -1,6 +1,5 @@
 #include "opencl/ops/costs.h"
 
-#include "core/counters.h"
 #include "core/text.h"
 #include "graph/calibration.h"
 #include "opencl/ops/elementwise.h"

@@ -26,9 +26,14 @@ std::vector<Loop> simplified(std::vector<Loop> loops, size_t leader) {
   std::erase_if(loops, [](const Loop& loop) { return loop.size == 1; });
   std::ranges::reverse(loops);
   // A stride of zero wraps round, and comes last.
-  std::ranges::stable_sort(loops, {}, [&](const Loop& loop) {
+  const auto distance = [&](const Loop& loop) {
     return static_cast<uint64_t>(loop.strides.at(leader) - 1);
-  });
+  };
+  // By insertion, which keeps ties in order and allocates nothing.
+  for (auto next = loops.begin(); next != loops.end(); ++next) {
+    std::rotate(std::ranges::upper_bound(loops.begin(), next, distance(*next), {}, distance), next,
+                next + 1);
+  }
   std::vector<Loop> merged;
   for (const Loop& outer : loops) {
     const auto continues = [&](int64_t inner, int64_t stride) {

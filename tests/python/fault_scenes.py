@@ -7,6 +7,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import pytest
 import torch
 from helpers import assert_same
 
@@ -67,6 +68,16 @@ def the_device_is_lost():
             assert survives(CALLS[name], side, victim, 0, DEVICE_NOT_AVAILABLE, lasts=True)
 
 
+def the_device_stays_full():
+    x = torch.ones(100).to("accel")
+    torch.accel.empty_cache()
+    opencl.arm(b"clCreateBuffer", 0, OUT_OF_MEMORY, True)
+    with pytest.raises(torch.OutOfMemoryError):
+        x.exp()
+    opencl.arm(b"", -1, 0, False)
+    assert (x + 1).sum().item() == 200
+
+
 def builds_fail():
     x = torch.randn(1, 4, 6, 6)
     # Each needs a program that nothing above has built.
@@ -116,5 +127,6 @@ if __name__ == "__main__":
         nothing_piles_up()
         each_call_fails()
         the_device_is_lost()
+        the_device_stays_full()
         builds_fail()
     print(*(warning.message for warning in caught), sep="\n")

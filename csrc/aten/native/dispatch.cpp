@@ -118,7 +118,6 @@ class Choice {
       return {false, "the op is too small to open OpenCL for"};
     }
     if (const std::string* failure = failure_to_open(index)) return {false, *failure};
-    if (opencl::opened_device(index) == nullptr) return {false, "this process was forked"};
     if (is_forced) return {true, pin_ ? graph::kPinned : "placement is 'always'"};
     if (is_the_host(opencl::device(index))) return {false, "its device is the CPU that aten has"};
     return by_cost();
@@ -163,16 +162,15 @@ bool may_write_arguments(const c10::FunctionSchema& schema) {
 }
 
 // Throws ops::Unable if ATen can still do all of it.
-Values run_once(const NativeOp& op, const Call& call) {
+Values attempt(const NativeOp& op, const Call& call, bool is_retry = false) {
   try {
     return op.run(call);
   } catch (const core::Error& error) {
     const bool may_repeat = call.runner.commands() == 0 || !may_write_arguments(call.schema);
     if (dynamic_cast<const core::OutOfMemory*>(&error) != nullptr) {
       core::MemoryPool& pool = core::MemoryPool::of(call.device.index());
-      const core::MemoryPool::Usage usage = pool.usage();
       pool.release_idle();
-      if (may_repeat && usage.blocks.current > usage.allocations.current) return run_once(op, call);
+      if (may_repeat && !is_retry) return attempt(op, call, true);
       pool.note_failure();
       TORCH_CHECK_WITH(OutOfMemoryError, false, error.what());
     }
@@ -191,7 +189,7 @@ Values run(const NativeOp& op, const c10::FunctionSchema& schema, Arguments argu
   const c10::DeviceGuard guard(choice.device());
   const int index = current_device();
   ops::Runner runner(index, active_profiler());
-  Values results = run_once(op, Call(schema, arguments, choice.device(), runner));
+  Values results = attempt(op, Call(schema, arguments, choice.device(), runner));
   if (runner.commands() == 0) return results;
   core::count(core::Counter::kOpenclOps);
   if (Recorder* recorder = Recorder::current()) {

@@ -2,12 +2,10 @@
 
 import argparse
 from dataclasses import replace
-from pathlib import Path
-
-import torch
 
 from . import _model_file
 from ._explain import explain
+from ._native import registered_devices
 from ._usage import UsageError
 
 
@@ -18,16 +16,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--measure", action="store_true", help="also time each partition")
     parser.add_argument("--json", action="store_true", help="print the plan as JSON")
-    parser.add_argument(
-        "--save",
-        type=Path,
-        metavar="PATH",
-        help="also write the plan as a web page, or as .json or .txt if the name ends so",
+    _model_file.add_save_argument(
+        parser, "the plan as a web page, or as .json or .txt if the name ends so"
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.device == "accel" and not hasattr(torch, "accel"):
+    if arguments.device == "accel" and not registered_devices():
         raise UsageError("there is no accel device; unset TORCH_ACCEL_DEVICE or drop --device")
     call = _model_file.load_tried(arguments)
     with _model_file.on_engines():

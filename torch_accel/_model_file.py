@@ -54,6 +54,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_save_argument(parser: argparse.ArgumentParser, what: str) -> None:
+    """The option that `save_beside` reads."""
+    parser.add_argument("--save", type=Path, metavar="PATH", help=f"also write {what}")
+
+
 @contextmanager
 def _loading(path: Path, file_format: str) -> Iterator[None]:
     """`torch.export.load` logs a traceback before it raises."""

@@ -1,14 +1,12 @@
 """`python -m torch_accel pim`: what a model file would gain, by batch size and stacks."""
 
 import argparse
-import json
 import math
-from dataclasses import dataclass
-from pathlib import Path
 
 import torch
-from _torch_accel.simulation import plot, text
+from _torch_accel.simulation import text
 from _torch_accel.simulation.report import checked_suffix, report_at
+from _torch_accel.simulation.sweep import Sweep, first_loss
 from torch import nn
 from torch.utils import _pytree
 
@@ -21,54 +19,6 @@ from ._usage import UsageError
 
 MOST_COUNT = 1024
 MOST_COUNTS = 16
-_POINT_FIGURES = ("cycles", "seconds", "host_seconds", "speedup", "joules", "host_joules")
-
-
-@dataclass(frozen=True)
-class Sweep:
-    title: str
-    report: pim.Report  # Of one call, on the first count of stacks.
-    output_error: float
-    points: dict[int, dict[int, pim.Report]]  # By stacks, then by batch.
-    first_losses: dict[int, int | None]  # By stacks: the batch from which the host wins.
-
-    def __str__(self) -> str:
-        batches = next(iter(self.points.values()))
-        rows = [["stacks", *(f"batch {batch}" for batch in batches), "the host wins"]]
-        for stacks, by_batch in self.points.items():
-            loss = self.first_losses[stacks]
-            verdict = f"from batch {loss}" if loss else f"at no batch up to {MOST_COUNT}"
-            first = next(iter(by_batch.values()))
-            remarks = ", evicts" * bool(first.reloads) + ", refuses" * bool(first.refusals)
-            speedups = [f"{point.speedup:.2f}x" for point in by_batch.values()]
-            rows.append([f"{stacks}{remarks}", *speedups, verdict])
-        return "\n".join(
-            [
-                f"{self.title}, one call",
-                str(self.report),
-                f"The outputs differ from stock PyTorch's by {self.output_error:.1e} (relative).",
-                "",
-                "Modelled speed-up, where a batch is that many of these inputs at once:",
-                *text.aligned(rows),
-            ]
-        )
-
-    def to_json(self) -> str:
-        points = [
-            {"stacks": stacks, "batch": batch, "host_wins": point.speedup < 1}
-            | {name: getattr(point, name) for name in (*_POINT_FIGURES, "reloads", "refusals")}
-            for stacks, by_batch in self.points.items()
-            for batch, point in by_batch.items()
-        ]
-        facts = {
-            "model": self.title,
-            "modelled": True,
-            "output_error": self.output_error if math.isfinite(self.output_error) else None,
-            "sweep": points,
-            "host_wins_from_batch": self.first_losses,
-            "report": json.loads(self.report.to_json()),
-        }
-        return json.dumps(facts, indent=1)
 
 
 def _counts(words: str) -> list[int]:
@@ -94,11 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--stacks", type=_counts, help="(default: the preset's, twice and four times that)"
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    parser.add_argument(
-        "--save",
-        type=Path,
-        metavar="PATH",
-        help="also write the sweep as .png, .svg, .pdf, .json or .txt, or the commands as .csv",
+    _model_file.add_save_argument(
+        parser, "the sweep as .png, .svg, .pdf, .json or .txt, or the commands as .csv"
     )
 
 
@@ -127,15 +74,6 @@ def _relative_error(got: torch.Tensor, want: torch.Tensor) -> float:
     return gap and float(gap / want[counts].norm())
 
 
-def _first_loss() -> int | None:
-    """By bisection, since the speed-up falls with the batch."""
-    low, high = 1, MOST_COUNT + 1
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if report_at(middle).speedup < 1 else (middle + 1, high)
-    return low if low <= MOST_COUNT else None
-
-
 def _sweep(arguments: argparse.Namespace, presets: dict[int, pim.Preset]) -> Sweep:
     stock = _model_file.load_tried(arguments)
     with _model_file.on_engines(enable="0"):
@@ -157,24 +95,10 @@ def _sweep(arguments: argparse.Namespace, presets: dict[int, pim.Preset]) -> Swe
                 "TORCH_ACCEL_PIM=hbm-sim says why"
             )
         points[stacks] = {batch: report_at(batch) for batch in arguments.batch}
-        first_losses[stacks] = _first_loss()
+        first_losses[stacks] = first_loss()
     title = f"{text.printable(arguments.file.name)} on {', '.join(stock.input_texts())}"
     # Only the first run has had as many calls as stock, and so has the same state.
     return Sweep(title, *runs[0], points, first_losses)
-
-
-def _save(sweep: Sweep, path: Path) -> None:
-    suffix = path.suffix.lower()
-    if suffix in plot.SUFFIXES:
-        speedups = {
-            stacks: {batch: point.speedup for batch, point in by_batch.items()}
-            for stacks, by_batch in sweep.points.items()
-        }
-        plot.draw_sweep(f"{sweep.title}, {sweep.report.memories[0].preset}", speedups, path)
-    elif suffix == ".csv":
-        sweep.report.save(path)
-    else:
-        path.write_text(f"{sweep.to_json() if suffix == '.json' else sweep}\n", encoding="utf-8")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -188,7 +112,7 @@ def run(arguments: argparse.Namespace) -> int:
     print(sweep.to_json() if arguments.json else sweep)
     if arguments.save:
         try:
-            _model_file.save_beside(arguments, lambda path: _save(sweep, path))
+            _model_file.save_beside(arguments, sweep.save)
         except ImportError as error:
             raise UsageError(problem_of(error)) from error
     return 0

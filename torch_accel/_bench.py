@@ -107,10 +107,10 @@ def _settled_outputs(fresh: ModelCall) -> tuple[ModelCall, list[torch.Tensor]]:
     assert isinstance(fresh.model, nn.Module)
     snapshot = Snapshot(fresh.model, (fresh.inputs, fresh.keywords))
     call = fresh.for_engines()
-    for _ in range(WARM_UP_CALLS):
-        call()
-    settle(call)
-    snapshot.restore(with_parameters=True)
+    with snapshot.restoring(with_parameters=True):
+        for _ in range(WARM_UP_CALLS):
+            call()
+        settle(call)
     return call, _outputs(call)
 
 

@@ -12,7 +12,7 @@ from torch import nn
 from torch.jit._recursive import wrap_cpp_module
 
 from .._native import WARM_UP_CALLS, native
-from .assembly import assemble
+from .assembly import Record, assemble
 from .names import Names
 from .plan import Partition, Plan
 from .state import Snapshot
@@ -90,19 +90,15 @@ def explain(
         return model(*map(_off_the_tape, inputs), **keywords)
 
     def call_and_restore() -> None:
-        try:
+        with snapshot.restoring(with_parameters=False):
             call()
-        finally:
-            snapshot.restore(with_parameters=False)
 
-    def record() -> dict[str, Any]:
-        try:
+    def record() -> Record:
+        with snapshot.restoring(with_parameters=False):
             return native.record(call, locate)
-        finally:
-            snapshot.restore(with_parameters=False)
 
     notes, locate = [], _locator(root)
-    try:
+    with snapshot.restoring(with_parameters=True):
         # TorchScript's passes never see the layers of a module that is warmed up with gradients.
         is_script = isinstance(model, SCRIPT_TYPES)
         with torch.set_grad_enabled(torch.is_grad_enabled() and not is_script):
@@ -112,8 +108,6 @@ def explain(
             notes.append("`auto` is still measuring, so later calls may get another plan.")
         first = record()
         timed = [record() for _ in range(MEASURED_CALLS if measure else 0)]
-    finally:
-        snapshot.restore(with_parameters=True)
     if is_script and not first["groups_met"]:
         notes.append(
             "TorchScript has fused nothing: the module has no conv, product or recurrent layer "

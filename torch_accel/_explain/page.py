@@ -5,16 +5,16 @@ Whatever comes from the model travels as JSON and enters the page as text nodes,
 
 import base64
 import hashlib
-import heapq
 import html
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from itertools import accumulate, islice
+from itertools import accumulate
 from pathlib import Path
 from string import Template
 
 from .plan import Block, Node, Partition, Plan, Shape, bytes_text, shape_text, time_text
+from .stacking import peak, stack
 
 Record = dict[str, object]
 
@@ -24,7 +24,6 @@ _ENGINES = {
     "opencl": "OpenCL on buffers",
     "aten": "PyTorch's own kernels",
 }
-_HOLES_TRIED = 32  # Bounds the work for each block, however fragmented the stack is.
 
 
 def render(plan: Plan) -> str:
@@ -174,7 +173,7 @@ def _sources(plan: Plan, nodes: list[Node]) -> list[list[int | str]]:
 def _bands(memory: list[Block]) -> list[Record]:
     blocks = sorted(memory, key=lambda block: block.first_step)
     planned = [(block, block.offset) for block in blocks if block.offset is not None]
-    stacked = _stack([block for block in blocks if block.offset is None])
+    stacked = stack([block for block in blocks if block.offset is None])
     bands = [
         ("Planned", "at their offsets in the texture partition's memory", planned),
         ("From the allocator", "stacked for the picture only", stacked),
@@ -184,7 +183,7 @@ def _bands(memory: list[Block]) -> list[Record]:
 
 def _band(title: str, hint: str, placed: list[tuple[Block, int]]) -> Record:
     extent = max(bottom + block.bytes for block, bottom in placed)
-    most, _ = _peak([block for block, _ in placed])
+    most, _ = peak([block for block, _ in placed])
     return {
         "title": title,
         "hint": f"{hint}; at most {bytes_text(most)} live",
@@ -197,66 +196,6 @@ def _band(title: str, hint: str, placed: list[tuple[Block, int]]) -> Record:
     }
 
 
-def _stack(blocks: list[Block]) -> list[tuple[Block, int]]:
-    """A place for each block, given in order of birth, such that no two live ones overlap."""
-    space = _Space()
-    live: list[tuple[int, int, int]] = []
-    placed = []
-    for block in blocks:
-        while live and live[0][0] < block.first_step:
-            space.release(*heapq.heappop(live)[1:])
-        start = space.take(block.bytes)
-        if block.bytes:
-            heapq.heappush(live, (block.last_step, start, start + block.bytes))
-        placed.append((block, start))
-    return placed
-
-
-class _Space:
-    """Bytes from zero up to `top`, with holes that are found from either end so as to merge."""
-
-    def __init__(self) -> None:
-        self.top = 0
-        self.end_of: dict[int, int] = {}
-        self.start_of: dict[int, int] = {}
-
-    def take(self, size: int) -> int:
-        holes = islice(reversed(self.end_of.items()), _HOLES_TRIED)
-        start = min((start for start, end in holes if end - start >= size), default=self.top)
-        if start == self.top:
-            self.top += size
-        elif (end := self._fill(start)) > start + size:
-            self.release(start + size, end)
-        return start
-
-    def release(self, start: int, end: int) -> None:
-        if end in self.end_of:
-            end = self._fill(end)
-        if start in self.start_of:
-            start = self.start_of[start]
-            self._fill(start)
-        if end == self.top:
-            self.top = start
-        else:
-            self.end_of[start], self.start_of[end] = end, start
-
-    def _fill(self, start: int) -> int:
-        end = self.end_of.pop(start)
-        del self.start_of[end]
-        return end
-
-
-def _peak(blocks: list[Block]) -> tuple[int, int]:
-    """The most bytes that are live at once, and the first step at which they are."""
-    changes: Counter[int] = Counter()
-    for block in blocks:
-        changes[block.first_step] += block.bytes
-        changes[block.last_step + 1] -= block.bytes
-    steps = sorted(changes)
-    totals = accumulate(changes[step] for step in steps)
-    return max(zip(totals, steps, strict=True), key=lambda pair: pair[0], default=(0, 0))
-
-
 def _peak_mark(blocks: list[Block]) -> Record:
-    most, step = _peak(blocks)
+    most, step = peak(blocks)
     return {"step": step, "text": f"Peak {bytes_text(most)} at step {step}"}

@@ -5,7 +5,8 @@ import inspect
 import random
 import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -63,9 +64,13 @@ class Snapshot:
             with torch.inference_mode(tensor.is_inference()):
                 self._tensors.append((tensor, tensor.data, tensor.data.clone()))
 
-    def restore(self, *, with_parameters: bool) -> None:
-        """Comparing parameters takes long, and few calls write them."""
-        native.rehearse(lambda: self._restore(with_parameters))
+    @contextmanager
+    def restoring(self, *, with_parameters: bool) -> Iterator[None]:
+        """Restore at the block's end. Comparing parameters takes long, and few calls write them."""
+        try:
+            yield
+        finally:
+            native.rehearse(lambda: self._restore(with_parameters))
 
     def _restore(self, with_parameters: bool) -> None:
         for container, contents in self._containers:

@@ -137,10 +137,13 @@ def _text(facts: Facts) -> str:
     return "\n".join(lines + [f"missing: {advice}" for advice in facts["missing"]])
 
 
-def run(arguments: argparse.Namespace | None = None) -> int:
-    if arguments and arguments.ops:
+def summary() -> str:
+    return _text(_gather())
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.ops:
         print(native_op_table())
-        return 0
-    facts = _gather()
-    print(json.dumps(facts, indent=1) if arguments and arguments.json else _text(facts))
+    else:
+        print(json.dumps(_gather(), indent=1) if arguments.json else summary())
     return 0

@@ -11,7 +11,7 @@ import torch
 from .. import _info
 from .._native import WARM_UP_CALLS, native, problem_of, registered_devices
 from .._options import options
-from .._stats import reset_stats, stats
+from .._timing import counted
 from .._tune import tuning
 from . import native_cases
 from .cases import Case, cases
@@ -42,9 +42,8 @@ def _outputs(case: Case, x: torch.Tensor) -> Iterator[torch.Tensor]:
         model = torch.jit.trace(case.model, x, check_trace=False)
         for _ in range(WARM_UP_CALLS):
             model(x)
-    reset_stats()
-    yield model(x)
-    counts = stats()
+    y, counts = counted(lambda: model(x))
+    yield y
     if counts["aten_ops"] or counts["pim_ops"] or not counts["fusion_groups"]:
         raise RuntimeError("it did not run on the texture engine; TORCH_ACCEL_LOG=info says why")
     with tuning() as tuner:
@@ -109,7 +108,7 @@ def _verdicts(settings: dict[str, str]) -> Iterator[tuple[str, Verdict]]:
 
 @torch.no_grad()
 def run(arguments: argparse.Namespace) -> int:
-    _info.run()
+    print(_info.summary())
     try:
         has_images = native.opencl_device(0).max_image_width > 0
     except (RuntimeError, ValueError) as error:

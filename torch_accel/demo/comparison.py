@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from .._check import TOLERANCES
 from .._native import WARM_UP_CALLS
 from .._options import options
 from .._timing import counted, ops_text, time_in_turns
@@ -56,7 +57,7 @@ def compare(
     return Outcome(
         answer=describe(got),
         difference=float((got - want).abs().max()),
-        agrees=torch.allclose(got, want, rtol=1e-3, atol=1e-4),
+        agrees=torch.allclose(got, want, *TOLERANCES["fp32"]),
         stock_seconds=timing.stock_seconds / units_per_job,
         seconds=timing.seconds / units_per_job,
         unit=unit,

@@ -4,6 +4,7 @@ project(torch_accel LANGUAGES CXX)
 option(TORCH_ACCEL_EXTENSION "Build the Python extension, which needs torch" ON)
 option(TORCH_ACCEL_TESTS "Build the C++ tests, which need GoogleTest" OFF)
 option(TORCH_ACCEL_WERROR "Treat warnings as errors" OFF)
+set(TORCH_ACCEL_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
 set(TORCH_ACCEL_OUTPUT_DIR "${PROJECT_SOURCE_DIR}/loader/_torch_accel" CACHE PATH
     "Where the extension is put")
 
@@ -20,13 +21,19 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  # Without this it skips files that use a precompiled header.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros "${CCACHE}")
+  # The first lets it take files that use a precompiled header, and the second a copy of the tree.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros
+      "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" "${CCACHE}")
 endif()
 
 add_compile_options(-Wall -Wextra -Wno-psabi "-ffile-prefix-map=${PROJECT_SOURCE_DIR}=.")
 if(TORCH_ACCEL_WERROR)
   add_compile_options(-Werror)
+endif()
+if(TORCH_ACCEL_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -D_GLIBCXX_ASSERTIONS")
+  add_compile_options(-fsanitize=${TORCH_ACCEL_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${TORCH_ACCEL_SANITIZE})
 endif()
 
 # The engines: everything that needs no torch header.
@@ -34,20 +41,13 @@ file(GLOB engine_sources CONFIGURE_DEPENDS
      csrc/core/*.cpp csrc/graph/*.cpp csrc/pim/*.cpp csrc/pim/sim/*.cpp csrc/opencl/*.cpp
      csrc/opencl/ops/*.cpp csrc/texture/*.cpp)
 
-if(NOT CMAKE_CROSSCOMPILING)
-  find_path(OPENCL_INCLUDE_DIR CL/cl.h HINTS "$ENV{CONDA_PREFIX}/include")
-endif()
+find_path(OPENCL_INCLUDE_DIR CL/cl.h HINTS "$ENV{CONDA_PREFIX}/include")
 if(OPENCL_INCLUDE_DIR)
   list(FILTER engine_sources EXCLUDE REGEX "/opencl/no_driver\\.cpp$")
 else()
   message(WARNING "CL/cl.h was not found, so this build has no texture engine. "
                   "On Debian: apt install opencl-headers")
-  list(FILTER engine_sources EXCLUDE REGEX "/opencl/(api|driver|driver_device|driver_mark)\\.cpp$")
-endif()
-
-if(CMAKE_CROSSCOMPILING AND NOT TORCH_ACCEL_EXTENSION)
-  # An emulator has no OpenCL runtime, and the instruction set matters only to pim.
-  list(FILTER engine_sources EXCLUDE REGEX "/csrc/(opencl|texture)/")
+  list(FILTER engine_sources EXCLUDE REGEX "/opencl/(api|driver|driver_[a-z]+)\\.cpp$")
 endif()
 
 # Only these files get wider instructions; the CPU is asked at run time.
@@ -104,6 +104,7 @@ if(TORCH_ACCEL_TESTS)
   endif()
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   if(CMAKE_CROSSCOMPILING)
+    # An emulator has no OpenCL runtime, and the instruction set matters only to pim.
     list(FILTER test_sources INCLUDE REGEX "/tests/cpp/pim/")
   endif()
   add_executable(engine_tests ${test_sources})
@@ -111,4 +112,11 @@ if(TORCH_ACCEL_TESTS)
   target_compile_options(engine_tests PRIVATE -O1)
   target_precompile_headers(engine_tests PRIVATE <gtest/gtest.h> <filesystem> <random> <thread>)
   target_link_libraries(engine_tests PRIVATE engines GTest::gtest_main)
+
+  if(TORCH_ACCEL_SANITIZE MATCHES fuzzer)
+    # Not all of the engines, since each file takes long with these checks.
+    file(GLOB parsing_sources csrc/core/*.cpp csrc/graph/*.cpp)
+    add_executable(fuzz_parsers tests/cpp/fuzz/parsers.cpp ${parsing_sources})
+    target_include_directories(fuzz_parsers PRIVATE csrc tests/cpp)
+  endif()
 endif()

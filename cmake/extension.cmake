@@ -23,6 +23,8 @@ file(GLOB extension_sources CONFIGURE_DEPENDS
      csrc/trace/*.cpp csrc/aten/*.cpp csrc/aten/native/*.cpp csrc/jit/*.cpp csrc/python/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${extension_sources})
 target_include_directories(_C SYSTEM PRIVATE "${torch_dir}/include" "${torch_dir}/include/kineto")
+# Their checks quote the file's path.
+target_compile_options(_C PRIVATE "-ffile-prefix-map=${torch_dir}=torch")
 # Parsing these is half of each file's time.
 target_precompile_headers(_C PRIVATE <ATen/core/dispatch/Dispatcher.h> <ATen/core/ivalue.h>
                           <ATen/core/jit_type.h> <torch/library.h> <deque> <future> <map> <span>)

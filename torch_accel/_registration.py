@@ -16,7 +16,7 @@ def register_device() -> None:
     owner = torch._C._get_privateuse1_backend_name()
     if native.device_count() == 0 or owner == _device_module.NAME:
         return
-    if owner != _UNCLAIMED:
+    if owner != _UNCLAIMED or native.device_slot_is_taken():
         warnings.warn(
             f"torch_accel: the back end {owner!r} holds PyTorch's one PrivateUse1 slot, so there "
             "is no accel device. CPU tensors are still accelerated with TORCH_ACCEL_ENABLE=1; "

@@ -4,13 +4,15 @@
 #include <string>
 #include <vector>
 
-// What the Python package needs from this folder, free of PyTorch's headers.
+// The back end as a whole, free of PyTorch's headers.
 
 namespace torch_accel::aten {
 
 // Routes recurrent layers, products and convs to the engines, without adding a device.
 void install_eager_ops();
 
+// Whether any back end has PrivateUse1, even one that has not named it.
+bool device_slot_is_taken();
 // Makes PrivateUse1 the accel device.
 void register_device();
 bool device_is_registered();
@@ -31,14 +33,5 @@ void set_generator_state(int index, const std::string& state);
 
 // Frees the packs of CPU weights that have died since the last sweep.
 void release_dead_packs();
-
-// From its first op on accel tensors on, a thread runs its own backward passes. Autograd's thread
-// would bring a second OpenMP team for the same cores, which costs a small model a quarter of its
-// time. Nearly free.
-void keep_backward_on_this_thread();
-
-// Returns once autograd's device threads are idle. They abort the process if they still need
-// the GIL when Python shuts down. Call it without the GIL.
-void drain_autograd_threads();
 
 }  // namespace torch_accel::aten

@@ -3,16 +3,13 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/Resize.h>
-#include <ATen/ops/zeros.h>
-#include <c10/core/AutogradState.h>
 #include <c10/core/DeviceGuard.h>
-#include <c10/core/GradMode.h>
-#include <c10/core/InferenceMode.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <atomic>
 
 #include "aten/allocator.h"
+#include "aten/autograd_threads.h"
 #include "aten/backend.h"
 #include "aten/device_ops.h"
 #include "aten/generator.h"
@@ -26,8 +23,6 @@ namespace {
 using opencl::StreamEvent;
 
 std::atomic<bool> registered{false};
-// Autograd counts the devices when it starts its threads.
-std::atomic<bool> autograd_may_have_threads{false};
 thread_local int current_index = 0;
 
 c10::Stream stream_from(opencl::StreamId id) {
@@ -41,7 +36,7 @@ opencl::StreamId id_of(const c10::Stream& stream) {
   return {checked_device(stream.device_index()), static_cast<int>(stream.id())};
 }
 
-class Guard final : public c10::impl::DeviceGuardImplInterface {
+class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
  public:
   [[nodiscard]] c10::DeviceType type() const override { return kAccel; }
   [[nodiscard]] c10::Device getDevice() const override { return accel_device(current_index); }
@@ -55,7 +50,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return before;
   }
   [[nodiscard]] c10::DeviceIndex deviceCount() const noexcept override {
-    autograd_may_have_threads = true;
+    note_devices_counted();
     return static_cast<c10::DeviceIndex>(device_count());
   }
 
@@ -166,10 +161,14 @@ void set_current_device(int index) { current_index = checked_device(index); }
 
 bool device_is_registered() { return registered; }
 
+bool device_slot_is_taken() {
+  return at::isPrivateUse1HooksRegistered() || c10::impl::hasDeviceGuardImpl(kAccel);
+}
+
 void register_device() {
   if (registered.exchange(true)) return;
   c10::SetAllocator(kAccel, device_allocator());
-  const c10::impl::DeviceGuardImplRegistrar guard(kAccel, new Guard);
+  const c10::impl::DeviceGuardImplRegistrar guard(kAccel, new DeviceGuard);
   at::RegisterPrivateUse1HooksInterface(new Hooks);
   default_generator(0);
   register_tensor_ops();
@@ -181,28 +180,6 @@ void register_device() {
   register_collectives();
   register_fallback();
   register_device_profiler();
-}
-
-void keep_backward_on_this_thread() {
-  thread_local bool is_done = false;
-  if (std::exchange(is_done, true) || device_count() > 1) return;
-  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
-}
-
-void drain_autograd_threads() {
-  if (!autograd_may_have_threads) return;
-  const c10::InferenceMode no_inference(false);
-  const c10::AutoGradMode with_gradients(true);
-  keep_backward_on_this_thread();
-  c10::AutogradState::get_tls_state().set_multithreading_enabled(true);
-  // A thread takes its tasks in order, and this one holds no Python object.
-  for (int index = 0; index < device_count(); ++index) {
-    try {
-      at::zeros({}, accel_device(index)).requires_grad_().neg().backward();
-    } catch (const c10::Error&) {
-      return;  // After a fork, or if autograd started before the device existed: no threads.
-    }
-  }
 }
 
 }  // namespace torch_accel::aten

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "aten/allocator.h"
+#include "aten/autograd_threads.h"
 #include "aten/backend.h"
 #include "aten/device_ops.h"
 #include "aten/generator.h"
@@ -19,6 +20,7 @@
 #include "core/memory_pool.h"
 #include "core/text.h"
 #include "opencl/streams.h"
+#include "trace/op_names.h"
 #include "trace/values.h"
 
 namespace torch_accel::aten {
@@ -137,8 +139,7 @@ class Call {
 // Some layers reach no kernel of ours, and so no engine.
 void report(const c10::FunctionSchema& schema, trace::Arguments stack) {
   Pins pins = pins_of(trace::tensors_in(stack.slice(stack.size() - schema.arguments().size())));
-  const std::string_view name =
-      std::string_view(schema.name()).substr(schema.name().rfind(':') + 1);
+  const std::string_view name = trace::bare_name(schema.name());
   const bool is_layer =
       is_one_of(name, {"_transformer_encoder_layer_fwd", "_native_multi_head_attention"});
   // A product without a weight is no layer.
@@ -215,6 +216,7 @@ void run_alone(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 }
 
 void register_fallback() {
+  const std::vector<c10::OperatorHandle> native_ops = native::register_ops();
   const auto kernel = torch::CppFunction::makeFromBoxedFunction<run_alone>;
   kernels_for(DispatchKey::PrivateUse1, "_").fallback(kernel());
   kernels_for(DispatchKey::NestedTensorPrivateUse1, "_").fallback(kernel());
@@ -230,7 +232,7 @@ void register_fallback() {
     }
   }
   // Among these is convolution_backward, whose composite kernel knows only PyTorch's own devices.
-  for (const c10::OperatorHandle& op : native::register_ops()) {
+  for (const c10::OperatorHandle& op : native_ops) {
     if (would_be_decomposed(op)) by_name.impl(c10::toString(op.operator_name()).c_str(), kernel());
   }
 }

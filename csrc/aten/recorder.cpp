@@ -7,6 +7,7 @@
 #include "aten/pins.h"
 #include "graph/calibration.h"
 #include "opencl/ops/costs.h"
+#include "trace/op_names.h"
 #include "trace/op_table.h"
 
 namespace torch_accel::aten {
@@ -14,7 +15,6 @@ namespace {
 
 using core::Counter;
 
-thread_local Rehearsal* current_rehearsal = nullptr;
 thread_local Recorder* current_recorder = nullptr;
 
 trace::Tensors dense_tensors_in(trace::Arguments values) {
@@ -54,12 +54,6 @@ Recorder* recorder_of(const at::RecordFunction& call) {
 }
 
 }  // namespace
-
-Rehearsal::Rehearsal() : outer_(std::exchange(current_rehearsal, this)) {}
-
-Rehearsal::~Rehearsal() { current_rehearsal = outer_; }
-
-Rehearsal* Rehearsal::current() { return current_rehearsal; }
 
 Recorder::Recorder(Locate locate) : locate_(std::move(locate)), outer_(current_recorder) {
   host().aten_rates();
@@ -136,7 +130,7 @@ void Recorder::begin_op(const at::RecordFunction& call) {
   const auto schema = call.operator_schema();
   std::string_view name = call.name();
   const bool is_aten = name.starts_with("aten::");
-  if (is_aten) name.remove_prefix(name.rfind(':') + 1);
+  if (is_aten) name = trace::bare_name(name);
   const auto row = is_aten ? trace::find_op(name, call.overload_name()) : std::nullopt;
   op_ = {std::string(name),
          row.has_value(),

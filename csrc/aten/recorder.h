@@ -6,31 +6,12 @@
 
 #include "aten/record.h"
 #include "aten/refusal.h"
-#include "core/counters.h"
+#include "aten/rehearsal.h"
 #include "core/stopwatch.h"
 #include "graph/plan.h"
 #include "trace/values.h"
 
 namespace torch_accel::aten {
-
-// While it lives, this thread's calls are not the program's own: they count in no `stats()` and
-// report no fallback.
-class Rehearsal {
- public:
-  Rehearsal();
-  ~Rehearsal();
-  Rehearsal(const Rehearsal&) = delete;
-  Rehearsal& operator=(const Rehearsal&) = delete;
-
-  static Rehearsal* current();
-
-  core::OwnCounters counters;
-  bool hurries = false;       // Whether contests are driven to their end.
-  bool is_unsettled = false;  // Set by a call whose plan may still change.
-
- private:
-  Rehearsal* outer_;
-};
 
 // Writes down the ops of this thread and where they run, without changing that. It is a rehearsal.
 class Recorder {

@@ -10,6 +10,7 @@
 #include <ATen/ops/rnn_tanh_cell_native.h>
 #include <ATen/ops/rnn_tanh_native.h>
 
+#include "aten/backend.h"
 #include "aten/device_ops.h"
 #include "aten/eager_op.h"
 #include "aten/guard.h"
@@ -40,7 +41,7 @@ class RecurrentOp {
   // `second` is the state, except in a packed op.
   [[nodiscard]] bool is_worth_trying(const Tensor& input, TensorList second) const {
     if (StockScope::active()) return false;
-    if (!input.is_cpu()) return true;
+    if (!input.is_cpu()) return input.is_privateuseone() && device_is_registered();
     if (!op_.is_worth_trying(input) || second.empty() || !is_plain(input) || !is_plain(second[0]))
       return false;
     const Tensor& h = second[0];

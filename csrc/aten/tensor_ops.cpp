@@ -104,10 +104,6 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_bloc
   return to;
 }
 
-at::Tensor copy_from_and_resize(const at::Tensor& from, const at::Tensor& to) {
-  return copy_from(from, to.resize_(from.sizes()), false);
-}
-
 at::Tensor& set_storage(at::Tensor& self, c10::Storage source, int64_t offset,
                         c10::IntArrayRef size, c10::IntArrayRef stride) {
   // Stock's kernel may grow the storage, with a copy on the host.
@@ -140,7 +136,6 @@ void register_tensor_ops() {
       .impl("empty_strided", TORCH_FN(empty_strided))
       .impl("_efficientzerotensor", TORCH_FN(zero_tensor))
       .impl("_copy_from", TORCH_FN(copy_from))
-      .impl("_copy_from_and_resize", TORCH_FN(copy_from_and_resize))
       .impl("_lazy_clone", TORCH_FN(lazy_clone))
       .impl("record_stream", TORCH_FN(record_stream))
       .impl("set_", TORCH_FN(set_empty))
@@ -156,9 +151,7 @@ void register_tensor_ops() {
 
   // Resolving these bits is itself a copy, so a copy must not ask for it.
   for (const DispatchKey key : {DispatchKey::Conjugate, DispatchKey::Negative}) {
-    kernels_for(key)
-        .impl("_copy_from", torch::CppFunction::makeFallthrough())
-        .impl("_copy_from_and_resize", torch::CppFunction::makeFallthrough());
+    kernels_for(key).impl("_copy_from", torch::CppFunction::makeFallthrough());
   }
 }
 

@@ -7,8 +7,8 @@
 #include <iomanip>
 #include <map>
 
+#include "core/hash.h"
 #include "core/log.h"
-#include "core/lru_cache.h"
 #include "core/settings.h"
 #include "core/text.h"
 

@@ -5,6 +5,8 @@
 #include <mutex>
 #include <set>
 
+#include "core/fork.h"
+
 namespace torch_accel::core {
 namespace {
 
@@ -19,7 +21,7 @@ void log(LogLevel level, const std::string& message) {
 }
 
 void warn_once(const std::string& message) {
-  static std::mutex mutex;
+  static std::mutex& mutex = make_fork_safe_mutex();
   static auto* issued = new std::set<std::string>;
   {
     const std::scoped_lock lock(mutex);

@@ -4,17 +4,15 @@
 #include <list>
 #include <memory>
 #include <mutex>
-#include <string_view>
 #include <unordered_map>
 #include <vector>
+
+#include "core/fork.h"
+#include "core/hash.h"
 
 namespace torch_accel::core {
 
 using Key = std::vector<int64_t>;
-
-inline uint64_t hash_bytes(const void* data, size_t bytes) {
-  return std::hash<std::string_view>{}({static_cast<const char*>(data), bytes});
-}
 
 // A thread-safe map that drops its least recently used entries to stay within a budget.
 template <typename Value>
@@ -23,7 +21,7 @@ class LruCache {
   explicit LruCache(size_t budget) : budget_(budget) {}
 
   std::shared_ptr<Value> find(const Key& key) {
-    const std::scoped_lock lock(mutex_);
+    const auto lock = locked();
     // A stream repeats one key, and comparing is cheaper than hashing.
     if (!entries_.empty() && entries_.front().key == key) return entries_.front().value;
     const auto found = index_.find(key);
@@ -35,7 +33,7 @@ class LruCache {
   // Returns the entry under `key`, which is an earlier one if another thread was faster.
   std::shared_ptr<Value> insert(const Key& key, std::shared_ptr<Value> value, size_t cost = 1) {
     std::list<Entry> evicted;  // Destroyed after the lock is released.
-    const std::scoped_lock lock(mutex_);
+    const auto lock = locked();
     if (const auto found = index_.find(key); found != index_.end()) return found->second->value;
     entries_.push_front({key, value, cost});
     index_.emplace(key, entries_.begin());
@@ -60,7 +58,17 @@ class LruCache {
     }
   };
 
-  std::mutex mutex_;
+  std::unique_lock<ForkProof<>> locked() {
+    std::unique_lock lock(mutex_);
+    if (mutex_.was_abandoned()) {  // The old ones cannot even be freed.
+      std::construct_at(&entries_);
+      std::construct_at(&index_);
+      spent_ = 0;
+    }
+    return lock;
+  }
+
+  ForkProof<> mutex_;
   size_t budget_;
   size_t spent_ = 0;
   std::list<Entry> entries_;  // The most recently used first.

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "core/fork.h"
 #include "core/pack_shelf.h"
 
 namespace torch_accel::core {
@@ -84,7 +85,7 @@ class Memory {
   using HostWrite = std::unique_ptr<Memory, EndHostWrite>;
   [[nodiscard]] HostWrite begin_host_write();
   // and a device these, from before `on_device` until its command is enqueued.
-  using Lock = std::unique_lock<std::recursive_mutex>;
+  using Lock = std::unique_lock<ForkProof<std::recursive_mutex>>;
   [[nodiscard]] static std::vector<Lock> begin_device_writes(std::span<Memory* const> all);
 
   // Makes it `bytes` of blank memory, which needs no copy to either side.
@@ -109,7 +110,7 @@ class Memory {
   std::atomic<int64_t> version_{next_version()};
 
   std::atomic<int> host_writes_{0};
-  std::recursive_mutex mutex_;
+  ForkProof<std::recursive_mutex> mutex_;
   std::unique_ptr<Mirror> mirror_;
   Contents contents_ = Contents::kWritten;
   bool host_current_ = true;

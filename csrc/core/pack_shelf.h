@@ -16,14 +16,27 @@ inline int64_t next_version() {
 }
 
 // One packed copy of a weight, and what is needed to tell whether it is still true.
-struct PackSlot {
-  std::mutex mutex;
+struct PackState {
   std::shared_ptr<const void> pack;
   uint64_t digest = 0;    // Of the bytes that `pack` was made from.
   Key stamp;              // The sources' versions at the latest call.
   bool verified = false;  // Whether `pack` is known to match `stamp`.
   int calls_at_stamp = 0;
   int short_lived_stamps = 0;  // In a row.
+};
+
+class PackSlot {
+ public:
+  PackState state;  // Guarded by `locked`.
+
+  std::unique_lock<ForkProof<>> locked() {
+    std::unique_lock lock(mutex_);
+    if (mutex_.was_abandoned()) std::construct_at(&state);
+    return lock;
+  }
+
+ private:
+  ForkProof<> mutex_;
 };
 
 // The packs made from one storage. The storage owns its shelf, so they die together.

@@ -25,8 +25,10 @@ std::string normalize(std::string_view text) {
 }
 
 [[noreturn]] void reject(std::string_view label, std::string_view text, std::string_view valid) {
+  std::string shown;  // A zero byte would end the message.
+  for (const char letter : text) shown += letter == '\0' ? "\\0" : std::string(1, letter);
   throw std::invalid_argument(
-      concat("torch_accel: ", label, " is '", text, "', but the valid values are: ", valid));
+      concat("torch_accel: ", label, " is '", shown, "', but the valid values are: ", valid));
 }
 
 void parse_enable(Settings& out, std::string_view text) {

@@ -45,6 +45,10 @@ struct alignas(8) Settings {
   LogLevel log = LogLevel::kWarning;
   PimTarget pim = 0;
 
+  bool operator==(const Settings&) const = default;
+  [[nodiscard]] bool wants_cpu_kernels(bool device_is_cpu) const {
+    return kernels == KernelFamily::kAuto ? device_is_cpu : kernels == KernelFamily::kCpu;
+  }
   [[nodiscard]] bool enabled(EngineKind engine) const {
     return ((engines >> static_cast<int>(engine)) & 1) != 0;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <map>
 
 #include "core/counters.h"
@@ -94,16 +95,27 @@ Rates fit(std::span<const Probe> probes, std::span<const double> seconds) {
   return rates;
 }
 
+std::optional<Calibration> parse_calibration(std::string_view blob) {
+  Bytes bytes;
+  if (blob.size() != bytes.size()) return std::nullopt;
+  std::ranges::copy(blob, bytes.begin());
+  const auto parsed = std::bit_cast<Calibration>(bytes);
+  const bool is_plausible = parsed.time.time_since_epoch().count() >= 0 &&
+                            std::ranges::all_of(parsed.rates.per_unit.amounts, [](double rate) {
+                              return std::isfinite(rate) && rate >= 0;
+                            });
+  return is_plausible ? std::optional(parsed) : std::nullopt;
+}
+
 std::optional<Calibration> known_calibration(const std::string& identity) {
   const std::scoped_lock lock(memo().mutex);
   if (const auto found = memo().known.find(identity); found != memo().known.end()) {
     return found->second;
   }
   const auto blob = core::DiskCache(core::cache_folder()).load(kKeyPrefix + identity);
-  Bytes bytes;
-  if (!blob || blob->size() != bytes.size()) return std::nullopt;
-  std::ranges::copy(*blob, bytes.begin());
-  return memo().known[identity] = std::bit_cast<Calibration>(bytes);
+  const auto parsed = blob ? parse_calibration(*blob) : std::nullopt;
+  if (parsed) memo().known[identity] = *parsed;
+  return parsed;
 }
 
 Rates calibrate(const std::string& identity, std::span<const Probe> probes,

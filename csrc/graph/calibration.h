@@ -19,6 +19,8 @@ struct Calibration {
   std::chrono::system_clock::time_point time;
 };
 
+// A cache entry's calibration, unless it could not have been measured.
+std::optional<Calibration> parse_calibration(std::string_view blob);
 // What this process or the disk cache has for an engine's identity.
 std::optional<Calibration> known_calibration(const std::string& identity);
 // Times the probes, which takes some hundredths of a second, and makes their rates known. Known

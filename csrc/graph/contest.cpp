@@ -69,8 +69,8 @@ std::string engines_of(const Plan* plan, const Host& host) {
 // again before they do.
 std::optional<Rates> fresh_rates(const std::string& identity) {
   const auto known = known_calibration(identity);
-  const bool is_fresh =
-      known && std::chrono::system_clock::now() - known->time < std::chrono::minutes(1);
+  const bool is_fresh = known && std::chrono::abs(std::chrono::system_clock::now() - known->time) <
+                                     std::chrono::minutes(1);
   return is_fresh ? std::optional(known->rates) : std::nullopt;
 }
 
@@ -153,7 +153,7 @@ void Contest::end_turn(const Turn& turn, double seconds, bool packed) {
     ++turn_number_;
     trial_.record(seconds, packed);
     if (const auto verdict = trial_.verdict()) conclude(*verdict);
-  } else if (phase_ == Phase::kSettled) {
+  } else if (phase_ == Phase::kSettled && champion_ != ruled_) {
     watch_winner(seconds, packed);
   }
 }

@@ -1,5 +1,7 @@
 #include "graph/ir.h"
 
+#include <limits>
+
 namespace torch_accel::graph {
 
 bool Step::is_layer() const {
@@ -32,6 +34,12 @@ std::string_view op_name(Op op) {
        "normalize", "softmax", "opaque"});
   static_assert(kNames.size() == static_cast<size_t>(Op::kOpaque) + 1);
   return kNames.at(static_cast<size_t>(op));
+}
+
+Mapping mapping_of(const Step& step) {
+  if (step.op == Op::kRelu) return {Function::kClamp, 0, std::numeric_limits<float>::infinity()};
+  if (step.op == Op::kMap) return std::get<Mapping>(step.params);
+  return {Function::kAdd, static_cast<float>(std::get<AddParams>(step.params).alpha)};
 }
 
 }  // namespace torch_accel::graph

@@ -54,7 +54,7 @@ Lookup look_up(Frame& frame, const Graph& graph, const PackRequest& request) {
   return {state.shelf->insert(key, std::make_shared<core::PackSlot>(), cost), stamp, true};
 }
 
-void note_call(core::PackSlot& slot, const core::Key& stamp) {
+void note_call(core::PackState& slot, const core::Key& stamp) {
   if (slot.stamp != stamp) {
     if (!slot.stamp.empty() && slot.short_lived_stamps <= kMostShortLivedStamps) {
       ++slot.short_lived_stamps;
@@ -70,7 +70,7 @@ void note_call(core::PackSlot& slot, const core::Key& stamp) {
   }
 }
 
-std::shared_ptr<const void> verified_pack(core::PackSlot& slot, Frame& frame, const Graph& graph,
+std::shared_ptr<const void> verified_pack(core::PackState& slot, Frame& frame, const Graph& graph,
                                           const PackRequest& request) {
   if (slot.verified) return slot.pack;
   std::vector<uint64_t> hashes;
@@ -95,9 +95,9 @@ std::shared_ptr<const void> verified_pack(core::PackSlot& slot, Frame& frame, co
 std::shared_ptr<const void> current_pack(Frame& frame, const Graph& graph,
                                          const PackRequest& request) {
   Lookup found = look_up(frame, graph, request);
-  const std::scoped_lock lock(found.slot->mutex);
-  note_call(*found.slot, found.stamp);
-  return verified_pack(*found.slot, frame, graph, request);
+  const auto lock = found.slot->locked();
+  note_call(found.slot->state, found.stamp);
+  return verified_pack(found.slot->state, frame, graph, request);
 }
 
 TimedCall::TimedCall() : outer_(std::exchange(timed_call, this)) {}
@@ -112,8 +112,8 @@ std::shared_ptr<const void> OptionalPack::get(Frame& frame, const Graph& graph,
   streak = found.is_new ? streak + 1 : 0;
   new_weights_in_a_row_.store(streak, std::memory_order_relaxed);
 
-  core::PackSlot& slot = *found.slot;
-  const std::scoped_lock lock(slot.mutex);
+  core::PackState& slot = found.slot->state;
+  const auto lock = found.slot->locked();
   note_call(slot, found.stamp);
   if (streak > kMostNewWeights || slot.short_lived_stamps > kMostShortLivedStamps) return nullptr;
   return verified_pack(slot, frame, graph, request);

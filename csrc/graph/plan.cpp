@@ -39,7 +39,7 @@ bool overlaps_host(const Engine* engine, const Context& context) {
 std::vector<Partition> devices_first(std::vector<Partition> parts,
                                      std::span<const Engine* const> engines,
                                      const Context& context) {
-  std::vector<std::vector<Access>> accesses(parts.size());
+  std::vector<std::vector<MemoryUse>> accesses(parts.size());
   std::vector<bool> urgent;
   for (size_t i = 0; i < parts.size(); ++i) {
     for (const ValueId id : parts[i].inputs) accesses[i].push_back({id, false});

@@ -27,7 +27,7 @@ class Plan {
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
   [[nodiscard]] const std::vector<Stage>& stages() const { return stages_; }
-  // The number of partitions that are not on ATen.
+  // The number of partitions that have an executable.
   [[nodiscard]] int64_t engine_partitions() const { return engine_partitions_; }
   // Whether running it beats running the ops one by one, which also reaches the host's engines.
   [[nodiscard]] bool pays_off() const;

@@ -12,7 +12,7 @@ namespace {
 // Who has used each range of one memory.
 class History {
  public:
-  void note(size_t task, const Access& access, std::vector<size_t>& earlier) {
+  void note(size_t task, const MemoryUse& access, std::vector<size_t>& earlier) {
     const auto first = split_at(access.begin);
     const auto last = split_at(access.end);
     for (auto range = first; range != last; ++range) {
@@ -42,12 +42,13 @@ class History {
 
 }  // namespace
 
-Dependencies dependencies_of(std::span<const std::vector<Access>> tasks) {
+Dependencies dependencies_of(std::span<const std::vector<MemoryUse>> tasks) {
   std::unordered_map<int64_t, History> histories;
   Dependencies all(tasks.size());
   for (size_t task = 0; task < tasks.size(); ++task) {
     std::vector<size_t>& earlier = all[task];
-    for (const Access& access : tasks[task]) histories[access.memory].note(task, access, earlier);
+    for (const MemoryUse& access : tasks[task])
+      histories[access.memory].note(task, access, earlier);
     std::erase(earlier, task);
     std::ranges::sort(earlier);
     earlier.erase(std::ranges::unique(earlier).begin(), earlier.end());

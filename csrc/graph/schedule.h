@@ -8,7 +8,7 @@
 namespace torch_accel::graph {
 
 // A range of some numbered memory that a task reads or writes.
-struct Access {
+struct MemoryUse {
   int64_t memory;
   bool writes;
   int64_t begin = 0;
@@ -19,7 +19,7 @@ struct Access {
 using Dependencies = std::vector<std::vector<size_t>>;
 
 // Any order that heeds them gives the results of the given one.
-Dependencies dependencies_of(std::span<const std::vector<Access>> tasks);
+Dependencies dependencies_of(std::span<const std::vector<MemoryUse>> tasks);
 
 // Numbers the tasks so that those with one number are independent. Each gets the lowest that it
 // can, but at most `reach` below the highest before it, since early results hold memory.

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -100,8 +101,8 @@ class Mark {
 
 constexpr int kStreamCount = 32;
 
-// One OpenCL device with its context and one in-order queue, shared by all threads. A driver's
-// failure is a core::Error that names the call.
+// One stream of an OpenCL device: its context and an in-order queue, shared by all threads. A
+// driver's failure is a core::Error that names the call.
 class Device : public Launcher {
  public:
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
@@ -141,8 +142,8 @@ class Device : public Launcher {
   // What is enqueued from now on waits for a mark of any stream.
   virtual void follow(const Mark& mark) = 0;
   virtual bool is_idle() = 0;
-  // The cl_command_queue, for a library that is about to enqueue.
-  virtual void* driver_queue() = 0;
+  // Gives the cl_command_queue to a library that enqueues.
+  virtual void lend_queue(const std::function<void(void*)>& use) = 0;
 };
 
 }  // namespace torch_accel::opencl

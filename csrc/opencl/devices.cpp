@@ -15,7 +15,16 @@ namespace torch_accel::opencl {
 namespace {
 
 struct Inventory {
-  std::vector<FoundDevice> found = find_devices();
+  Inventory() {
+    try {
+      found = find_devices();
+    } catch (const core::Error&) {
+      failure = std::current_exception();
+    }
+  }
+
+  std::vector<FoundDevice> found;
+  std::exception_ptr failure;  // Kept, since each search changes the environment for a moment.
   std::mutex mutex;
   std::map<size_t, std::unique_ptr<Device>> opened;
 };
@@ -26,13 +35,21 @@ std::array<std::atomic<Device*>, core::kMaxDevices> by_accel_index{};
 
 // Never destroyed: tensors can outlive static destructors.
 Inventory& inventory() {
-  if (opened_at_depth != kNotOpened && opened_at_depth != core::fork_depth()) {
+  static std::atomic<Inventory*> searched{nullptr};
+  if (const Inventory* known = searched; known != nullptr && known->failure) {
+    std::rethrow_exception(known->failure);
+  }
+  // Before the search, for which a child that is forked meanwhile would wait for ever.
+  int depth = kNotOpened;
+  if (!opened_at_depth.compare_exchange_strong(depth, core::fork_depth()) &&
+      depth != core::fork_depth()) {
     throw core::Error(
         "OpenCL was opened before this process was forked, and cannot be used in it. Start the "
         "process with 'spawn'.");
   }
   static auto* instance = new Inventory;
-  opened_at_depth = core::fork_depth();
+  searched = instance;
+  if (instance->failure) std::rethrow_exception(instance->failure);
   return *instance;
 }
 

@@ -8,54 +8,13 @@
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "opencl/driver_mark.h"
+#include "opencl/driver_program.h"
 #include "opencl/handles.h"
 
 namespace torch_accel::opencl {
 namespace {
 
-// Calls a function whose last argument receives its status.
-template <typename Function, typename... Arguments>
-auto create(const char* name, Function function, Arguments... arguments) {
-  cl_int status = CL_SUCCESS;
-  auto* handle = function(arguments..., &status);
-  check(status, name);
-  return handle;
-}
-
-struct DriverMem final : Mem {
-  explicit DriverMem(cl_mem created) : handle(created) {}
-  [[nodiscard]] void* driver_handle() const override { return handle.get(); }
-
-  Owned<cl_mem, &Api::clReleaseMemObject> handle;
-};
-
-struct DriverKernel {
-  Owned<cl_kernel, &Api::clReleaseKernel> handle;
-  size_t largest_group = 1;
-};
-
-struct DriverProgram final : Program {
-  explicit DriverProgram(cl_program created) : handle(created) {}
-  Owned<cl_program, &Api::clReleaseProgram> handle;
-  // A kernel's arguments are shared state from the first clSetKernelArg to the enqueue.
-  std::mutex mutex;
-  std::map<std::string, DriverKernel> kernels;
-};
-
-cl_mem handle_of(const Mem& mem) { return static_cast<const DriverMem&>(mem).handle.get(); }
-
 cl_bool blocks(Wait wait) { return wait == Wait::kYes ? CL_TRUE : CL_FALSE; }
-
-void set_argument(cl_kernel kernel, cl_uint index, const Argument& argument) {
-  cl_mem handle = nullptr;
-  std::span<const std::byte> bytes = std::as_bytes(std::span(&handle, 1));
-  if (const auto* mem = std::get_if<const Mem*>(&argument)) {
-    if (*mem != nullptr) handle = handle_of(**mem);
-  } else {
-    bytes = std::get<std::span<const std::byte>>(argument);
-  }
-  check(api().clSetKernelArg(kernel, index, bytes.size(), bytes.data()), "clSetKernelArg");
-}
 
 using Context = std::shared_ptr<std::remove_pointer_t<cl_context>>;
 
@@ -88,71 +47,55 @@ class DriverDevice final : public Device {
   }
 
   void write(Mem& buffer, std::span<const std::byte> from, Wait wait) override {
-    check(api().clEnqueueWriteBuffer(queue(), handle_of(buffer), blocks(wait), 0, from.size(),
-                                     from.data(), 0, nullptr, nullptr),
+    check(api().clEnqueueWriteBuffer(command().queue, handle_of(buffer), blocks(wait), 0,
+                                     from.size(), from.data(), 0, nullptr, nullptr),
           "clEnqueueWriteBuffer");
   }
 
   void read(const Mem& buffer, std::span<std::byte> to, Wait wait, size_t offset) override {
     const int64_t with_this = commands_ + 1;
-    check(api().clEnqueueReadBuffer(queue(), handle_of(buffer), blocks(wait), offset, to.size(),
-                                    to.data(), 0, nullptr, nullptr),
+    check(api().clEnqueueReadBuffer(command().queue, handle_of(buffer), blocks(wait), offset,
+                                    to.size(), to.data(), 0, nullptr, nullptr),
           "clEnqueueReadBuffer");
     if (wait == Wait::kYes) ended_at_ = with_this;
   }
 
   void fill(Mem& buffer, size_t bytes, std::byte value) override {
-    check(api().clEnqueueFillBuffer(queue(), handle_of(buffer), &value, 1, 0, bytes, 0, nullptr,
-                                    nullptr),
+    check(api().clEnqueueFillBuffer(command().queue, handle_of(buffer), &value, 1, 0, bytes, 0,
+                                    nullptr, nullptr),
           "clEnqueueFillBuffer");
   }
 
   void map(Mem& buffer, size_t bytes) override {
     const int64_t with_this = commands_ + 1;
-    create("clEnqueueMapBuffer", api().clEnqueueMapBuffer, queue(), handle_of(buffer), CL_TRUE,
-           CL_MAP_READ | CL_MAP_WRITE, 0U, bytes, 0U, nullptr, nullptr);
+    create("clEnqueueMapBuffer", api().clEnqueueMapBuffer, command().queue, handle_of(buffer),
+           CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0U, bytes, 0U, nullptr, nullptr);
     ended_at_ = with_this;
   }
 
   void unmap(Mem& buffer, void* host) override {
-    check(api().clEnqueueUnmapMemObject(queue(), handle_of(buffer), host, 0, nullptr, nullptr),
+    check(api().clEnqueueUnmapMemObject(command().queue, handle_of(buffer), host, 0, nullptr,
+                                        nullptr),
           "clEnqueueUnmapMemObject");
   }
 
   std::unique_ptr<Program> build_source(const std::string& source,
                                         const std::string& options) override {
-    const char* text = source.c_str();
-    return build(create("clCreateProgramWithSource", api().clCreateProgramWithSource,
-                        context_.get(), 1U, &text, nullptr),
-                 options);
+    return DriverProgram::from_source(context_.get(), device_, source, options);
   }
 
   std::unique_ptr<Program> build_binary(const std::string& binary,
                                         const std::string& options) override {
-    const size_t bytes = binary.size();
-    const auto* data = reinterpret_cast<const unsigned char*>(binary.data());
-    return build(create("clCreateProgramWithBinary", api().clCreateProgramWithBinary,
-                        context_.get(), 1U, &device_, &bytes, &data, nullptr),
-                 options);
+    return DriverProgram::from_binary(context_.get(), device_, binary, options);
   }
 
   std::string binary_of(const Program& program) override {
-    const auto query = [&](cl_program_info name, size_t bytes, void* into) {
-      check(api().clGetProgramInfo(static_cast<const DriverProgram&>(program).handle.get(), name,
-                                   bytes, into, nullptr),
-            "clGetProgramInfo");
-    };
-    size_t bytes = 0;
-    query(CL_PROGRAM_BINARY_SIZES, sizeof(bytes), &bytes);
-    std::string binary(bytes, '\0');
-    char* data = binary.data();
-    query(CL_PROGRAM_BINARIES, sizeof(data), static_cast<void*>(&data));
-    return binary;
+    return static_cast<const DriverProgram&>(program).binary();
   }
 
   void launch(Program& program, const std::string& name, const Grid& grid,
               std::span<const Argument> arguments) override {
-    enqueue({queue()}, program, name, grid, arguments);
+    enqueue({command().queue}, program, name, grid, arguments);
   }
 
   std::unique_ptr<Batch> batch(std::span<const std::vector<size_t>> after) override {
@@ -195,7 +138,7 @@ class DriverDevice final : public Device {
 
   void follow(const Mark& mark) override {
     cl_event event = static_cast<const DriverMark&>(mark).event();
-    check(api().clEnqueueBarrierWithWaitList(queue(), 1, &event, nullptr), "a barrier");
+    check(api().clEnqueueBarrierWithWaitList(command().queue, 1, &event, nullptr), "a barrier");
   }
 
   bool is_idle() override {
@@ -208,7 +151,7 @@ class DriverDevice final : public Device {
     return polled_->is_reached();
   }
 
-  void* driver_queue() override { return queue(); }
+  void lend_queue(const std::function<void(void*)>& use) override { use(command().queue); }
 
  private:
   struct Order {
@@ -223,7 +166,8 @@ class DriverDevice final : public Device {
     EventBatch(DriverDevice& device, std::span<const std::vector<size_t>> after)
         : device_(device), after_(after) {
       cl_event start = nullptr;
-      check(api().clEnqueueMarkerWithWaitList(device.queue(), 0, nullptr, &start), "a marker");
+      check(api().clEnqueueMarkerWithWaitList(device.command().queue, 0, nullptr, &start),
+            "a marker");
       start_.reset(start);
       // A queue's events can be waited for in another only once it has been flushed.
       device.flush();
@@ -254,7 +198,8 @@ class DriverDevice final : public Device {
         if (!is_awaited_[i]) last.push_back(events_[i].get());
       }
       check(api().clFlush(device_.out_of_order_.get()), "clFlush");
-      check(api().clEnqueueMarkerWithWaitList(device_.queue(), last.size(), last.data(), nullptr),
+      check(api().clEnqueueMarkerWithWaitList(device_.command().queue, last.size(), last.data(),
+                                              nullptr),
             "a marker");
       events_.clear();
     }
@@ -269,14 +214,8 @@ class DriverDevice final : public Device {
 
   void enqueue(const Order& order, Program& program, const std::string& name, const Grid& grid,
                std::span<const Argument> arguments) {
-    auto& owner = static_cast<DriverProgram&>(program);
-    const std::scoped_lock lock(owner.mutex);
-    DriverKernel& kernel = owner.kernels[name];
-    if (!kernel.handle) kernel = make_kernel(owner, name);
-    for (cl_uint i = 0; i < arguments.size(); ++i) {
-      set_argument(kernel.handle.get(), i, arguments[i]);
-    }
-    const Triple group = group_within(grid.group, static_cast<int64_t>(kernel.largest_group));
+    const auto kernel = static_cast<DriverProgram&>(program).prepare(name, arguments);
+    const Triple group = group_within(grid.group, kernel.largest_group);
     std::array<size_t, 3> global{};
     std::array<size_t, 3> local{};
     for (size_t axis = 0; axis < global.size(); ++axis) {
@@ -287,16 +226,19 @@ class DriverDevice final : public Device {
     const int64_t period = info_.traits.launches_per_flush;
     if (period > 0 && ++launches_ % period == 0) check(api().clFlush(order.queue), "clFlush");
     const cl_int status = api().clEnqueueNDRangeKernel(
-        order.queue, kernel.handle.get(), global.size(), nullptr, global.data(), local.data(),
+        order.queue, kernel.handle, global.size(), nullptr, global.data(), local.data(),
         order.after.size(), order.after.empty() ? nullptr : order.after.data(), order.event);
     if (status != CL_SUCCESS) check(status, "launching " + name);
   }
 
-  // For a command.
-  cl_command_queue queue() {
-    ++commands_;
-    return reachable_queue();
-  }
+  // For one command, which is counted at the end of the statement. Any sooner, and another thread's
+  // `finish` would vouch for it.
+  struct Command {
+    cl_command_queue queue;
+    std::atomic<int64_t>& count;
+    ~Command() { ++count; }
+  };
+  Command command() { return {reachable_queue(), commands_}; }
 
   [[nodiscard]] cl_command_queue reachable_queue() const {
     if (queue_.get_deleter().fork_depth != core::fork_depth()) {
@@ -305,30 +247,6 @@ class DriverDevice final : public Device {
           "it to the CPU before the fork, or start the process with 'spawn'.");
     }
     return queue_.get();
-  }
-
-  [[nodiscard]] DriverKernel make_kernel(const DriverProgram& program,
-                                         const std::string& name) const {
-    DriverKernel kernel;
-    kernel.handle.reset(
-        create("clCreateKernel", api().clCreateKernel, program.handle.get(), name.c_str()));
-    check(api().clGetKernelWorkGroupInfo(kernel.handle.get(), device_, CL_KERNEL_WORK_GROUP_SIZE,
-                                         sizeof(size_t), &kernel.largest_group, nullptr),
-          "clGetKernelWorkGroupInfo");
-    return kernel;
-  }
-
-  std::unique_ptr<Program> build(cl_program created, const std::string& options) {
-    auto program = std::make_unique<DriverProgram>(created);
-    const cl_int status =
-        api().clBuildProgram(created, 1, &device_, options.c_str(), nullptr, nullptr);
-    if (status == CL_SUCCESS) return program;
-    size_t bytes = 0;
-    api().clGetProgramBuildInfo(created, device_, CL_PROGRAM_BUILD_LOG, 0, nullptr, &bytes);
-    std::string log(bytes + 1, '\0');
-    api().clGetProgramBuildInfo(created, device_, CL_PROGRAM_BUILD_LOG, bytes, log.data(), nullptr);
-    throw core::Error("the kernels do not build on ", info_.name, " (OpenCL error ", status, "):\n",
-                      log.c_str());
   }
 
   DeviceInfo info_;

@@ -4,6 +4,7 @@
 
 #include "core/fork.h"
 #include "opencl/api.h"
+#include "opencl/device.h"
 
 namespace torch_accel::opencl {
 
@@ -22,5 +23,23 @@ template <typename Handle, auto Release>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<Release>>;
 
 using Event = Owned<cl_event, &Api::clReleaseEvent>;
+
+// Calls a function whose last argument receives its status.
+template <typename Function, typename... Arguments>
+auto create(const char* name, Function function, Arguments... arguments) {
+  cl_int status = CL_SUCCESS;
+  auto* handle = function(arguments..., &status);
+  check(status, name);
+  return handle;
+}
+
+struct DriverMem final : Mem {
+  explicit DriverMem(cl_mem created) : handle(created) {}
+  [[nodiscard]] void* driver_handle() const override { return handle.get(); }
+
+  Owned<cl_mem, &Api::clReleaseMemObject> handle;
+};
+
+inline cl_mem handle_of(const Mem& mem) { return static_cast<cl_mem>(mem.driver_handle()); }
 
 }  // namespace torch_accel::opencl

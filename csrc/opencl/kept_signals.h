@@ -5,16 +5,13 @@
 
 namespace torch_accel::opencl {
 
-// Gives the program its signal handlers back. A runtime's LLVM replaces them as it starts, and
-// would swallow SIGUSR1. The handlers of faults stay with the runtime, whose kernels may need them.
+// Gives the program its signal handlers back. A runtime's LLVM replaces them as it starts or first
+// builds, and would swallow SIGUSR1. The handlers of faults stay with the runtime, whose kernels
+// may need them.
 class KeptSignalHandlers {
  public:
-  KeptSignalHandlers() {
-    for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], nullptr, &handlers_[i]);
-  }
-  ~KeptSignalHandlers() {
-    for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &handlers_[i], nullptr);
-  }
+  KeptSignalHandlers();
+  ~KeptSignalHandlers();
   KeptSignalHandlers(const KeptSignalHandlers&) = delete;
   KeptSignalHandlers& operator=(const KeptSignalHandlers&) = delete;
 

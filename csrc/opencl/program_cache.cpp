@@ -22,7 +22,11 @@ std::unique_ptr<Program> load_program(Device& device, const core::DiskCache& cac
   core::log(core::LogLevel::kInfo, "compiling kernels for " + info.name);
   auto program = device.build_source(source, options);
   core::count(core::Counter::kKernelBuilds);
-  cache.store(key, device.binary_of(*program));
+  try {
+    cache.store(key, device.binary_of(*program));
+  } catch (const core::Error& error) {
+    core::log(core::LogLevel::kDebug, core::concat("kernels not cached: ", error.what()));
+  }
   return program;
 }
 
@@ -33,6 +37,8 @@ Program& Programs::find_or_build(const std::string& name, const std::function<Re
     const auto [source, options] = recipe();
     try {
       build.program = load_program(device_, cache_, source, options);
+    } catch (const core::OutOfMemory&) {
+      throw;  // It may pass.
     } catch (const core::Error&) {
       build.failure = std::current_exception();
     }

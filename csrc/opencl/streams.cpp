@@ -94,7 +94,8 @@ void StreamEvent::hold_back(StreamId stream) const {
   // An event means nothing in another device's context.
   Device* queue = queue_of(stream);
   const bool is_same_context = opened_device(stream.device) == opened_device(device_);
-  queue != nullptr&& is_same_context ? queue->follow(*mark_) : mark_->wait();
+  if (queue == nullptr || !is_same_context) return mark_->wait();
+  queue->follow(*mark_);
 }
 
 void StreamEvent::wait() const {

@@ -135,13 +135,9 @@ void lower_step(Emitter& out, const Step& step) {
     case Op::kConv1d:
       return lower_conv1d(out, step);
     case Op::kRelu:
-      return lower_map(out, step, {Function::kClamp, 0, std::numeric_limits<float>::infinity()});
-    case Op::kAdd: {
-      const auto alpha = static_cast<float>(std::get<graph::AddParams>(step.params).alpha);
-      return lower_map(out, step, {Function::kAdd, alpha});
-    }
+    case Op::kAdd:
     case Op::kMap:
-      return lower_map(out, step, std::get<Mapping>(step.params));
+      return lower_map(out, step, mapping_of(step));
     case Op::kAssemble:
       return lower_assemble(out, step);
     case Op::kReduce:

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "aten/autograd_threads.h"
 #include "aten/backend.h"
 #include "core/background.h"
 #include "core/counters.h"
@@ -20,6 +21,8 @@ namespace {
 
 namespace py = pybind11;
 
+using WithoutGil = py::call_guard<py::gil_scoped_release>;
+
 void start() {
   static bool has_started = false;  // Guarded by the GIL.
   if (has_started) return;
@@ -33,13 +36,25 @@ void start() {
   jit::install_pass();
 }
 
+// A bad setting is quoted, and need not be UTF-8.
+// NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11's signature.
+void translate_bad_value(std::exception_ptr failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const std::invalid_argument& error) {
+    py::set_error(PyExc_ValueError,
+                  py::bytes(error.what()).attr("decode")("utf-8", "backslashreplace"));
+  }
+}
+
 void bind_settings(py::module_& module) {
+  py::register_local_exception_translator(translate_bad_value);
   py::class_<core::Settings>(module, "Settings")
       .def("with_option",
            [](core::Settings self, const std::string& name, const std::string& text) {
              return core::with_option(self, name, text, "the option " + name);
            });
-  module.def("stop_background", core::stop_background, py::call_guard<py::gil_scoped_release>());
+  module.def("stop_background", core::stop_background, WithoutGil());
   module.def("option_values", [] { return core::option_values(core::settings()); });
   module.def("settings", core::settings);
   module.def("set_settings", core::set_settings);
@@ -52,7 +67,7 @@ void bind_settings(py::module_& module) {
 }
 
 void bind_device(py::module_& module) {
-  const auto without_gil = py::call_guard<py::gil_scoped_release>();
+  module.def("device_slot_is_taken", aten::device_slot_is_taken);
   module.def("register_device", aten::register_device);
   module.def("device_count", aten::device_count);
   module.def("current_device", aten::current_device);
@@ -61,7 +76,7 @@ void bind_device(py::module_& module) {
   module.def("generator_seed", aten::generator_seed);
   module.def("generator_state", [](int index) { return py::bytes(aten::generator_state(index)); });
   module.def("set_generator_state", aten::set_generator_state);
-  module.def("drain_autograd_threads", aten::drain_autograd_threads, without_gil);
+  module.def("drain_autograd_threads", aten::drain_autograd_threads, WithoutGil());
 }
 
 void bind_machine(py::module_& module) {
@@ -75,8 +90,8 @@ void bind_machine(py::module_& module) {
       .def_readonly("has_out_of_order_queues", &opencl::DeviceInfo::has_out_of_order_queues)
       .def_readonly("max_image_width", &opencl::DeviceInfo::max_image_width)
       .def_readonly("max_image_height", &opencl::DeviceInfo::max_image_height);
-  module.def("opencl_devices", opencl::installed_devices);
-  module.def("opencl_device", [](int index) { return opencl::device(index).info(); });
+  module.def("opencl_devices", opencl::installed_devices, WithoutGil());
+  module.def("opencl_device", [](int index) { return opencl::device(index).info(); }, WithoutGil());
   module.def("pim_isa", [] { return core::isa_name(core::supported_isas().back()); });
   module.def("cache_folder", [] { return py::bytes(core::cache_folder().string()); });
 }

@@ -77,7 +77,10 @@ py::dict to_python(const sim::Account& account) {
 }
 
 py::tuple statement_of(core::PimTarget target) {
-  const auto [accounts, rows_in_use] = simulators.at(target)->statement();
+  const auto [accounts, rows_in_use] = [simulator = simulators.at(target)] {
+    const py::gil_scoped_release without_gil;  // It waits for other threads' products.
+    return simulator->statement();
+  }();
   py::list listed;
   for (const sim::Account& account : accounts) listed.append(to_python(account));
   return py::make_tuple(listed, rows_in_use);
@@ -111,7 +114,9 @@ void bind_simulators(py::module_& module) {
 }
 
 void reset_simulators() {
-  for (const auto& [target, simulator] : simulators) simulator->reset();
+  const auto all = simulators;
+  const py::gil_scoped_release without_gil;
+  for (const auto& [target, simulator] : all) simulator->reset();
 }
 
 }  // namespace torch_accel

@@ -14,12 +14,6 @@ using graph::require;
 using graph::Step;
 using graph::ValueId;
 
-graph::Mapping mapping_of(const Step& step) {
-  if (step.op == Op::kRelu) return {Function::kClamp, 0, Epilogue::kInfinity};
-  if (step.op == Op::kMap) return std::get<graph::Mapping>(step.params);
-  return {Function::kAdd, static_cast<float>(std::get<graph::AddParams>(step.params).alpha)};
-}
-
 View read_broadcast(Emitter& out, ValueId id, const graph::Shape& shape, const Axes& roles,
                     Emitter::Reader reader) {
   Emitter::Source source = out.source(id);

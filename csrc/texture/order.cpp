@@ -11,7 +11,7 @@ constexpr int64_t kMostWavesEarly = 3;
 
 template <typename Locate>
 graph::Dependencies dependencies_by(const Program& program, Locate access_to) {
-  std::vector<std::vector<graph::Access>> tasks;
+  std::vector<std::vector<graph::MemoryUse>> tasks;
   for (const Command& command : program.commands) {
     auto& accesses = tasks.emplace_back();
     for (const SlotId slot : command.reads()) {
@@ -25,7 +25,7 @@ graph::Dependencies dependencies_by(const Program& program, Locate access_to) {
 }  // namespace
 
 void order_in_waves(Program& program) {
-  const auto own_memory = [](SlotId slot, bool writes) { return graph::Access{slot, writes}; };
+  const auto own_memory = [](SlotId slot, bool writes) { return graph::MemoryUse{slot, writes}; };
   const auto waves = graph::waves_of(dependencies_by(program, own_memory), kMostWavesEarly);
   if (waves.empty() || std::ranges::max(waves) + 1 == std::ssize(waves)) return;
   std::vector<size_t> order(waves.size());
@@ -40,7 +40,7 @@ void order_in_waves(Program& program) {
 }
 
 graph::Dependencies dependencies_of(const Program& program, const MemoryPlan& memory) {
-  return dependencies_by(program, [&](SlotId slot, bool writes) -> graph::Access {
+  return dependencies_by(program, [&](SlotId slot, bool writes) -> graph::MemoryUse {
     const MemoryPlan::Home& home = memory.homes[slot];
     if (home.store < 0) return {std::ssize(memory.stores) + slot, writes};
     if (home.placing.scope != Scope::kGlobal) return {home.store, writes};

@@ -3,11 +3,9 @@
 namespace torch_accel::texture {
 
 Variant variant_for(const opencl::DeviceInfo& device, const core::Settings& settings) {
-  using core::KernelFamily;
   using core::Storage;
   Variant variant;
-  if (settings.kernels == KernelFamily::kAuto ? device.is_cpu
-                                              : settings.kernels == KernelFamily::kCpu) {
+  if (settings.wants_cpu_kernels(device.is_cpu)) {
     const bool is_wide = device.float_lanes >= kWideSizes.lanes;
     variant.staged = is_wide ? kWideSizes : kNarrowSizes;
     if (!device.is_cpu) variant.staged = kCompactSizes;

@@ -3,6 +3,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include "trace/op_names.h"
+
 namespace torch_accel::trace {
 namespace {
 
@@ -57,8 +59,7 @@ Values Interception::apply(const std::string& name, std::string overload, Values
         argument = {};
       }
     }
-    const auto op = name.starts_with("aten::") ? find_op(name.substr(name.rfind(':') + 1), overload)
-                                               : std::nullopt;
+    const auto op = name.starts_with("aten::") ? find_op(bare_name(name), overload) : std::nullopt;
     if (!op) throw graph::Unplannable("no engine has " + name);
     graph::require(std::ranges::all_of(tensors_in(arguments), &at::Tensor::is_meta), name,
                    " has a constant tensor");

@@ -7,6 +7,8 @@
 #include <cmath>
 #include <map>
 
+#include "trace/op_names.h"
+
 namespace torch_accel::trace {
 namespace {
 
@@ -22,7 +24,7 @@ const OpRow* find_row(const std::string& name) {
   static const auto* rows = [] {
     auto* all = new std::map<std::string_view, const OpRow*>;
     for (const auto& part : {layer_rows(), resampling_rows(), recurrent_rows(), pointwise_rows(),
-                             reduction_rows(), layout_rows()}) {
+                             reduction_rows(), layout_rows(), padding_rows()}) {
       for (const OpRow& row : part) all->emplace(row.name, &row);
     }
     return all;
@@ -47,13 +49,6 @@ class StockCall {
   Tensors operator()(const Tensors& tensors) const { return tensors_in(results(tensors)); }
 
  private:
-  static c10::OperatorHandle handle_of(std::string_view name) {
-    const size_t dot = std::min(name.find('.'), name.size());
-    return c10::Dispatcher::singleton().findSchemaOrThrow(
-        core::concat("aten::", name.substr(0, dot)).c_str(),
-        std::string(name.substr(std::min(dot + 1, name.size()))).c_str());
-  }
-
   c10::OperatorHandle op_;
   Values arguments_;
 };

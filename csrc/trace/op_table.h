@@ -46,6 +46,7 @@ std::span<const OpRow> recurrent_rows();
 std::span<const OpRow> pointwise_rows();
 std::span<const OpRow> reduction_rows();
 std::span<const OpRow> layout_rows();
+std::span<const OpRow> padding_rows();
 
 // The `data` overload of a recurrent op, with its batch sizes as a list. It has no row, because a
 // plan depends on the contents of that tensor; so ATen cannot run it as part of a graph.

@@ -58,14 +58,19 @@ def test_kernels_are_built_once_per_cache(tmp_path):
     assert [builds(), builds()] == [1, 0]
 
 
-def test_a_script_keeps_its_signal_handlers():
+# Without its own handler, as on Arm, PoCL leaves LLVM's to the first build.
+@pytest.mark.parametrize("at_the_start", ["1", "0"])
+def test_a_script_keeps_its_signal_handlers(at_the_start, tmp_path):
     script = """
     import signal
     signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
     assert conv()["texture_ops"]
     signal.raise_signal(signal.SIGUSR1)
     """
-    assert run_python(PRELUDE + script, **TEXTURES).stdout == "handled\n"
+    variables = TEXTURES | {"POCL_SIGFPE_HANDLER": at_the_start}
+    if at_the_start == "0":
+        variables |= dict.fromkeys(["POCL_CACHE_DIR", "TORCH_ACCEL_CACHE_DIR"], str(tmp_path))
+    assert run_python(PRELUDE + script, **variables).stdout == "handled\n"
 
 
 def test_a_forked_child_runs_convs_on_aten():

@@ -46,6 +46,13 @@ def test_a_bad_value_fails_the_import():
     )
 
 
+def test_a_value_that_is_no_text_is_still_named():
+    done = run_python("import torch_accel", expect=1, TORCH_ACCEL_QUEUE="\u00e9\udcff")
+    assert "ValueError: torch_accel: TORCH_ACCEL_QUEUE is '\u00e9\\xff', but" in done.stderr
+    with pytest.raises(ValueError, match=r"is 'a\\0b', but the valid values"):
+        torch_accel.options(storage="a\0b")
+
+
 def test_device_none_imports_without_a_device():
     script = "import torch_accel, torch; print(hasattr(torch, 'accel'))"
     done = run_python(script, TORCH_ACCEL_DEVICE="none", TORCH_ACCEL_ENABLE="1")

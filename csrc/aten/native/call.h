@@ -7,6 +7,8 @@
 
 namespace torch_accel::aten::native {
 
+inline constexpr const char* kOtherShapes = "the shapes do not match";
+
 namespace ops = opencl::ops;
 
 using ops::Array;

@@ -16,6 +16,7 @@
 #include "core/memory_pool.h"
 #include "opencl/devices.h"
 #include "opencl/ops/costs.h"
+#include "trace/op_names.h"
 
 namespace torch_accel::aten::native {
 namespace {
@@ -206,10 +207,7 @@ std::vector<c10::OperatorHandle> register_ops() {
   for (const auto& [title, ops] : families()) {
     for (const NativeOp& op : ops) {
       for (const std::string& name : op.names) {
-        const size_t dot = std::min(name.find('.'), name.size());
-        const c10::OperatorName full("aten::" + name.substr(0, dot),
-                                     name.substr(std::min(dot + 1, name.size())));
-        handles.push_back(c10::Dispatcher::singleton().findSchema(full).value());
+        handles.push_back(trace::handle_of(name));
         by_handle().emplace(handles.back(), &op);
       }
     }
@@ -227,8 +225,8 @@ bool try_to_run(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
 
   const auto decline = [&](std::string_view objection) {
     if (choice.is_bound()) {
-      throw graph::UnmetPin(schema.name().substr(schema.name().rfind(':') + 1), "",
-                            EngineKind::kOpencl, objection);
+      throw graph::UnmetPin(std::string(trace::bare_name(schema.name())), "", EngineKind::kOpencl,
+                            objection);
     }
     if (is_watched()) note_native_objection(objection);
     return false;

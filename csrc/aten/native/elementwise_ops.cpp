@@ -7,6 +7,7 @@
 
 #include "aten/native/registry.h"
 #include "opencl/ops/elementwise.h"
+#include "trace/op_names.h"
 
 namespace torch_accel::aten::native {
 namespace {
@@ -192,7 +193,7 @@ std::vector<NativeOp> elementwise_ops() {
   for (const c10::OperatorName& name :
        dispatcher.getAllOpNamesForDispatchKey(c10::DispatchKey::CPU)) {
     if (!name.name.starts_with("aten::")) continue;
-    std::string stem = name.name.substr(name.name.rfind(':') + 1);
+    std::string stem(trace::bare_name(name.name));
     if (stem.ends_with('_')) stem.pop_back();
     forms.emplace(std::move(stem), name);
   }
@@ -207,7 +208,7 @@ std::vector<NativeOp> elementwise_ops() {
       if (std::ranges::count_if(schema.arguments(), is_operand) !=
           static_cast<int64_t>(row.operands))
         continue;
-      op.names.push_back(c10::toString(name).substr(name.name.rfind(':') + 1));
+      op.names.emplace_back(trace::bare_name(c10::toString(name)));
     }
     all.push_back(std::move(op));
   }

@@ -14,8 +14,6 @@ namespace {
 
 using c10::MemoryFormat;
 
-constexpr const char* kOtherShapes = "the shapes do not match";
-
 // Ops with more than two arguments have an addend before the factors, and beta and alpha after.
 size_t first_factor(trace::Arguments arguments) { return arguments.size() > 2 ? 1 : 0; }
 

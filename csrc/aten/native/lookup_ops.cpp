@@ -14,8 +14,6 @@ namespace {
 using ops::Contribution;
 using ops::Function;
 
-constexpr const char* kOtherShapes = "the shapes do not match";
-
 Shape indices_within(const Array& array, int64_t size) {
   Shape indices = ops::read_indices(array);
   ops::require_within(indices, size);

@@ -11,8 +11,6 @@ namespace {
 
 using ops::Softmax;
 
-constexpr const char* kOtherShapes = "the shapes do not match";
-
 template <Softmax Kind>
 Values softmax(const Call& call) {
   const Array input = call.reals(0);

@@ -146,7 +146,7 @@ Values vector_norm(const Call& call) {
 Values dot(const Call& call) {
   const Array left = call.reals(0);
   const Array right = call.reals(1, left.type);
-  require(left.rank() == 1 && left.sizes == right.sizes, "the shapes do not match");
+  require(left.rank() == 1 && left.sizes == right.sizes, kOtherShapes);
   const Result result = call.make({}, call.tensor(0).scalar_type());
   ops::reduce(call.runner, result.array, {Term::kProduct}, {left, right});
   return {result.tensor};

@@ -16,8 +16,6 @@ using at::Reduction::Mean;
 using at::Reduction::None;
 using ops::Function;
 
-constexpr const char* kOtherShapes = "the shapes do not match";
-
 int64_t reduction_in(const c10::IValue& value) {
   require(value.toInt() >= None && value.toInt() < at::Reduction::END, "the reduction is unknown");
   return value.toInt();

@@ -78,12 +78,13 @@ void multiply_with_clblast(Runner& runner, const Array& c, const Array& a, const
   const size_t rows = c.sizes[1];
   const size_t columns = c.sizes[2];
   const size_t depth = a.sizes[2];
-  void* queue = runner.queue().driver_queue();
   size_t bytes = 0;
   if (batch == 1) {
-    check(library().scratch_bytes(kRowMajor, left.form, right.form, rows, columns, depth, a.offset,
-                                  left.pitch, b.offset, right.pitch, c.offset, columns, &queue,
-                                  &bytes));
+    runner.queue().lend_queue([&](void* queue) {
+      check(library().scratch_bytes(kRowMajor, left.form, right.form, rows, columns, depth,
+                                    a.offset, left.pitch, b.offset, right.pitch, c.offset, columns,
+                                    &queue, &bytes));
+    });
   }
   const Array scratch =
       bytes == 0 ? Array{} : runner.scratch({static_cast<int64_t>(bytes)}, Type::kByte);
@@ -92,15 +93,17 @@ void multiply_with_clblast(Runner& runner, const Array& c, const Array& a, const
     const auto handle = [&](size_t i) {
       return buffers[i] == nullptr ? nullptr : buffers[i]->driver_handle();
     };
-    queue = runner.queue().driver_queue();
-    check(batch == 1
-              ? library().single(kRowMajor, left.form, right.form, rows, columns, depth, alpha,
-                                 handle(1), a.offset, left.pitch, handle(2), b.offset, right.pitch,
-                                 beta, handle(0), c.offset, columns, &queue, nullptr, handle(3))
-              : library().batched(kRowMajor, left.form, right.form, rows, columns, depth, alpha,
-                                  handle(1), a.offset, left.pitch, a.strides[0], handle(2),
-                                  b.offset, right.pitch, b.strides[0], beta, handle(0), c.offset,
-                                  columns, c.strides[0], batch, &queue, nullptr));
+    runner.queue().lend_queue([&](void* queue) {
+      check(batch == 1
+                ? library().single(kRowMajor, left.form, right.form, rows, columns, depth, alpha,
+                                   handle(1), a.offset, left.pitch, handle(2), b.offset,
+                                   right.pitch, beta, handle(0), c.offset, columns, &queue, nullptr,
+                                   handle(3))
+                : library().batched(kRowMajor, left.form, right.form, rows, columns, depth, alpha,
+                                    handle(1), a.offset, left.pitch, a.strides[0], handle(2),
+                                    b.offset, right.pitch, b.strides[0], beta, handle(0), c.offset,
+                                    columns, c.strides[0], batch, &queue, nullptr));
+    });
   });
 }
 

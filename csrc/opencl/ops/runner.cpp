@@ -63,10 +63,7 @@ class Shared {
 };
 
 const Runner::Family& family_for(const DeviceInfo& device) {
-  const core::KernelFamily asked = core::settings().kernels;
-  const bool is_cpu =
-      asked == core::KernelFamily::kAuto ? device.is_cpu : asked == core::KernelFamily::kCpu;
-  return is_cpu ? kCpuFamily : kGpuFamily;
+  return core::settings().wants_cpu_kernels(device.is_cpu) ? kCpuFamily : kGpuFamily;
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ class Controller {
   CommandSink sink_;
   std::vector<Bank> banks_;
   std::vector<int64_t> group_reads_, group_writes_;
-  std::deque<int64_t> activations_;  // The last four.
+  std::deque<int64_t> activations_;  // The last three.
   int64_t any_ = 0, activate_ = 0, unit_step_ = 0, data_end_ = 0;
 };
 

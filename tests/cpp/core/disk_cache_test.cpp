@@ -52,6 +52,27 @@ TEST_F(StoredEntry, IsAMissWhenAnyByteIsDamaged) {
   }
 }
 
+TEST_F(StoredEntry, IsStillReadFromAReadOnlyFolder) {
+  constexpr uid_t kNobody = 65534;
+  constexpr auto kReadOnly = static_cast<fs::perms>(0555);
+  for (const fs::path& path : {file(), folder, folder.parent_path(), root.path()}) {
+    fs::permissions(path, kReadOnly);
+  }
+  const pid_t child = fork();
+  if (child == 0) {
+    // Root may write anywhere.
+    if (getuid() == 0 && setuid(kNobody) != 0) _exit(2);
+    cache.store("key", "another");
+    _exit(cache.load("key") == blob ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  for (const fs::path& path : {folder, folder.parent_path(), root.path()}) {
+    fs::permissions(path, fs::perms::owner_all);
+  }
+}
+
 TEST_F(StoredEntry, AFolderThatCannotBeMadeOnlyLosesTheEntry) {
   const DiskCache below_a_file(file() / "folder");
   below_a_file.store("key", blob);

@@ -8,9 +8,9 @@
 namespace torch_accel::graph {
 namespace {
 
-bool conflict(const std::vector<Access>& first, const std::vector<Access>& second) {
-  return std::ranges::any_of(first, [&](const Access& a) {
-    return std::ranges::any_of(second, [&](const Access& b) {
+bool conflict(const std::vector<MemoryUse>& first, const std::vector<MemoryUse>& second) {
+  return std::ranges::any_of(first, [&](const MemoryUse& a) {
+    return std::ranges::any_of(second, [&](const MemoryUse& b) {
       return a.memory == b.memory && (a.writes || b.writes) && a.begin < b.end && b.begin < a.end;
     });
   });
@@ -19,7 +19,7 @@ bool conflict(const std::vector<Access>& first, const std::vector<Access>& secon
 TEST(Schedule, ExactlyTheConflictingTasksAreOrdered) {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
-  std::vector<std::vector<Access>> tasks(60);
+  std::vector<std::vector<MemoryUse>> tasks(60);
   for (auto& task : tasks) {
     for (const bool writes : {false, false, true}) {
       const int64_t begin = below(40);

@@ -129,7 +129,7 @@ class LimitedDevice final : public opencl::Device {
   std::shared_ptr<opencl::Mark> mark(bool is_timed) override { return real_.mark(is_timed); }
   void follow(const opencl::Mark& mark) override { real_.follow(mark); }
   bool is_idle() override { return real_.is_idle(); }
-  void* driver_queue() override { return real_.driver_queue(); }
+  void lend_queue(const std::function<void(void*)>& use) override { real_.lend_queue(use); }
 
  private:
   void note_allocation(int64_t bytes) {

@@ -61,7 +61,7 @@ enum Term {
   kPlace,       // c where a is b or NaN, else infinity
 };
 enum Combine { kSum, kLargest, kSmallest };
-enum Finish { kAsItIs, kRoot, kInverseRoot, kLogarithm };
+enum Finish { kAsItIs, kRoot, kLogarithm };
 
 // finish(combine(terms) / divisor + base), for each kept position and each part of the reduced
 // ones. Operand 0 is the result, 1 the base, and the inputs follow.

@@ -87,7 +87,6 @@
   X(keep_unless_equal, kInternal, 4, b == c ? ZERO : a * d) \
   X(blend, kInternal, 4, a * b + c * d) \
   X(scaled_gap, kInternal, 4, (a - b) * c * d) \
-  X(squared_gap, kInternal, 2, (a - b) * (a - b)) \
   X(inverse_deviation, kInternalReal, 2, 1 / sqrt(a + b)) \
   X(normalize, kInternalReal, 5, (a - b) * c * d + e) \
   X(normalize_backward, kInternalReal, 7, e * (a * b - f - (c - d) * e * e * g)) \

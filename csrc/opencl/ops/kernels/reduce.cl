@@ -37,7 +37,6 @@ INLINE Vector finished(const struct Reduce* r, Vector total, Vector base) {
 #if !WHOLE
   total = total / r->divisor + base;
   if (r->finish == kRoot) return sqrt(total);
-  if (r->finish == kInverseRoot) return 1 / sqrt(total);
   if (r->finish == kLogarithm) return log(total);
 #endif
   return total;

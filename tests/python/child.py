@@ -1,5 +1,6 @@
 """Calls in a process that may crash or hang."""
 
+import contextlib
 import multiprocessing
 
 
@@ -9,8 +10,9 @@ class ChildLostError(Exception):
 
 def serve(function, connection):
     connection.send("ready")
-    while True:
-        connection.send(function(*connection.recv()))
+    with contextlib.suppress(EOFError):
+        while True:
+            connection.send(function(*connection.recv()))
 
 
 class Child:

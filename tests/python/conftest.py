@@ -16,6 +16,15 @@ import torch_accel  # noqa: E402
 pytest.register_assert_rewrite("helpers")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--runs", type=int, default=1, help="how often each process scene is run")
+
+
+def pytest_generate_tests(metafunc):
+    if "run" in metafunc.fixturenames:
+        metafunc.parametrize("run", range(metafunc.config.getoption("runs")))
+
+
 def pytest_unconfigure():
     _cache.cleanup()
 

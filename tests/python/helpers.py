@@ -1,5 +1,4 @@
 import copy
-import io
 import os
 import subprocess
 import sys
@@ -7,13 +6,14 @@ import textwrap
 
 import hypothesis
 import torch
+from forms import WARM_UP_CALLS as WARM_UP_CALLS
+from forms import compiled as compiled
+from forms import copy_through_file as copy_through_file
+from forms import with_statistics as with_statistics
 from torch.utils._pytree import tree_map_only
 
 import torch_accel
 from torch_accel.__main__ import main
-
-# TorchScript profiles a module's first call and optimises it on the second.
-WARM_UP_CALLS = 2
 
 
 def seeded(examples):
@@ -62,43 +62,8 @@ def check(reference, model, device, *inputs, warm_up=0):
     return counts
 
 
-def compiled(form, model, *example):
-    """The model in one of the forms that users have."""
-    if form == "eager":
-        return model
-    if form == "dynamo":
-        torch.compiler.reset()
-        return torch.compile(model, backend="accel", fullgraph=True)
-    if form == "traced":
-        return torch.jit.trace(model, example)
-    scripted = torch.jit.script(model)
-    if form == "frozen":
-        return torch.jit.freeze(scripted)
-    if form == "loaded":
-        return copy_through_file(scripted)
-    assert form == "scripted"
-    return scripted
-
-
-def copy_through_file(scripted):
-    file = io.BytesIO()
-    torch.jit.save(scripted, file)
-    file.seek(0)
-    return torch.jit.load(file)
-
-
 def through_dlpack(tensor):
     return torch.from_dlpack(torch.utils.dlpack.to_dlpack(tensor.detach()))
-
-
-def with_statistics(model):
-    """Give each BatchNorm terms that a test would miss if they were dropped."""
-    for module in model.modules():
-        if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
-            for tensor in [*module.parameters(), module.running_mean, module.running_var]:
-                tensor.data.uniform_(0.5, 1.5)
-            module.running_mean.sub_(1)
-    return model.eval()
 
 
 def run_process(*words, expect=0, **variables):

@@ -1,0 +1,1 @@
+"""A seeded differential tester: random modules, by every route, against stock PyTorch."""

@@ -1,0 +1,59 @@
+"""Runs cases for a given time, in a process that may crash, and prints each failure shrunk."""
+
+import argparse
+import collections
+import itertools
+import sys
+import time
+import warnings
+
+import torch
+from child import Child, ChildLostError
+
+from .cases import draw_case
+from .comparison import Verdict, judge
+from .playing import play_ours, play_stock
+from .shrinking import shrink
+
+HANG_SECONDS = 120
+# TorchScript never frees a class.
+CASES_PER_PROCESS = 2000
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m differential", description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="of the first case")
+    parser.add_argument("--minutes", type=float, default=0, help="default: one case")
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")  # Stock's, while cases are drawn.
+    ours, stock = Child(play_ours, HANG_SECONDS), Child(play_stock, HANG_SECONDS)
+
+    def verdict_on(case):
+        try:
+            return judge(case, ours, stock)
+        except ChildLostError as error:
+            return Verdict("different", str(error))
+
+    kinds, counts = collections.Counter(), collections.Counter()
+    end = time.monotonic() + 60 * arguments.minutes
+    for seed in itertools.count(arguments.seed):
+        verdict = verdict_on(case := draw_case(seed))
+        kinds[verdict.kind] += 1
+        counts += verdict.counts
+        if verdict.kind == "different":
+            case = shrink(case, lambda smaller: verdict_on(smaller).kind == "different")
+            print(case, verdict_on(case).detail or verdict.detail, "", sep="\n", flush=True)
+        elif verdict.kind == "badly scaled":
+            print(f"seed {seed} is badly scaled: {verdict.detail}", flush=True)
+        if time.monotonic() > end:
+            break
+        if seed % CASES_PER_PROCESS == 0:
+            ours.stop()
+            stock.stop()
+    print(f"seeds {arguments.seed} to {seed}: {dict(kinds)}\n{dict(counts)}")
+    return int(kinds["different"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

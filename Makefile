@@ -4,6 +4,7 @@ TORCH ?= torch==2.13.0
 # A compiler working on torch's headers takes about 1 GB.
 JOBS ?= $(shell nproc | awk '{ print ($$1 < 8 ? $$1 : 8) }')
 WERROR ?= OFF
+MINUTES ?= 1
 
 BIN := .venv/bin
 PIP := $(BIN)/pip install --disable-pip-version-check
@@ -13,7 +14,7 @@ DEMO_PACKAGES := libclblast1 ocl-icd-libopencl1 pocl-opencl-icd pocketsphinx-tes
 TEST_PACKAGES := chromium-headless-shell libgtest-dev oclgrind
 SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cl')
 
-.PHONY: demo test test-arm test-intel conformance bench lint format build build-tests all-packages clean
+.PHONY: demo test test-arm test-intel test-install test-sanitizers stress fuzz conformance bench lint format build build-tests all-packages clean
 .NOTPARALLEL:
 
 # The demo says which of its inputs are missing and runs the rest, so only the build's are required.
@@ -24,11 +25,11 @@ demo:
 	$(BIN)/python -m torch_accel demo
 
 # Two processes: most tests use one core, and each further process would build the kernels again.
-test: all-packages build-tests .venv/demo.done .venv/dev.done
+test: build-tests .venv/demo.done .venv/dev.done
 	build/dev/engine_tests --gtest_brief=1
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
-# The NEON kernels, under emulation.
+# The engines for aarch64, and their NEON kernels under emulation.
 test-arm:
 	@$(APT) $(BUILD_PACKAGES) googletest g++-aarch64-linux-gnu qemu-user
 	cmake -B build/arm -G Ninja -Wno-dev -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
@@ -40,7 +41,7 @@ test-arm:
 # The OpenCL tests on Intel's CPU runtime, which needs a newer libstdc++ than Debian's.
 INTEL := $(CURDIR)/build/intel
 ON_INTEL := OCL_ICD_VENDORS='$(INTEL)/etc/OpenCL/vendors' LD_PRELOAD='$(INTEL)/lib/libstdc++.so.6'
-test-intel: all-packages build-tests .venv/demo.done .venv/dev.done build/intel.done
+test-intel: build-tests .venv/demo.done .venv/dev.done build/intel.done
 	$(ON_INTEL) build/dev/engine_tests --gtest_brief=1
 	$(ON_INTEL) $(BIN)/pytest -q -m texture
 
@@ -48,6 +49,34 @@ build/intel.done:
 	@command -v micromamba >/dev/null || { echo "Intel's runtime comes from conda-forge: install micromamba." >&2; exit 1; }
 	micromamba create --quiet --yes --prefix '$(INTEL)' --channel conda-forge intel-opencl-rt
 	@touch $@
+
+# Each way of installing, in new environments.
+test-install: .venv/dev.done
+	@$(APT) $(BUILD_PACKAGES) $(DEMO_PACKAGES) git qemu-user
+	$(BIN)/pytest -q tests/install
+
+ENGINES_ALONE := -G Ninja -DTORCH_ACCEL_EXTENSION=OFF -DTORCH_ACCEL_TESTS=ON
+# A test asks for more memory than there is.
+SANITIZER_OPTIONS := allocator_may_return_null=1
+test-sanitizers: all-packages
+	cmake -B build/asan $(ENGINES_ALONE) -DTORCH_ACCEL_SANITIZE=address,undefined
+	cmake --build build/asan -j $(JOBS) --target engine_tests
+	ASAN_OPTIONS=$(SANITIZER_OPTIONS) build/asan/engine_tests --gtest_brief=1
+	cmake -B build/tsan $(ENGINES_ALONE) -DTORCH_ACCEL_SANITIZE=thread
+	cmake --build build/tsan -j $(JOBS) --target engine_tests
+	TSAN_OPTIONS=$(SANITIZER_OPTIONS) build/tsan/engine_tests --gtest_brief=1
+
+stress: all-packages build .venv/dev.done
+	$(BIN)/pytest -q --numprocesses 2 tests/python/test_processes.py --runs 100
+
+# MINUTES of the C++ parsers and as many of random modules, with 5,000 preset files between.
+fuzz: all-packages build .venv/dev.done
+	@$(APT) clang-19 libclang-rt-19-dev
+	CXX=clang++-19 cmake -B build/fuzz $(ENGINES_ALONE) -DTORCH_ACCEL_SANITIZE=fuzzer,address,undefined
+	cmake --build build/fuzz -j $(JOBS) --target fuzz_parsers
+	cd build/fuzz && ./fuzz_parsers -max_total_time=$$(($(MINUTES) * 60)) -max_len=200 -verbosity=0 -print_final_stats=1
+	$(BIN)/pytest -q tests/python/test_fuzzed_presets.py --runs 25
+	cd tests/python && ../../$(BIN)/python -m differential --minutes $(MINUTES)
 
 # Too long for CI, and the pretrained models are downloads.
 conformance: all-packages build .venv/dev.done .venv/pretrained.done
@@ -57,7 +86,7 @@ conformance: all-packages build .venv/dev.done .venv/pretrained.done
 bench: all-packages build .venv/demo.done .venv/dev.done .venv/bench.done
 	$(BIN)/pytest -q benchmarks
 
-lint: all-packages build-tests .venv/demo.done .venv/lint.done
+lint: build-tests .venv/demo.done .venv/lint.done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -73,7 +102,7 @@ format: .venv/lint.done
 build: .venv/install.done
 	cmake --build build/dev -j $(JOBS) --target _C
 
-build-tests: build
+build-tests: all-packages build
 	cmake -B build/dev -DTORCH_ACCEL_TESTS=ON >/dev/null
 	cmake --build build/dev -j $(JOBS) --target engine_tests
 

@@ -20,8 +20,9 @@ def torch_requirement() -> str:
         version = importlib.metadata.version("torch")
     except importlib.metadata.PackageNotFoundError:
         sys.exit(
-            "torch_accel is built against the torch that you have installed. Run:\n"
-            "    pip install torch==2.13.0 && pip install --no-build-isolation ."
+            "torch_accel is built against the torch that you have installed, and this build sees "
+            "none. Install torch 2.13 or 2.14 if need be, and give pip the same source again:\n"
+            "    pip install --no-build-isolation ."
         )
     return f"torch=={version.partition('+')[0]}"
 

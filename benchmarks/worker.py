@@ -29,8 +29,8 @@ def settle(job):
         assert time.monotonic() < deadline, "`auto` does not settle"
 
 
-def resident_bytes():
-    return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) * 1024
+def resident_bytes(field="VmRSS"):
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) * 1024
 
 
 class Session:
@@ -99,6 +99,14 @@ class Session:
         for _ in range(calls):
             self.job()
         return resident_bytes()
+
+    def peak_growth(self, workload, arguments):
+        """The most that a new job's first calls add to the process, with its model."""
+        Path("/proc/self/clear_refs").write_text("5")  # Starts the peak afresh.
+        before, job = resident_bytes(), getattr(workloads, workload)(**arguments)
+        for _ in range(4):
+            job()
+        return resident_bytes("VmHWM") - before
 
     def growth_by_packs(self, hidden):
         """After a layer's first call, and after its death; as shares of its weights' size."""

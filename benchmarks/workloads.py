@@ -97,12 +97,12 @@ def _prepare(model, form):
     return torch.jit.optimize_for_inference(frozen) if form == "optimized" else frozen
 
 
-def vision(name, form="frozen", batch=1, device="cpu", peer=None):
+def vision(name, form="frozen", batch=1, device="cpu", peer=None, size=(224, 224)):
     """Random weights: the time does not depend on them. The copies to and from accel count.
 
     A peer compiles the model in its first call, as we do.
     """
-    model, x = with_random_weights(name), torch.randn(batch, 3, 224, 224)
+    model, x = with_random_weights(name), torch.randn(batch, 3, *size)
     if peer:
         file, inputs = io.BytesIO(), {"x": x.numpy()}
         torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)

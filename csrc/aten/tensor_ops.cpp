@@ -149,7 +149,8 @@ void register_tensor_ops() {
       .impl("view_as_real", TORCH_FN(at::native::view_as_real))
       .impl("view_as_complex", TORCH_FN(at::native::view_as_complex));
 
-  // Resolving these bits is itself a copy, so a copy must not ask for it.
+  // Resolving these bits is itself a copy, so a copy must not ask for it. The keys are not per
+  // device, so this also holds for any other back end that copies through `_copy_from`.
   for (const DispatchKey key : {DispatchKey::Conjugate, DispatchKey::Negative}) {
     kernels_for(key).impl("_copy_from", torch::CppFunction::makeFallthrough());
   }

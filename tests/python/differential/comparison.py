@@ -35,7 +35,9 @@ def difference(got_calls, want_calls, tolerance=PROMISED):
     may_spread = False
     for number, ((change, got), (_, want)) in enumerate(zip(got_calls, want_calls, strict=True)):
         where = f"call {number}, after {change!r}:"
-        may_spread |= change in NOT_FINITE  # Over a Winograd tile, and from there into the state.
+        # Over a Winograd tile, and from there into the state. Stock must agree with itself, which
+        # oneDNN's gelu of an infinity does not.
+        may_spread |= change in NOT_FINITE and tolerance is PROMISED
         if isinstance(want, str):
             # Whether a tensor that is written in place was saved depends on the op's kernel.
             if not isinstance(got, str) and change != "backward":
@@ -62,6 +64,12 @@ def judge(case, play_ours, play_stock):
     by_route = play_stock(case, case.route, torch.float32)
     if difference(by_route, want) and not (detail := difference(got, by_route)):
         return Verdict("same as stock by that route", counts=counts)
+    all_used = dataclasses.replace(case, results=tuple(step.number for step in case.steps))
+    if "stock raises" in detail and case.route != "eager" and all_used != case:
+        # A compiler may drop unused code with its errors, and traces differ between devices.
+        verdict = judge(all_used, play_ours, play_stock)
+        if verdict.kind != "different":
+            return Verdict("same but for an error in unused code", counts=counts)
     exact = play_stock(case, "eager", torch.float64)
     if "is off" in detail and difference(want, exact, WELL_SCALED):
         return Verdict("badly scaled", detail, counts)

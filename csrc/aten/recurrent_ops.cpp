@@ -58,8 +58,14 @@ class RecurrentOp {
       return op_.call.refuse({kDispatchIsUnusual}, arguments);
     }
     if (c10::GradMode::is_enabled() && std::ranges::any_of(tensors, &Tensor::requires_grad)) {
-      auto results = with_gradients(arguments, tensors);
-      return results || !trains_on_copies(arguments) ? results : run_on_copies(arguments);
+      if (auto results = with_gradients(arguments, tensors)) return results;
+      if (trains_on_copies(arguments)) return run_on_copies(arguments);
+      if (form_ != Form::kLayers || arguments[0].toTensor().is_cpu()) return std::nullopt;
+      // Unrolled steps save views of the input. The CPU's kernel saves a copy of a batch-first
+      // one, so scripts write to it afterwards, as in `x += gru(x)[0]`.
+      Values own_input = arguments.vec();
+      own_input[0] = arguments[0].toTensor().clone();
+      return run_composite(std::move(own_input));
     }
     if (auto results = on_engines(arguments, true)) return results;
     if (!runs_whole_on_host(arguments)) return std::nullopt;
@@ -123,13 +129,18 @@ class RecurrentOp {
     return trace::replace_all_tensors(stack, [&](const Tensor& t) { return t.to(input.device()); });
   }
 
-  [[nodiscard]] Values run_stock(Arguments arguments) const {
-    op_.note_stock(arguments[0].toTensor());
+  [[nodiscard]] Values run_composite(Values stack) const {
+    op_.note_stock(stack[0].toTensor());
     const StockScope scope;
-    if (runs_whole_on_host(arguments)) return op_.alone(arguments.vec());
-    Values stack = arguments.vec();
     op_.handle.callBoxed(stack);
     return stack;
+  }
+
+  [[nodiscard]] Values run_stock(Arguments arguments) const {
+    if (!runs_whole_on_host(arguments)) return run_composite(arguments.vec());
+    op_.note_stock(arguments[0].toTensor());
+    const StockScope scope;
+    return op_.alone(arguments.vec());
   }
 
   [[nodiscard]] std::optional<Values> with_gradients(Arguments arguments,

@@ -114,3 +114,17 @@ def test_a_checkpoint_repeats_its_dropout(placement, reentrant):
 def test_under_auto_a_recurrent_layer_trains_as_one_op():
     layer, x = torch.nn.LSTM(8, 8).to("accel"), torch.randn(20, 2, 8).to("accel")
     assert counted(layer, x)[1]["aten_ops"] == 1
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+def test_a_batch_first_input_may_be_written_to_afterwards(kind, natively):
+    def gradient(device):
+        torch.manual_seed(0)
+        layer = getattr(torch.nn, kind)(4, 4, batch_first=True).to(device)
+        x = torch.randn(3, 2, 4).to(device)
+        x += layer(x)[0]
+        return torch.autograd.grad(x.square().sum(), layer.weight_ih_l0)
+
+    got, counts = counted(gradient, "accel")
+    assert_same(got, gradient("cpu"))
+    assert counts["opencl_ops"] > 0

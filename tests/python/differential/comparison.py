@@ -45,6 +45,8 @@ def difference(got_calls, want_calls, tolerance=PROMISED):
             continue
         if isinstance(got, str):
             return f"{where} raises {got}"
+        if may_spread and change == "backward":
+            continue  # Stock's gradient of a clamp at NaN depends on the element's position.
         # A frozen module has no gradients of weights.
         for position, arrays in enumerate(zip(got, want, strict=False)):
             if found := _array_difference(*arrays, may_spread, tolerance):

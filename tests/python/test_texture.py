@@ -195,7 +195,8 @@ def test_only_the_crop_of_a_large_cpu_tensor_is_sent():
 
 @pytest.mark.usefixtures("storage", "family")
 def test_fp16_halves_the_weights_and_sums_in_float():
-    conv, x = nn.Conv2d(4096, 16, 1, bias=False), torch.ones(1, 4096, 2, 2)
+    # The outputs fill AVX-512's block of channels, so that no padding is sent.
+    conv, x = nn.Conv2d(4096, 32, 1, bias=False), torch.ones(1, 4096, 2, 2)
     conv.weight.fill_(1 + 2**-12)  # Half has no such number, and cannot count beyond 2048.
     ours = clone_to("accel", conv)
     with torch_accel.options(precision="fp16"):

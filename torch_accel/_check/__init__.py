@@ -60,7 +60,7 @@ def _verdict(outputs: Iterator[torch.Tensor], want: torch.Tensor, **settings: st
         with options(placement="always", **settings), warnings.catch_warnings():
             # An engine warns when a kernel does not build.
             warnings.filterwarnings("error", "torch_accel: .* run on aten")
-            warnings.filterwarnings("ignore", category=DeprecationWarning)
+            warnings.filterwarnings("ignore", r"`torch\.jit\.")
             for got in outputs:
                 passed = passed and torch.allclose(got, want, rtol, atol)
                 worst = max(worst, (got - want).abs().nan_to_num(torch.inf).max().item())

@@ -34,11 +34,15 @@ def _embeddings(x: Tensor) -> Tensor:
 
 
 def _optimised(x: Tensor) -> Tensor:
-    weights = [x.detach().clone() for _ in range(2)]
-    for weight, kind in zip(weights, (torch.optim.SGD, torch.optim.Adam), strict=True):
-        weight.grad = x.detach() + 9
-        kind([weight], lr=0.1, fused=True).step()
-    return x * weights[0] + weights[1]
+    """`torch.optim` would import Triton where it is installed, which crashes beside Oclgrind."""
+    by_sgd, by_adam, mean, square = (x.detach().abs() for _ in range(4))
+    gradients, steps = [x.detach() + 9], [x.new_ones((), dtype=torch.float32)]
+    both = {"lr": 0.1, "weight_decay": 0.0, "maximize": False}
+    sgd = {"momentum": 0.0, "dampening": 0.0, "nesterov": False, "is_first_step": False}
+    adam = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+    torch.ops.aten._fused_sgd_([by_sgd], gradients, [], **both, **sgd)
+    torch.ops.aten._fused_adam_([by_adam], gradients, [mean], [square], [], steps, **both, **adam)
+    return x * by_sgd + by_adam
 
 
 def _dropped(x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from .assets import UnavailableError
 
 def run() -> int:
     """Return 1 if a result differs from stock's. A part whose inputs are missing is skipped."""
-    warnings.filterwarnings("ignore", message=r"`torch\.jit\.", category=DeprecationWarning)
+    warnings.filterwarnings("ignore", r"`torch\.jit\.")  # Its deprecation.
     status = 0
     for title, part in (
         ("Silero VAD finds the speech in a recording", speech.run),

@@ -75,6 +75,7 @@ def _quietly():
 def _in_form(route, model, example):
     if route == "stock dynamo":
         torch.compiler.reset()
+        torch._dynamo.config.allow_rnn = True
         return torch.compile(model, backend="eager", fullgraph=True)
     runnable = compiled(route, model, example.clone())
     # Each change of the weights makes a new one, which has to reach its fused form.

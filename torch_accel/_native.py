@@ -13,6 +13,7 @@ from _torch_accel import _C as native  # noqa: E402
 # A child gets a copy of pages that kernels may still be writing, and a runtime crashes if it is
 # unloaded while it works.
 os.register_at_fork(before=native.synchronize_all)
+atexit.register(native.release_clblast_programs)
 atexit.register(native.synchronize_all)
 
 __all__ = ["WARM_UP_CALLS", "native", "problem_of", "registered_devices"]

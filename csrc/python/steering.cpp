@@ -5,6 +5,7 @@
 #include "aten/pins.h"
 #include "aten/recorder.h"
 #include "jit/pass.h"
+#include "opencl/ops/clblast.h"
 #include "opencl/streams.h"
 #include "python/front_ends.h"
 
@@ -89,6 +90,7 @@ void bind_steering(py::module_& module) {
   bind_pins(module);
   module.def("native_ops", aten::native_op_names);
   module.def("synchronize_all", opencl::synchronize_all, py::call_guard<py::gil_scoped_release>());
+  module.def("release_clblast_programs", opencl::ops::release_clblast_programs);
   module.def("record", record);
   module.def("rehearse", rehearse, py::arg("call"), py::arg("hurries") = false);
   module.def("is_recording", [] { return aten::Recorder::current() != nullptr; });

@@ -4,6 +4,7 @@
 
 #include "core/arithmetic.h"
 #include "core/error.h"
+#include "core/fork.h"
 
 namespace torch_accel::opencl::ops {
 namespace {
@@ -22,7 +23,11 @@ struct Library {
   int (*batched)(int, int, int, size_t, size_t, size_t, float, void*, size_t, size_t, size_t, void*,
                  size_t, size_t, size_t, float, void*, size_t, size_t, size_t, size_t, void**,
                  void**) = nullptr;
+  int (*clear_cache)() = nullptr;
 };
+
+// Of the process that has multiplied. A forked child must not call the runtime.
+std::atomic<int> users_fork_depth{-1};
 
 const Library& library() {
   static const Library loaded = [] {
@@ -35,6 +40,7 @@ const Library& library() {
     resolve(found.scratch_bytes, "CLBlastSGemmTempBufferSize");
     resolve(found.single, "CLBlastSgemmWithTempBuffer");
     resolve(found.batched, "CLBlastSgemmStridedBatched");
+    resolve(found.clear_cache, "CLBlastClearCache");
     return found;
   }();
   return loaded;
@@ -64,14 +70,20 @@ void check(int status) {
 }  // namespace
 
 bool has_clblast() {
-  const auto& [scratch_bytes, single, batched] = library();
-  return scratch_bytes != nullptr && single != nullptr && batched != nullptr;
+  const auto& [scratch_bytes, single, batched, clear_cache] = library();
+  return scratch_bytes != nullptr && single != nullptr && batched != nullptr &&
+         clear_cache != nullptr;
+}
+
+void release_clblast_programs() {
+  if (users_fork_depth == core::fork_depth()) library().clear_cache();
 }
 
 bool suits_clblast(const Array& matrices) { return layout_of(matrices).has_value(); }
 
 void multiply_with_clblast(Runner& runner, const Array& c, const Array& a, const Array& b,
                            float alpha, float beta) {
+  users_fork_depth = core::fork_depth();
   const Layout left = layout_of(a).value();
   const Layout right = layout_of(b).value();
   const size_t batch = c.sizes[0];

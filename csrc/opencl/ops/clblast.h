@@ -7,6 +7,9 @@ namespace torch_accel::opencl::ops {
 // Loads the library on first use.
 bool has_clblast();
 
+// For the exit. CLBlast's own destructors would release them after the runtime's have run.
+void release_clblast_programs();
+
 // Whether each of [batch, rows, columns] has dense rows or dense columns.
 bool suits_clblast(const Array& matrices);
 

@@ -42,7 +42,7 @@ void check_pins(const OperatorHandle& op, const trace::Tensors& tensors) {
   const auto pin = pins.of_layer();
   if (pin != core::EngineKind::kPim && pin != core::EngineKind::kTexture) return;
   const std::string& name = op.schema().name();
-  throw graph::UnmetPin(std::string(trace::bare_name(name)), "", *pin, kDispatchIsUnusual);
+  throw graph::UnmetPin(trace::bare_name(name), "", *pin, kDispatchIsUnusual);
 }
 
 void to_lower_precision(const OperatorHandle& op, std::span<IValue> arguments) {

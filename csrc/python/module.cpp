@@ -37,10 +37,9 @@ void start() {
 }
 
 // A bad setting is quoted, and need not be UTF-8.
-// NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11's signature.
 void translate_bad_value(std::exception_ptr failure) {
   try {
-    std::rethrow_exception(failure);
+    std::rethrow_exception(std::move(failure));
   } catch (const std::invalid_argument& error) {
     py::set_error(PyExc_ValueError,
                   py::bytes(error.what()).attr("decode")("utf-8", "backslashreplace"));

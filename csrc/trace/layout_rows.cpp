@@ -10,7 +10,6 @@
 namespace torch_accel::trace {
 namespace {
 
-using c10::IValue;
 using graph::require;
 using graph::Shape;
 

@@ -134,6 +134,7 @@ def spawn():
 
 
 def ctrl_c():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     use()
     long_input = torch.randn(1, 3, 20_000, 8).to(DEVICE)
     for is_caught in (True, False):

@@ -225,8 +225,7 @@ bool try_to_run(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
 
   const auto decline = [&](std::string_view objection) {
     if (choice.is_bound()) {
-      throw graph::UnmetPin(std::string(trace::bare_name(schema.name())), "", EngineKind::kOpencl,
-                            objection);
+      throw graph::UnmetPin(trace::bare_name(schema.name()), "", EngineKind::kOpencl, objection);
     }
     if (is_watched()) note_native_objection(objection);
     return false;

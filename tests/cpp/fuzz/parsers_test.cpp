@@ -30,7 +30,7 @@ class Parsers : public ::testing::Test {
     return text;
   }
 
-  std::mt19937 random{1};
+  std::mt19937 random{1};  // NOLINT(bugprone-random-generator-seed)
 };
 
 TEST_F(Parsers, SettingsAreAcceptedOrExplained) {

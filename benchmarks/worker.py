@@ -102,6 +102,8 @@ class Session:
 
     def peak_growth(self, workload, arguments):
         """The most that a new job's first calls add to the process, with its model."""
+        if hasattr(torch, "accel"):
+            torch.accel.empty_cache()  # Or an earlier job's memory would serve this one unseen.
         Path("/proc/self/clear_refs").write_text("5")  # Starts the peak afresh.
         before, job = resident_bytes(), getattr(workloads, workload)(**arguments)
         for _ in range(4):

@@ -21,6 +21,14 @@ size_t capacity_for(size_t bytes) {
   return std::max(bytes, (bytes + step - 1) / step * step);
 }
 
+// Of a size that matters, and in the part of malloc's heap that shrinks from its top.
+bool is_in_heap(const Memory& memory) {
+  constexpr size_t kLeastBytes = 16 << 10;
+  constexpr size_t kMostBytes = 32 << 20;  // Larger ones are mapped on their own.
+  return memory.capacity() >= kLeastBytes && memory.capacity() <= kMostBytes &&
+         std::less<>()(static_cast<void*>(memory.address()), sbrk(0));
+}
+
 auto gauges_of(MemoryPool::Usage& usage) {
   return std::array{&usage.allocations, &usage.allocated_bytes, &usage.blocks,
                     &usage.reserved_bytes};
@@ -95,11 +103,18 @@ void MemoryPool::adopt(const Memory& memory) {
 void MemoryPool::give_back(std::unique_ptr<Memory> memory) {
   const size_t bytes = memory->bytes();
   const size_t capacity = memory->capacity();
-  if (!memory->is_adopted()) memory->reuse(0);
+  const bool may_stay = !memory->is_adopted() || is_in_heap(*memory);
+  if (may_stay) memory->reuse(0);
   Idle evicted;
   const std::scoped_lock lock(mutex_);
   count_allocation(-1, bytes);
-  if (memory->is_adopted()) return count_block(-1, capacity);
+  if (memory->is_adopted()) {
+    if (may_stay && (!capstone_ || std::less()(capstone_->address(), memory->address()))) {
+      capstone_.swap(memory);
+    }
+    if (memory) count_block(-1, memory->capacity());
+    return;
+  }
   by_capacity_[capacity].push_back(idle_.insert(idle_.end(), std::move(memory)));
   idle_bytes_ += static_cast<int64_t>(capacity);
   // A loop needs again what it had at its peak, with its sizes rounded up. But idle memory is
@@ -117,6 +132,10 @@ void MemoryPool::release_idle() {
   Idle evicted;
   const std::scoped_lock lock(mutex_);
   evicted = evict_down_to(0);
+  if (capstone_) {
+    count_block(-1, capstone_->capacity());
+    evicted.push_back(std::move(capstone_));
+  }
   most_allocated_ = usage_.allocated_bytes.current;
 }
 

@@ -61,6 +61,9 @@ class MemoryPool {
   std::mutex& mutex_;
   Idle idle_;  // The oldest first, here and below.
   std::unordered_map<size_t, std::deque<Idle::iterator>> by_capacity_;
+  // The highest adopted block that has come back. While it lives, malloc keeps the freed memory
+  // below it, which a training loop would else fault in again on every step.
+  std::unique_ptr<Memory> capstone_;
   int64_t idle_bytes_ = 0;
   int64_t most_allocated_ = 0;  // Since `release_idle`.
   Usage usage_;

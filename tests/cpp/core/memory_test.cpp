@@ -130,6 +130,26 @@ TEST(MemoryPool, GivesUpItsIdleBlocksBeforeItFails) {
   EXPECT_EQ(pool.usage().failures, 1);
 }
 
+TEST(MemoryPool, KeepsOnlyTheHighestAdoptedBlockUntilItIsAsked) {
+  constexpr size_t kBytes = 1 << 16;
+  static std::array<std::byte, 3 * kBytes> below_the_heap;
+  MemoryPool pool(0);
+  std::array<std::weak_ptr<int>, 3> owners;
+  for (const size_t block : {1, 2, 0}) {
+    const auto owner = std::make_shared<int>();
+    owners.at(block) = owner;
+    auto memory = std::make_unique<Memory>(&below_the_heap.at(block * kBytes), kBytes, 0, owner);
+    pool.adopt(*memory);
+    pool.give_back(std::move(memory));
+  }
+  EXPECT_TRUE(owners[0].expired() && owners[1].expired() && !owners[2].expired());
+  EXPECT_EQ(pool.usage().allocated_bytes.current, 0);
+  EXPECT_EQ(pool.usage().reserved_bytes.current, kBytes);
+  pool.release_idle();
+  EXPECT_TRUE(owners[2].expired());
+  EXPECT_EQ(pool.usage().reserved_bytes.current, 0);
+}
+
 TEST(Memory, IsFoundByAnyAddressWithinItWhileItLives) {
   std::array<std::byte, 32> block{};
   {

@@ -14,7 +14,7 @@ DEMO_PACKAGES := libclblast1 ocl-icd-libopencl1 pocl-opencl-icd pocketsphinx-tes
 TEST_PACKAGES := chromium-headless-shell libgtest-dev oclgrind
 SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cl')
 
-.PHONY: demo test test-arm test-intel test-install test-sanitizers stress fuzz conformance bench lint format build build-tests all-packages clean
+.PHONY: demo test test-arm test-intel test-intel-cpp test-install test-sanitizers stress fuzz conformance bench lint format build build-tests all-packages clean
 .NOTPARALLEL:
 
 # The demo says which of its inputs are missing and runs the rest, so only the build's are required.
@@ -41,9 +41,11 @@ test-arm:
 # The OpenCL tests on Intel's CPU runtime, which needs a newer libstdc++ than Debian's.
 INTEL := $(CURDIR)/build/intel
 ON_INTEL := OCL_ICD_VENDORS='$(INTEL)/etc/OpenCL/vendors' LD_PRELOAD='$(INTEL)/lib/libstdc++.so.6'
-test-intel: build-tests .venv/demo.done .venv/dev.done build/intel.done
-	$(ON_INTEL) build/dev/engine_tests --gtest_brief=1
+test-intel: test-intel-cpp .venv/demo.done .venv/dev.done
 	$(ON_INTEL) $(BIN)/pytest -q -m texture
+
+test-intel-cpp: build-tests build/intel.done
+	$(ON_INTEL) build/dev/engine_tests --gtest_brief=1
 
 build/intel.done:
 	@command -v micromamba >/dev/null || { echo "Intel's runtime comes from conda-forge: install micromamba." >&2; exit 1; }

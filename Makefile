@@ -12,6 +12,7 @@ APT := sh scripts/install_system_packages.sh
 BUILD_PACKAGES := ccache cmake g++ ninja-build opencl-headers python3-dev python3-venv
 DEMO_PACKAGES := libclblast1 ocl-icd-libopencl1 pocl-opencl-icd pocketsphinx-testdata
 TEST_PACKAGES := chromium-headless-shell libgtest-dev oclgrind
+ENGINES_ALONE := -G Ninja -DTORCH_ACCEL_EXTENSION=OFF -DTORCH_ACCEL_TESTS=ON
 SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cl')
 
 .PHONY: demo test test-arm test-intel test-intel-cpp test-install test-sanitizers stress fuzz conformance bench lint format build build-tests all-packages clean
@@ -32,9 +33,8 @@ test: build-tests .venv/demo.done .venv/dev.done
 # The engines for aarch64, and their NEON kernels under emulation.
 test-arm:
 	@$(APT) $(BUILD_PACKAGES) googletest g++-aarch64-linux-gnu qemu-user
-	cmake -B build/arm -G Ninja -Wno-dev -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-	  -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
-	  -DTORCH_ACCEL_EXTENSION=OFF -DTORCH_ACCEL_TESTS=ON
+	cmake -B build/arm $(ENGINES_ALONE) -Wno-dev -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+	  -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
 	cmake --build build/arm -j $(JOBS) --target engine_tests
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/engine_tests --gtest_brief=1
 
@@ -57,7 +57,6 @@ test-install: .venv/dev.done
 	@$(APT) $(BUILD_PACKAGES) $(DEMO_PACKAGES) git qemu-user
 	$(BIN)/pytest -q tests/install
 
-ENGINES_ALONE := -G Ninja -DTORCH_ACCEL_EXTENSION=OFF -DTORCH_ACCEL_TESTS=ON
 # A test asks for more memory than there is.
 SANITIZER_OPTIONS := allocator_may_return_null=1
 test-sanitizers: all-packages

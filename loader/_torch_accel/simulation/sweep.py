@@ -2,6 +2,7 @@
 
 import json
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,8 +76,6 @@ class Sweep:
 
 def first_loss() -> int | None:
     """The least batch at which the host wins. By bisection, since the speed-up only falls."""
-    low, high = 1, MOST_BATCH + 1
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if report_at(middle).speedup < 1 else (middle + 1, high)
-    return low if low <= MOST_BATCH else None
+    batches = range(MOST_BATCH + 1)
+    first = bisect_left(batches, True, lo=1, key=lambda batch: report_at(batch).speedup < 1)
+    return first if first <= MOST_BATCH else None

@@ -41,6 +41,12 @@ file(GLOB engine_sources CONFIGURE_DEPENDS
      csrc/core/*.cpp csrc/graph/*.cpp csrc/pim/*.cpp csrc/pim/sim/*.cpp csrc/opencl/*.cpp
      csrc/opencl/ops/*.cpp csrc/texture/*.cpp)
 
+find_path(XXHASH_INCLUDE_DIR xxhash.h HINTS "$ENV{CONDA_PREFIX}/include")
+if(NOT XXHASH_INCLUDE_DIR)
+  message(FATAL_ERROR "xxhash.h was not found. On Debian: apt install libxxhash-dev. "
+                      "From conda-forge: xxhash")
+endif()
+
 find_path(OPENCL_INCLUDE_DIR CL/cl.h HINTS "$ENV{CONDA_PREFIX}/include")
 if(OPENCL_INCLUDE_DIR)
   list(FILTER engine_sources EXCLUDE REGEX "/opencl/no_driver\\.cpp$")
@@ -51,13 +57,13 @@ else()
 endif()
 
 # Only these files get wider instructions; the CPU is asked at run time.
-set(avx2_sources csrc/pim/host_kernels_avx2.cpp csrc/pim/sim/kernels_avx2.cpp)
+set(avx2_sources csrc/core/hash_avx2.cpp csrc/pim/host_kernels_avx2.cpp csrc/pim/sim/kernels_avx2.cpp)
 set(avx512_sources csrc/pim/host_kernels_avx512.cpp csrc/pim/sim/kernels_avx512.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_property(SOURCE ${avx2_sources} PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
   set_property(SOURCE ${avx512_sources} PROPERTY COMPILE_OPTIONS -mavx512f -mfma -mf16c)
 else()
-  list(FILTER engine_sources EXCLUDE REGEX "kernels_avx[0-9]+\\.cpp$")
+  list(FILTER engine_sources EXCLUDE REGEX "_avx[0-9]+\\.cpp$")
 endif()
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   list(FILTER engine_sources EXCLUDE REGEX "kernels_neon\\.cpp$")
@@ -82,6 +88,7 @@ endforeach()
 find_package(Threads REQUIRED)
 add_library(engines STATIC ${engine_sources})
 target_include_directories(engines PUBLIC csrc)
+target_include_directories(engines SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_precompile_headers(engines PRIVATE <algorithm> <functional> <map> <memory> <mutex> <set>
                           <span> <sstream> <variant> <vector>)
 set_source_files_properties(${avx2_sources} ${avx512_sources} ${simulated_arithmetic}

@@ -9,7 +9,7 @@ MINUTES ?= 1
 BIN := .venv/bin
 PIP := $(BIN)/pip install --disable-pip-version-check
 APT := sh scripts/install_system_packages.sh
-BUILD_PACKAGES := ccache cmake g++ ninja-build opencl-headers python3-dev python3-venv
+BUILD_PACKAGES := ccache cmake g++ libxxhash-dev ninja-build opencl-headers python3-dev python3-venv
 DEMO_PACKAGES := libclblast1 ocl-icd-libopencl1 pocl-opencl-icd pocketsphinx-testdata
 TEST_PACKAGES := chromium-headless-shell libgtest-dev oclgrind
 ENGINES_ALONE := -G Ninja -DTORCH_ACCEL_EXTENSION=OFF -DTORCH_ACCEL_TESTS=ON

@@ -87,6 +87,18 @@ def _devices(missing: list[str]) -> Facts:
     }
 
 
+def _weights(setting: str, missing: list[str]) -> Facts:
+    """How a change of a weight is noticed."""
+    if setting != "auto":
+        return {"proof": "comparing" if setting == "compare" else "PyTorch's signs of a write"}
+    if problem := native.page_tracking_problem():
+        missing.append(
+            f"page tracking, so large weights are compared on each call or read in place: {problem}"
+            ". It needs Linux 6.7, and in a container a seccomp profile that allows userfaultfd."
+        )
+    return {"proof": "comparing" if problem else "page tracking"}
+
+
 def _gather() -> Facts:
     missing: list[str] = []
     settings = {f"TORCH_ACCEL_{name.upper()}": text for name, text in native.option_values()}
@@ -97,6 +109,7 @@ def _gather() -> Facts:
         "torch": torch.__version__,
         "isa": native.pim_isa(),
         "threads": torch.get_num_threads(),
+        "weights": _weights(settings["TORCH_ACCEL_WEIGHTS"], missing),
         **_devices(missing),
         "cache": _cache(missing),
         "settings": settings,
@@ -125,6 +138,7 @@ def _text(facts: Facts) -> str:
     lines = [
         f"torch_accel {facts['version']} on torch {facts['torch']}",
         f"pim: {settings['TORCH_ACCEL_PIM']} target, {facts['isa']}, {facts['threads']} threads",
+        f"weights: changes are found by {facts['weights']['proof']}",
     ]
     for index, device in enumerate(facts["opencl_devices"]):
         lines += _device_lines(index, device)

@@ -12,9 +12,9 @@ def options(**values: OptionValue) -> AbstractContextManager[None]:
     """Change settings for the length of a `with` block.
 
     The names are `enable`, `placement`, `fallback`, `queue`, `storage`, `kernels`, `gemm`,
-    `precision`, `pim`, `copies` and `log`. They take the same strings as the TORCH_ACCEL_*
-    variables; None means unset, and `pim` also takes a path or a `pim.preset()`. A change holds for
-    the whole process, from the next call on, also in warmed-up modules.
+    `precision`, `weights`, `pim`, `copies` and `log`. They take the same strings as the
+    TORCH_ACCEL_* variables; None means unset, and `pim` also takes a path or a `pim.preset()`. A
+    change holds for the whole process, from the next call on, also in warmed-up modules.
     """
     _with_values(native.settings(), values)  # A mistake is reported where it is written.
     return _applied(values)

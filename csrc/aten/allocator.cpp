@@ -5,6 +5,7 @@
 
 #include "aten/backend.h"
 #include "core/error.h"
+#include "core/fork.h"
 #include "core/memory_pool.h"
 #include "opencl/devices.h"
 
@@ -123,6 +124,7 @@ c10::Allocator* blank_allocator() {
 // PyTorch grows a storage with a copy on the host.
 at::TensorBase growable(at::TensorBase tensor) {
   tensor.storage().unsafeGetStorageImpl()->set_allocator(device_allocator());
+  notice_raw_access(tensor.storage());
   return tensor;
 }
 
@@ -163,6 +165,26 @@ core::Memory* memory_of(const c10::Storage& storage) {
   if (auto* memory = data.cast_context<core::Memory>(delete_memory)) return memory;
   // DLPack, storage slices and serialisation wrap our addresses in storages of their own.
   return core::Memory::containing(data.get());
+}
+
+void notice_raw_access(const c10::Storage& storage) {
+  // It fires once.
+  storage.unsafeGetStorageImpl()->set_materializer([](c10::StorageImpl* impl) {
+    use_on_host(c10::Storage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(impl)),
+                core::Access::kWrite);
+  });
+}
+
+core::Memory* memory_behind(const at::TensorBase& tensor) {
+  if (tensor.is_cpu()) return nullptr;
+  const c10::Storage& storage = tensor.storage();
+  core::Memory* memory = memory_of(storage);
+  if (memory == nullptr || storage.unsafeGetStorageImpl()->has_materializer()) return memory;
+  static std::mutex& mutex = core::make_fork_safe_mutex();
+  const std::scoped_lock lock(mutex);
+  memory->expose();
+  if (!storage.unsafeGetStorageImpl()->has_materializer()) notice_raw_access(storage);
+  return memory;
 }
 
 void use_on_host(const c10::Storage& storage, core::Access access) {

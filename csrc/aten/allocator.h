@@ -32,9 +32,12 @@ core::Memory* memory_of(const c10::Storage& storage);
 // Makes the host side of an accel storage ready for `access`.
 void use_on_host(const c10::Storage& storage, core::Access access);
 
-// Null for a CPU tensor.
-inline core::Memory* memory_behind(const at::TensorBase& tensor) {
-  return tensor.is_cpu() ? nullptr : memory_of(tensor.storage());
-}
+// From now on, a request for the storage's raw address, as by `data_ptr()`, DLPack or `byteswap()`,
+// brings its bytes to the host. Memory counts as exposed unless this is done before any such
+// request.
+void notice_raw_access(const c10::Storage& storage);
+
+// For an engine that is about to use the tensor. Null for a CPU tensor.
+core::Memory* memory_behind(const at::TensorBase& tensor);
 
 }  // namespace torch_accel::aten

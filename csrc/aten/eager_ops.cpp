@@ -151,7 +151,7 @@ Tensor mv(const Tensor& matrix, const Tensor& vector) {
   return run<OnAccel, at::native::mv>(op, {true}, matrix, vector);
 }
 
-// Copy-on-write needs the hook slot that guards a packed weight.
+// Copy-on-write needs the hook slot that guards a trusted weight.
 Tensor lazy_clone(const Tensor& self) {
   stop_watching(self.storage());
   return at::native::_lazy_clone(self);

@@ -119,6 +119,7 @@ const c10::Storage& HostView::device_storage(const at::Tensor& result, c10::Devi
         c10::GetDefaultCPUAllocator()->clone(host.data(), host.nbytes()), host.nbytes(), device));
     storage.set_nbytes(host.nbytes());
   }
+  notice_raw_access(storage);
   storages_.push_back({storage, host, false});
   return storages_.back().device;
 }

@@ -17,7 +17,7 @@ namespace {
 
 using graph::ValueId;
 
-// Asking for a mutable pointer would trip the hook that guards packed weights.
+// Asking for a mutable pointer would count as a write.
 graph::Location location_of(const at::Tensor& tensor, int64_t offset = 0) {
   const auto* first = static_cast<const std::byte*>(tensor.const_data_ptr());
   return {const_cast<std::byte*>(first) + offset * tensor.element_size(), memory_behind(tensor)};
@@ -70,10 +70,7 @@ class TensorFrame final : public graph::Frame {
   }
 
   graph::WeightState weight_state(ValueId id) override {
-    const at::Tensor& weight = values_[graph_.root(id)];
-    core::Memory* memory = memory_behind(weight);
-    if (memory == nullptr) return watch_cpu_weight(weight);
-    return {memory->shelf(), memory->version()};
+    return weight_state_of(values_[graph_.root(id)]);
   }
 
   graph::Profiler* profiler() override { return profiler_; }

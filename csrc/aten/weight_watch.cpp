@@ -1,16 +1,20 @@
-// PyTorch's version counter misses `.data` writes and fused optimisers. But every write asks its
-// storage for a mutable pointer, and a storage has a one-shot hook for that. So a hook that is
-// still in place proves that no write has happened.
+// Gives each CPU storage a shelf that dies with it, and for trusted weights a version.
+//
+// PyTorch's version counter misses `.data` writes and fused optimisers. But each of its writes asks
+// the storage for a mutable pointer, and a storage has a one-shot hook for that.
 
 #include "aten/weight_watch.h"
 
+#include <ATen/MapAllocator.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/COW.h>
 
 #include <unordered_map>
 
+#include "aten/allocator.h"
 #include "aten/backend.h"
 #include "core/fork.h"
+#include "core/settings.h"
 
 namespace torch_accel::aten {
 namespace {
@@ -21,15 +25,16 @@ struct Watch {
   // Weak, but it stops the storage's address from being reused.
   c10::weak_intrusive_ptr<c10::StorageImpl> storage;
   std::shared_ptr<core::PackShelf> shelf;
-  size_t fewest_holders;
-  int64_t version = 0;
-  const void* data = nullptr;
+  const void* data;
+  int64_t version;
+  bool is_shared = false;
   uint32_t tensor_version = 0;
 };
 
 struct Watches {
   std::mutex& mutex = core::make_fork_safe_mutex();
   std::unordered_map<const c10::StorageImpl*, Watch> by_storage;
+  std::unordered_multimap<void*, c10::DeleterFnPtr> foreign_deleters;  // By their context.
   int64_t calls = 0;
 
   void sweep() {
@@ -52,60 +57,98 @@ void free_watched(void* data) {
   c10::GetDefaultCPUAllocator()->raw_deallocate(data);
 }
 
+// The same for memory that PyTorch has not allocated, such as a slice of a mapped checkpoint.
+void free_foreign(void* context) {
+  std::unique_lock lock(watches().mutex);
+  watches().sweep();
+  const c10::DeleterFnPtr deleter = watches().foreign_deleters.extract(context).mapped();
+  lock.unlock();
+  deleter(context);
+}
+
+// Call it with the lock held.
+Watch new_watch(const c10::Storage& storage) {
+  c10::DataPtr& data = storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks();
+  Watch watch{storage.getWeakStorageImpl(), std::make_shared<core::PackShelf>(storage.nbytes()),
+              data.get(), core::next_version()};
+  const c10::DeleterFnPtr deleter = data.get_deleter();
+  if (deleter == free_watched ||
+      data.compare_exchange_deleter(c10::GetDefaultCPUAllocator()->raw_deleter(), free_watched)) {
+    return watch;
+  }
+  watch.is_shared = core::is_shared_memory(data.get());
+  // PyTorch knows these by their deleter. It stays, and their packs wait for a sweep.
+  const bool is_special = watch.is_shared || at::MapAllocator::fromDataPtr(data) != nullptr ||
+                          c10::impl::cow::is_cow_data_ptr(data);
+  if (!is_special && deleter != free_foreign && data.get_context() != nullptr &&
+      data.compare_exchange_deleter(deleter, free_foreign)) {
+    watches().foreign_deleters.emplace(data.get_context(), deleter);
+  }
+  return watch;
+}
+
 // Copy-on-write uses the same slot.
 bool has_our_hook(const c10::StorageImpl& storage) {
   return storage.has_materializer() && !c10::impl::cow::is_cow_data_ptr(storage.data_ptr());
 }
 
-// The tensors on this storage, leaving out its own Python object.
-size_t count_holders(const c10::Storage& storage) {
+// Smaller weights would gain nothing if the full ones had to be compared on each call.
+bool trusts_for_precision(const core::Settings& settings) {
+  return settings.precision != core::Precision::kFp32 &&
+         (settings.weights == core::Weights::kCompare || !core::page_tracking_problem().empty());
+}
+
+// Either it is not PyTorch's memory, or it has a NumPy view. Such a view forbids resizing, and
+// holds a tensor of its own.
+bool numpy_may_have(const c10::Storage& storage) {
   const bool has_python_object =
       storage.unsafeGetStorageImpl()->pyobj_slot()->load_pyobj() != nullptr;
-  return storage.use_count() - static_cast<size_t>(has_python_object);
+  return storage.data_ptr().get_deleter() != free_watched ||
+         (!storage.resizable() && storage.use_count() > (has_python_object ? 2U : 1U));
 }
 
-// Whether someone may hold a pointer that lets them write without asking again.
-bool may_be_written_unseen(const c10::Storage& storage, const Watch& watch) {
-  // NumPy's memory, a mapped file, or memory shared with other processes.
-  if (storage.data_ptr().get_deleter() != free_watched) return true;
-  // A NumPy or DLPack view holds a tensor of its own. NumPy's also forbids resizing.
-  return count_holders(storage) > (storage.resizable() ? watch.fewest_holders : 1);
+bool is_trusted(const c10::Storage& storage, const Watch& watch) {
+  const core::Settings settings = core::settings();
+  if (settings.weights == core::Weights::kTrusted) return !watch.is_shared;
+  return trusts_for_precision(settings) && !numpy_may_have(storage);
 }
 
-}  // namespace
-
-graph::WeightState watch_cpu_weight(const at::TensorBase& weight) {
+graph::WeightState state_of_cpu_weight(const at::TensorBase& weight) {
   const c10::Storage& storage = weight.storage();
   c10::StorageImpl& impl = *storage.unsafeGetStorageImpl();
-  // This moves when an in-place op ends, so it catches one that another thread was inside.
-  const auto& counter = weight.unsafeGetTensorImpl()->version_counter();
-  const uint32_t tensor_version = counter.enabled() ? counter.current_version() : 0;
-
   Watches& all = watches();
   const std::scoped_lock lock(all.mutex);
   auto found = all.by_storage.find(&impl);
   if (found == all.by_storage.end() || ++all.calls % kCallsBetweenSweeps == 0) all.sweep();
-  if (found == all.by_storage.end()) {
-    const size_t holders = count_holders(storage);
-    Watch watch{storage.getWeakStorageImpl(), std::make_shared<core::PackShelf>(storage.nbytes()),
-                holders};
-    found = all.by_storage.emplace(&impl, std::move(watch)).first;
+  if (found == all.by_storage.end())
+    found = all.by_storage.emplace(&impl, new_watch(storage)).first;
+  Watch& watch = found->second;
+  if (watch.data != impl.data()) watch = new_watch(storage);
+  if (!is_trusted(storage, watch)) {
+    // Or a later, trusting call would take the hook for a sign that nothing has happened since.
+    if (has_our_hook(impl)) impl.clear_materializer();
+    return {watch.shelf, watch.version};
   }
 
-  Watch& watch = found->second;
-  if (!has_our_hook(impl) || watch.data != impl.data() || watch.tensor_version != tensor_version) {
+  // This moves when an in-place op ends, so it catches one that another thread was inside.
+  const auto& counter = weight.unsafeGetTensorImpl()->version_counter();
+  const uint32_t tensor_version = counter.enabled() ? counter.current_version() : 0;
+  if (std::exchange(watch.tensor_version, tensor_version) != tensor_version ||
+      !has_our_hook(impl)) {
     watch.version = core::next_version();
-    watch.data = impl.data();
-    watch.tensor_version = tensor_version;
-    watch.fewest_holders = std::min(watch.fewest_holders, count_holders(storage));
-    // Any other deleter stays, and its packs wait for a sweep.
-    std::ignore = impl._mutable_data_ptr_no_checks().compare_exchange_deleter(
-        c10::GetDefaultCPUAllocator()->raw_deleter(), free_watched);
-    if (!impl.has_materializer() && !may_be_written_unseen(storage, watch)) {
-      impl.set_materializer([](c10::StorageImpl* /*storage*/) {});
-    }
+    if (!impl.has_materializer()) impl.set_materializer([](c10::StorageImpl* /*storage*/) {});
   }
-  return {watch.shelf, watch.version};
+  return {watch.shelf, watch.version, true};
+}
+
+}  // namespace
+
+graph::WeightState weight_state_of(const at::TensorBase& weight) {
+  core::Memory* memory = memory_behind(weight);
+  if (memory == nullptr) return state_of_cpu_weight(weight);
+  const core::Settings settings = core::settings();
+  const bool trusts = settings.weights == core::Weights::kTrusted || trusts_for_precision(settings);
+  return {memory->shelf(), memory->version(), trusts && !memory->is_shared()};
 }
 
 void stop_watching(const c10::Storage& storage) {

@@ -1,12 +1,14 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
-#include <string_view>
 
 namespace torch_accel::core {
 
-inline uint64_t hash_bytes(const void* data, size_t bytes) {
-  return std::hash<std::string_view>{}({static_cast<const char*>(data), bytes});
-}
+// XXH3, which gives the same on every CPU.
+uint64_t hash_bytes(const void* data, size_t bytes);
+
+// For a CPU that has these instructions, where it is three times as fast.
+uint64_t hash_bytes_avx2(const void* data, size_t bytes);
 
 }  // namespace torch_accel::core

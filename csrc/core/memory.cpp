@@ -69,6 +69,14 @@ bool Memory::poisons() const {
   return settings().copies == Copies::kSeparate && !mirror_->shares_host_pages();
 }
 
+void Memory::look_for_raw_writes() {
+  if (!watch_) watch_ = std::make_unique<WriteWatch>();
+  if (watch_->is_clean(next_version())) return;
+  device_current_ = false;
+  const std::span all(address_, bytes());
+  if (!watch_->start(all)) watch_->start_comparing(all);
+}
+
 Side Memory::side() {
   const std::scoped_lock lock(mutex_);
   if (contents_ != Contents::kWritten) return Side::kBoth;
@@ -104,11 +112,19 @@ Mirror& Memory::on_device(Access access, const MirrorFactory& make_mirror, int s
   if (is_unset && poisons()) mirror_->fill_device(kPoison);
   const bool keeps_bytes = access != Access::kOverwrite;
   const bool writes = access != Access::kRead || is_fresh;
+  if (is_exposed_ && host_current_ && !mirror_->shares_host_pages()) {
+    if (writes) {
+      device_current_ = false;
+    } else {
+      look_for_raw_writes();
+    }
+  }
   mirror_->to_device(stream, !device_current_ && !is_fresh && keeps_bytes, writes);
   if (contents_ == Contents::kZeros && keeps_bytes) mirror_->fill_device(std::byte{0});
   contents_ = Contents::kWritten;
   device_current_ = true;
   if (!writes) return *mirror_;
+  watch_.reset();
   host_was_current_ = std::exchange(host_current_, false) && !is_fresh;
   if (poisons() && (std::exchange(host_was_current_, false) || is_fresh)) {
     mirror_->to_host(false);  // An upload may still be reading it.
@@ -153,6 +169,8 @@ std::vector<Memory::Lock> Memory::begin_device_writes(std::span<Memory* const> a
 void Memory::reuse(size_t bytes) {
   if (mirror_ && mirror_->is_outdated()) mirror_.reset();
   shelf_.reset();
+  watch_.reset();
+  is_exposed_ = false;
   bytes_ = bytes;
   version_ = next_version();
   contents_ = Contents::kBlank;

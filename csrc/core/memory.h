@@ -62,8 +62,10 @@ class Memory {
   [[nodiscard]] size_t bytes() const { return bytes_; }
   [[nodiscard]] size_t capacity() const { return capacity_; }
   [[nodiscard]] bool is_adopted() const { return is_adopted_; }
+  // Whether other processes have the host's side too. No device may then write it.
+  [[nodiscard]] bool is_shared() const { return is_shared_; }
   [[nodiscard]] int device() const { return device_; }
-  // Changes with every write.
+  // Changes with every write that asks first.
   [[nodiscard]] int64_t version() const { return version_.load(std::memory_order_relaxed); }
 
   [[nodiscard]] Side side();
@@ -72,6 +74,11 @@ class Memory {
   void on_host(Access access);
   // For commands on that stream of the device.
   Mirror& on_device(Access access, const MirrorFactory& make_mirror, int stream = 0);
+
+  // Someone has the host's address, and may write there without asking. A copy on the device is
+  // then checked before each use.
+  void expose() { is_exposed_ = true; }
+  void share() { is_shared_ = is_exposed_ = true; }
 
   // The command that `on_device` last prepared a write for could not be enqueued, so the host's
   // bytes are as good as before. A lost device would never give them back.
@@ -100,12 +107,15 @@ class Memory {
 
   Memory(const std::shared_ptr<void>& block, size_t bytes, int device);
   [[nodiscard]] bool poisons() const;
+  void look_for_raw_writes();
 
   std::byte* address_;
   std::shared_ptr<void> owner_;  // Outlives the mirror, which may use its pages.
   size_t capacity_;
   std::atomic<size_t> bytes_;
   bool is_adopted_ = true;
+  std::atomic<bool> is_exposed_{false};
+  std::atomic<bool> is_shared_{false};
   int device_;
   std::atomic<int64_t> version_{next_version()};
 
@@ -117,6 +127,7 @@ class Memory {
   bool device_current_ = false;
   bool host_was_current_ = false;  // Before the last write on the device.
   std::shared_ptr<PackShelf> shelf_;
+  std::unique_ptr<WriteWatch> watch_;  // Of exposed bytes, since they were copied to the device.
 };
 
 }  // namespace torch_accel::core

@@ -1,33 +1,37 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
 
 #include "core/lru_cache.h"
+#include "core/version.h"
+#include "core/write_watch.h"
 
 namespace torch_accel::core {
 
-// A number that no earlier call returned. It names one state of one storage's bytes.
-inline int64_t next_version() {
-  static std::atomic<int64_t> last{0};
-  return last.fetch_add(1, std::memory_order_relaxed) + 1;
-}
-
-// One packed copy of a weight, and what is needed to tell whether it is still true.
+// One packed copy of a weight.
 struct PackState {
   std::shared_ptr<const void> pack;
-  uint64_t digest = 0;    // Of the bytes that `pack` was made from.
-  Key stamp;              // The sources' versions at the latest call.
-  bool verified = false;  // Whether `pack` is known to match `stamp`.
-  int calls_at_stamp = 0;
-  int short_lived_stamps = 0;  // In a row.
+  std::optional<uint64_t> digest;  // Of the bytes that `pack` was made from.
+
+  std::optional<uint64_t> latest_digest;
+  int64_t calls_since_change = 0;
+  int changes_in_a_row = 0;
 };
 
-class PackSlot {
+// The hash of a weight's bytes, and what is needed to tell whether it is still true.
+struct DigestState {
+  uint64_t digest = 0;
+  int64_t version = 0;  // The storage's, when it was hashed.
+  int64_t hashed_at = 0;
+  WriteWatch watch;
+};
+
+template <typename State>
+class ShelfSlot {
  public:
-  PackState state;  // Guarded by `locked`.
+  State state;  // Guarded by `locked`.
 
   std::unique_lock<ForkProof<>> locked() {
     std::unique_lock lock(mutex_);
@@ -39,11 +43,16 @@ class PackSlot {
   ForkProof<> mutex_;
 };
 
-// The packs made from one storage. The storage owns its shelf, so they die together.
-class PackShelf : public LruCache<PackSlot> {
- public:
+using PackSlot = ShelfSlot<PackState>;
+using DigestSlot = ShelfSlot<DigestState>;
+
+// All that is derived from one storage. The storage owns its shelf, so they die together.
+struct PackShelf {
   // Costs are in source bytes. The budget leaves room for a few formats of the whole storage.
-  explicit PackShelf(size_t storage_bytes) : LruCache(4 * storage_bytes) {}
+  explicit PackShelf(size_t storage_bytes) : packs(4 * storage_bytes), digests(4 * storage_bytes) {}
+
+  LruCache<PackSlot> packs;
+  LruCache<DigestSlot> digests;
 };
 
 }  // namespace torch_accel::core

@@ -109,6 +109,7 @@ constexpr std::array kOptions{
     CHOICE(kernels, "TORCH_ACCEL_KERNELS", "auto", "cpu", "gpu"),
     CHOICE(gemm, "TORCH_ACCEL_GEMM", "auto", "clblast", "own"),
     CHOICE(precision, "TORCH_ACCEL_PRECISION", "fp32", "fp16"),
+    CHOICE(weights, "TORCH_ACCEL_WEIGHTS", "auto", "compare", "trusted"),
     Option{"pim", "TORCH_ACCEL_PIM", parse_pim, pim_text},
     CHOICE(copies, "TORCH_ACCEL_COPIES", "auto", "separate"),
     CHOICE(log, "TORCH_ACCEL_LOG", "warning", "info", "debug"),

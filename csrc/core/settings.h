@@ -15,6 +15,7 @@ enum class Storage : uint8_t { kAuto, kImage, kBuffer };
 enum class KernelFamily : uint8_t { kAuto, kCpu, kGpu };
 enum class Gemm : uint8_t { kAuto, kClblast, kOwn };
 enum class Precision : uint8_t { kFp32, kFp16 };
+enum class Weights : uint8_t { kAuto, kCompare, kTrusted };
 enum class Copies : uint8_t { kAuto, kSeparate };
 enum class Fallback : uint8_t { kAllow, kWarn, kError };
 enum class Queue : uint8_t { kAuto, kInOrder, kOutOfOrder };
@@ -42,7 +43,8 @@ struct alignas(8) Settings {
   Gemm gemm : 4 = Gemm::kAuto;
   Precision precision : 4 = Precision::kFp32;
   Copies copies : 4 = Copies::kAuto;
-  LogLevel log = LogLevel::kWarning;
+  Weights weights : 4 = Weights::kAuto;
+  LogLevel log : 4 = LogLevel::kWarning;
   PimTarget pim = 0;
 
   bool operator==(const Settings&) const = default;

@@ -20,10 +20,11 @@ struct Location {
   }
 };
 
-// What identifies the present contents of a weight's storage.
+// What is known of a weight's storage without a look at its bytes.
 struct WeightState {
   std::shared_ptr<core::PackShelf> shelf;
-  int64_t version = 0;  // Changes whenever the storage may have been written.
+  int64_t version = 0;      // If it has changed, the storage may have been written.
+  bool is_trusted = false;  // Whether no other write has to be looked for.
 };
 
 // Hears of each kernel of a run.
@@ -47,6 +48,11 @@ class Frame : public core::Threads {
   virtual Profiler* profiler() { return nullptr; }
 
   const float* read_floats(ValueId id) { return static_cast<const float*>(read(id)); }
+  // When the run began. It must see every write from before.
+  [[nodiscard]] int64_t moment() const { return moment_; }
+
+ private:
+  int64_t moment_ = core::next_version();
 };
 
 }  // namespace torch_accel::graph

@@ -3,101 +3,85 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/digests.h"
+
 namespace torch_accel::graph {
 namespace {
 
 // Packing costs about as much as this many calls gain from it.
 constexpr int kCallsToPayOff = 64;
 // A weight is repacked at once this many times in a row; then only once it has stayed unchanged.
-constexpr int kMostShortLivedStamps = 3;
+constexpr int kMostChangesInARow = 3;
 // Reparametrised layers, such as weight norm, bring a new tensor on every call.
 constexpr int kMostNewWeights = 32;
-// Even looking such tensors up costs time. A prime, so that no cycle of layers is always missed.
+// Even a look at such weights costs time. A prime, so that no cycle of layers is always missed.
 constexpr int kCallsBetweenLooks = 17;
 
 thread_local TimedCall* timed_call = nullptr;
 
-size_t byte_size(const Value& value) { return value.elements() * bytes_of(value.type); }
-
 struct Lookup {
   std::shared_ptr<core::PackSlot> slot;
-  const core::Key& stamp;
   bool is_new;
 };
 
-// Says which elements of its storage a weight is.
-void append_view(core::Key& key, Frame& frame, const Graph& graph, ValueId id) {
-  key.push_back(reinterpret_cast<intptr_t>(frame.locate(id).address));
-  key.push_back(static_cast<int64_t>(graph[id].type));
-  key.insert(key.end(), graph[id].shape.begin(), graph[id].shape.end());
-  key.insert(key.end(), graph[id].strides.begin(), graph[id].strides.end());
-}
-
-// This runs for every weight on every call, so it reuses its memory. The result holds until the
-// thread's next lookup.
 Lookup look_up(Frame& frame, const Graph& graph, const PackRequest& request) {
-  thread_local std::pair<core::Key, core::Key> keys;
-  auto& [key, stamp] = keys;
+  thread_local core::Key key;  // This runs for every weight on every call.
   const ValueId owner = request.sources.front();
-  const WeightState state = frame.weight_state(owner);
-  stamp.assign(1, state.version);
-  for (const ValueId id : request.sources.subspan(1)) {
-    stamp.push_back(id == kAbsent ? 0 : frame.weight_state(id).version);
-    if (id != kAbsent) append_view(stamp, frame, graph, id);
-  }
-
   key.assign(request.format.begin(), request.format.end());
   key.push_back(static_cast<int64_t>(request.kind));
   append_view(key, frame, graph, owner);
-  if (auto slot = state.shelf->find(key)) return {std::move(slot), stamp, false};
-  const size_t cost = byte_size(graph[owner]) / request.parts;
-  return {state.shelf->insert(key, std::make_shared<core::PackSlot>(), cost), stamp, true};
+  const auto shelf = frame.weight_state(owner).shelf;
+  if (auto slot = shelf->packs.find(key)) return {std::move(slot), false};
+  const size_t cost = graph[owner].elements() * bytes_of(graph[owner].type) / request.parts;
+  return {shelf->packs.insert(key, std::make_shared<core::PackSlot>(), cost), true};
 }
 
-void note_call(core::PackState& slot, const core::Key& stamp) {
-  if (slot.stamp != stamp) {
-    if (!slot.stamp.empty() && slot.short_lived_stamps <= kMostShortLivedStamps) {
-      ++slot.short_lived_stamps;
-    }
-    slot.stamp = stamp;
-    slot.verified = false;
-    slot.calls_at_stamp = 0;
-  }
-  if (slot.calls_at_stamp < kCallsToPayOff) {
-    ++slot.calls_at_stamp;
-  } else {
-    slot.short_lived_stamps = 0;
-  }
-}
-
-std::shared_ptr<const void> verified_pack(core::PackState& slot, Frame& frame, const Graph& graph,
-                                          const PackRequest& request) {
-  if (slot.verified) return slot.pack;
-  std::vector<uint64_t> hashes;
+std::optional<uint64_t> digest_of_sources(Frame& frame, const Graph& graph,
+                                          const PackRequest& request, int64_t moment,
+                                          bool may_compare = true) {
+  uint64_t all = 0;
   for (const ValueId id : request.sources) {
-    hashes.push_back(id == kAbsent ? 0 : core::hash_bytes(frame.read(id), byte_size(graph[id])));
+    const auto digest = digest_of(frame, graph, id, moment, may_compare);
+    if (!digest) return std::nullopt;
+    const std::array both{all, *digest};
+    all = core::hash_bytes(both.data(), sizeof(both));
   }
-  const uint64_t digest = core::hash_bytes(hashes.data(), hashes.size() * sizeof(uint64_t));
-  if (!slot.pack || digest != slot.digest) {
-    slot.pack = nullptr;  // First, so that two packs are not alive at once.
-    slot.pack = request.build();
+  return all;
+}
+
+std::shared_ptr<const void> pack_with(uint64_t digest, core::PackState& slot, Frame& frame,
+                                      const Graph& graph, const PackRequest& request) {
+  if (slot.digest == digest) return slot.pack;
+  slot.digest.reset();
+  slot.pack = nullptr;  // First, so that two packs are not alive at once.
+  slot.pack = request.build();
+  // Another thread may have written meanwhile, and may yet bring the old bytes back.
+  if (digest_of_sources(frame, graph, request, core::next_version()) == digest) {
     slot.digest = digest;
-    if (timed_call != nullptr) timed_call->has_packed = true;
-  } else if (timed_call != nullptr) {
-    slot.short_lived_stamps = 0;
   }
-  slot.verified = true;
+  if (timed_call != nullptr) timed_call->has_packed = true;
   return slot.pack;
+}
+
+bool is_restless(const core::PackState& slot) { return slot.changes_in_a_row > kMostChangesInARow; }
+
+void note_digest(core::PackState& slot, uint64_t digest) {
+  if (slot.calls_since_change >= kCallsToPayOff && slot.latest_digest == digest) {
+    slot.changes_in_a_row = 0;
+  }
+  if (std::exchange(slot.latest_digest, digest).value_or(digest) == digest) return;
+  if (!is_restless(slot)) ++slot.changes_in_a_row;
+  slot.calls_since_change = 0;
 }
 
 }  // namespace
 
 std::shared_ptr<const void> current_pack(Frame& frame, const Graph& graph,
                                          const PackRequest& request) {
-  Lookup found = look_up(frame, graph, request);
+  const Lookup found = look_up(frame, graph, request);
   const auto lock = found.slot->locked();
-  note_call(found.slot->state, found.stamp);
-  return verified_pack(found.slot->state, frame, graph, request);
+  const uint64_t digest = digest_of_sources(frame, graph, request, frame.moment()).value();
+  return pack_with(digest, found.slot->state, frame, graph, request);
 }
 
 TimedCall::TimedCall() : outer_(std::exchange(timed_call, this)) {}
@@ -108,15 +92,18 @@ std::shared_ptr<const void> OptionalPack::get(Frame& frame, const Graph& graph,
                                               const PackRequest& request) {
   int64_t streak = new_weights_in_a_row_.load(std::memory_order_relaxed);
   if (streak > kMostNewWeights && ++calls_in_place_ % kCallsBetweenLooks != 0) return nullptr;
-  Lookup found = look_up(frame, graph, request);
+  const Lookup found = look_up(frame, graph, request);
   streak = found.is_new ? streak + 1 : 0;
   new_weights_in_a_row_.store(streak, std::memory_order_relaxed);
+  if (streak > kMostNewWeights) return nullptr;
 
   core::PackState& slot = found.slot->state;
   const auto lock = found.slot->locked();
-  note_call(slot, found.stamp);
-  if (streak > kMostNewWeights || slot.short_lived_stamps > kMostShortLivedStamps) return nullptr;
-  return verified_pack(slot, frame, graph, request);
+  if (++slot.calls_since_change % kCallsBetweenLooks != 0 && is_restless(slot)) return nullptr;
+  const auto digest = digest_of_sources(frame, graph, request, frame.moment(), may_compare_);
+  if (!digest) return nullptr;
+  note_digest(slot, *digest);
+  return is_restless(slot) ? nullptr : pack_with(*digest, slot, frame, graph, request);
 }
 
 }  // namespace torch_accel::graph

@@ -11,7 +11,7 @@ namespace torch_accel::graph {
 enum class PackKind : uint8_t { kPimBanks, kConvFilter, kChannelAffine };
 
 struct PackRequest {
-  // The values that the pack is made from; kAbsent is allowed after the first, which owns it.
+  // The values that the pack is made from; the first owns it.
   std::span<const ValueId> sources;
   PackKind kind;
   // Whatever else decides the pack's contents.
@@ -20,13 +20,11 @@ struct PackRequest {
   int64_t parts = 1;  // How many such packs hold the owner between them.
 };
 
-// The pack for the sources' present contents. When they may have been written, their bytes are
-// hashed, and the pack is built again only if they differ.
+// The pack for the sources' present contents. It is built again only if their digests differ.
 std::shared_ptr<const void> current_pack(Frame& frame, const Graph& graph,
                                          const PackRequest& request);
 
-// While it lives, this thread's call is timed against the stock ops. Those ask for writable
-// pointers to the weights, which must not make a weight count as one that keeps changing.
+// While it lives, this thread's call is timed, and the time of a call that packs is not typical.
 class TimedCall {
  public:
   TimedCall();
@@ -44,9 +42,13 @@ class TimedCall {
 // change, or are new tensors, too often for packing to pay.
 class OptionalPack {
  public:
+  // Without `may_compare`, it also gives null for weights that each call would have to hash.
+  explicit OptionalPack(bool may_compare) : may_compare_(may_compare) {}
+
   std::shared_ptr<const void> get(Frame& frame, const Graph& graph, const PackRequest& request);
 
  private:
+  bool may_compare_;
   std::atomic<int64_t> new_weights_in_a_row_{0};
   std::atomic<int64_t> calls_in_place_{0};
 };

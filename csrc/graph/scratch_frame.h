@@ -19,7 +19,7 @@ class ScratchFrame final : public Frame {
     return {own(graph_.root(id)).bytes.data() + graph_[id].offset * bytes_of(graph_[id].type)};
   }
   Location allocate(ValueId id) override { return locate(id); }
-  WeightState weight_state(ValueId id) override { return {own(graph_.root(id)).shelf, 1}; }
+  WeightState weight_state(ValueId id) override { return {own(graph_.root(id)).shelf, 1, true}; }
 
   [[nodiscard]] int64_t thread_count() const override { return threads_->thread_count(); }
   void run_together(int64_t count, const RangeTask& task) override {

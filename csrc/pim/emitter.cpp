@@ -112,9 +112,10 @@ Array Emitter::scratch(const graph::Shape& shape) {
   return row_major_array(take_scratch(core::product(shape) * int64_t{sizeof(float)}), shape);
 }
 
-size_t Emitter::matrix(ValueId id, const MatrixShape& shape, const std::string& role) {
+size_t Emitter::matrix(ValueId id, const MatrixShape& shape, int64_t vectors,
+                       const std::string& role) {
   program_.matrices.push_back(
-      {id, shape, core::trim(step_->module + " " + step_->name + " " + role)});
+      {id, shape, core::trim(step_->module + " " + step_->name + " " + role), vectors});
   return program_.matrices.size() - 1;
 }
 

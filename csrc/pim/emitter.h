@@ -48,7 +48,8 @@ class Emitter {
 
   Array scratch(const graph::Shape& shape);
   // `role` tells the matrices of one step apart.
-  size_t matrix(graph::ValueId id, const MatrixShape& shape, const std::string& role = "");
+  size_t matrix(graph::ValueId id, const MatrixShape& shape, int64_t vectors,
+                const std::string& role = "");
 
   void emit(Instruction instruction) { program_.instructions.push_back(std::move(instruction)); }
   // The shapes are equal.

@@ -13,6 +13,8 @@ namespace {
 
 // Beyond the caches, a copy is read no faster than the original and only doubles the memory.
 constexpr int64_t kLargestCopiedBytes = int64_t{64} << 20;
+// With this many vectors, a copy gains more than it costs to hash the original on every call.
+constexpr int64_t kLeastVectorsToCompare = 8;
 
 class Weights {
  public:
@@ -24,7 +26,8 @@ class Weights {
         precision_(context.settings.precision),
         must_load_(!driver.reads_in_place()),
         wants_copy_(wants_copy(graph[matrix.value], context)),
-        in_place_(in_place_form(graph[matrix.value], matrix.shape)) {}
+        in_place_(in_place_form(graph[matrix.value], matrix.shape)),
+        resident_(matrix.vectors >= kLeastVectorsToCompare || !in_place_) {}
 
   BoundMatrix bind(graph::Frame& frame) const {
     auto resident = must_load_ || wants_copy_ ? find_or_load(frame) : nullptr;

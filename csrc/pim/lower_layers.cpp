@@ -46,7 +46,8 @@ void emit_sweep(Emitter& out, const graph::Step& step, size_t index, Sweep& swee
           : core::concat("_l", index / params.directions, sweep.backwards ? "_reverse" : "");
   const auto matrix = [&](graph::SweepWeight which, int64_t gates, const char* name) {
     const Shape& shape = out.value(weight(which)).shape;
-    return out.matrix(weight(which), {gates, shape[0] / gates, shape[1]}, name + suffix);
+    return out.matrix(weight(which), {gates, shape[0] / gates, shape[1]},
+                      sweep.first_row(sweep.steps), name + suffix);
   };
   const int64_t gates = gates_of(sweep.cell);
   sweep.input_weights = matrix(graph::kInputWeights, gates, "weight_ih");
@@ -68,7 +69,8 @@ void emit_sweep(Emitter& out, const graph::Step& step, size_t index, Sweep& swee
 // `to` is [..., units], with any strides.
 void emit_matmul(Emitter& out, Operand x, ValueId weight, Operand bias, const Array& to) {
   const int64_t units = to.shape.back();
-  const size_t matrix = out.matrix(weight, {1, units, out.value(weight).elements() / units});
+  const size_t matrix =
+      out.matrix(weight, {1, units, out.value(weight).elements() / units}, to.elements() / units);
   const Array sums = to.is_row_major() ? to : out.scratch(to.shape);
   out.emit(MatMul{matrix, x, bias, sums.at, to.elements() / units});
   if (!to.is_row_major()) out.copy(sums, to);

@@ -106,7 +106,8 @@ struct Program {
   struct Matrix {
     graph::ValueId value;
     MatrixShape shape;
-    std::string name;  // For reports.
+    std::string name;     // For reports.
+    int64_t vectors = 1;  // How many it multiplies in one run.
   };
 
   std::vector<Buffer> buffers;  // For the slots after kScratchSlot.

@@ -10,6 +10,7 @@
 #include "core/cpu_features.h"
 #include "core/disk_cache.h"
 #include "core/fork.h"
+#include "core/page_tracking.h"
 #include "core/settings.h"
 #include "jit/pass.h"
 #include "opencl/devices.h"
@@ -92,6 +93,7 @@ void bind_machine(py::module_& module) {
   module.def("opencl_devices", opencl::installed_devices, WithoutGil());
   module.def("opencl_device", [](int index) { return opencl::device(index).info(); }, WithoutGil());
   module.def("pim_isa", [] { return core::isa_name(core::supported_isas().back()); });
+  module.def("page_tracking_problem", core::page_tracking_problem);
   module.def("cache_folder", [] { return py::bytes(core::cache_folder().string()); });
 }
 

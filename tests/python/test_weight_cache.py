@@ -20,6 +20,9 @@ import torch_accel
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 
+# Smaller weights are hashed on every call, under any setting.
+WIDTH = 64
+
 
 def each_parameter(change):
     return lambda model: [change(parameter) for parameter in model.parameters()]
@@ -81,11 +84,13 @@ def assert_fused_and_current(scripted, device, x):
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_pim_sees_the_change(device, change):
-    lstm, x = nn.LSTM(8, 8).to(device), torch.randn(3, 1, 8)
-    for _ in range(6):  # Past the point where repacking stops paying.
-        assert_current(lstm, device, x, "pim_ops")
-        CHANGES[change](lstm)
+@pytest.mark.parametrize("weights", ["auto", "compare", "trusted"])
+def test_pim_sees_the_change(device, change, weights):
+    lstm, x = nn.LSTM(WIDTH, WIDTH).to(device), torch.randn(2, 4, WIDTH) / WIDTH
+    with torch_accel.options(weights=weights):
+        for _ in range(6):  # Past the point where repacking stops paying.
+            assert_current(lstm, device, x, "pim_ops")
+            CHANGES[change](lstm)
 
 
 @pytest.mark.parametrize("change", CHANGES)
@@ -109,14 +114,18 @@ def test_textures_see_statistics_that_training_updated(device):
 
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)
 @pytest.mark.parametrize("calls_before", [0, 3])
-def test_a_numpy_view_may_write_again_and_again(device, calls_before):
-    cell, x = nn.LSTMCell(8, 8), torch.randn(1, 8)
-    for _ in range(calls_before):
-        cell(x)
-    view = cell.weight_ih.detach().numpy()
-    for _ in range(3):
-        assert_current(cell, device, x, "pim_ops")
-        view *= -2
+@pytest.mark.parametrize("options", [{}, {"weights": "compare", "precision": "fp16"}])
+def test_a_numpy_view_may_write_again_and_again(device, calls_before, options):
+    cell, x = nn.LSTMCell(WIDTH, WIDTH), torch.randn(1, WIDTH)
+    for weight in cell.parameters():
+        weight.copy_(weight.half())
+    with torch_accel.options(**options):
+        for _ in range(calls_before):
+            cell(x)
+        view = cell.weight_ih.detach().numpy()
+        for _ in range(3):
+            assert_current(cell, device, x, "pim_ops")
+            view *= -2
 
 
 def test_inference_tensors(device):
@@ -138,13 +147,15 @@ def test_loaded_weights_are_packed_once_and_watched(device):
     assert_current(cell, device, x, "pim_ops")
 
 
-def test_reading_a_weight_does_not_load_it_again(device):
-    cell, x = nn.LSTMCell(8, 8).to(device), torch.randn(1, 8, device=device)
-    cell(x)
-    torch.save(cell.state_dict(), io.BytesIO())
-    copy.deepcopy(cell)
-    assert_same(torch._lazy_clone(cell.weight_ih), cell.weight_ih)
-    assert counted(cell, x)[1]["pim_weight_loads"] == 0
+@pytest.mark.parametrize("weights", ["auto", "trusted"])
+def test_reading_a_weight_does_not_load_it_again(device, weights):
+    cell, x = nn.LSTMCell(WIDTH, WIDTH).to(device), torch.randn(8, WIDTH, device=device)
+    with torch_accel.options(weights=weights):
+        cell(x)
+        torch.save(cell.state_dict(), io.BytesIO())
+        copy.deepcopy(cell)
+        assert_same(torch._lazy_clone(cell.weight_ih), cell.weight_ih)
+        assert counted(cell, x)[1]["pim_weight_loads"] == 0
 
 
 def test_a_new_model_at_a_dead_ones_address_gets_its_own_pack(device):

@@ -1,27 +1,16 @@
 #include "core/fork.h"
 
 #include <gtest/gtest.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <future>
 
 #include "core/pack_shelf.h"
+#include "support/sandbox.h"
 
 namespace torch_accel::core {
 namespace {
 
-template <typename Check>
-bool holds_in_a_child(const Check& check) {
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(20);
-    _exit(check() ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status == 0;
-}
+using testing::holds_in_a_child;
 
 class ForkedSlot : public ::testing::Test {
  protected:

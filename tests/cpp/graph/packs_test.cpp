@@ -52,7 +52,7 @@ TEST_F(Packs, AreKeptApartByFormat) {
 }
 
 TEST_F(Packs, AnOptionalOneWaitsForRestlessWeightsToSettle) {
-  OptionalPack pack;
+  OptionalPack pack(true);
   for (int call = 0; call < 100; ++call) {
     frame.edit(0).front() += 1;
     pack.get(frame, graph, request);
@@ -63,8 +63,8 @@ TEST_F(Packs, AnOptionalOneWaitsForRestlessWeightsToSettle) {
   EXPECT_NE(pack.get(frame, graph, request), nullptr);
 }
 
-TEST_F(Packs, FalseAlarmsBetweenTimedCallsDoNotMakeAWeightRestless) {
-  OptionalPack pack;
+TEST_F(Packs, FalseAlarmsDoNotMakeAWeightRestless) {
+  OptionalPack pack(true);
   for (int call = 0; call < 20; ++call) {
     frame.edit(0);
     TimedCall timed;

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <cstdlib>
 #include <filesystem>
 #include <string>
@@ -41,6 +44,18 @@ class ScopedOption {
  private:
   core::Settings outer_ = core::settings();
 };
+
+template <typename Check>
+bool holds_in_a_child(const Check& check) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    _exit(check() ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status == 0;
+}
 
 inline int64_t counter(const std::string& name) { return core::read_counters().at(name); }
 

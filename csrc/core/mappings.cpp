@@ -1,0 +1,110 @@
+#include "core/mappings.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <fstream>
+#include <limits>
+#include <thread>
+
+namespace torch_accel::core {
+namespace {
+
+struct Mapping {
+  bool is_shared = true;
+  ino_t inode = 0;  // Zero without a file.
+  std::string path;
+};
+
+// None if they cannot be read.
+std::vector<Mapping> mappings_of(PageRange wanted) {
+  std::vector<Mapping> found;
+  std::ifstream maps("/proc/self/maps");
+  maps.imbue(std::locale::classic());
+  PageRange range;
+  while (maps >> std::hex >> range.begin && maps.ignore() >> range.end &&
+         range.begin < wanted.end) {
+    if (!range.overlaps(wanted)) {
+      maps.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+      continue;
+    }
+    Mapping& mapping = found.emplace_back();
+    std::string rights;
+    std::string skipped;
+    std::getline(maps >> rights >> skipped >> skipped >> std::dec >> mapping.inode, mapping.path);
+    mapping.path.erase(0, mapping.path.find_first_not_of(' '));
+    mapping.is_shared = !rights.ends_with('p');
+  }
+  return found;
+}
+
+std::array<int64_t, 5> stamp_of(const struct stat& status) {
+  return {static_cast<int64_t>(status.st_dev), static_cast<int64_t>(status.st_ino), status.st_size,
+          status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+}
+
+// Before Linux 6.13, two writes within one tick of the clock leave the same time on a file.
+void wait_for_a_later_tick(const timespec& time) {
+  using std::chrono::system_clock;
+  constexpr std::chrono::milliseconds kLongestTick(10);
+  const system_clock::time_point changed(std::chrono::seconds(time.tv_sec) +
+                                         std::chrono::nanoseconds(time.tv_nsec));
+  if (changed <= system_clock::now()) std::this_thread::sleep_until(changed + kLongestTick);
+}
+
+// A write through a shared mapping moves the file's time only if it is the first to its page, and
+// on tmpfs not even then. So nobody may have the file open for writing, which a lease tells.
+bool will_show_writes(const std::string& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) return false;
+  struct statfs system{};
+  // Whoever opens the file meanwhile sends us a signal. The usual one would end the process.
+  const bool shows = fstatfs(file, &system) == 0 && system.f_type != TMPFS_MAGIC &&
+                     fcntl(file, F_SETSIG, SIGURG) == 0 && fcntl(file, F_SETLEASE, F_RDLCK) == 0;
+  // Not left to `close`: a child that was just forked would keep it.
+  if (shows) fcntl(file, F_SETLEASE, F_UNLCK);
+  close(file);
+  return shows;
+}
+
+}  // namespace
+
+bool is_shared_memory(const void* address) {
+  const auto first = reinterpret_cast<uintptr_t>(address);
+  const std::vector<Mapping> found = mappings_of({first, first + 1});
+  return found.empty() || found.front().is_shared;
+}
+
+std::optional<MappedFiles> MappedFiles::behind(PageRange pages) {
+  MappedFiles result;
+  if (are_private_pages(pages)) return result;
+  const std::vector<Mapping> mappings = mappings_of(pages);
+  if (mappings.empty()) return std::nullopt;
+  for (const auto& [is_shared, inode, path] : mappings) {
+    if (is_shared) return std::nullopt;
+    if (inode == 0) continue;
+    struct stat status{};
+    if (stat(path.c_str(), &status) != 0 || status.st_ino != inode || !S_ISREG(status.st_mode)) {
+      return std::nullopt;
+    }
+    wait_for_a_later_tick(status.st_ctim);
+    if (!will_show_writes(path)) return std::nullopt;
+    result.files_.emplace_back(path, stamp_of(status));
+  }
+  return result;
+}
+
+bool MappedFiles::have_changed() const {
+  return std::ranges::any_of(files_, [](const auto& file) {
+    struct stat status{};
+    return stat(file.first.c_str(), &status) != 0 || stamp_of(status) != file.second;
+  });
+}
+
+}  // namespace torch_accel::core

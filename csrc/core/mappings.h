@@ -1,0 +1,32 @@
+#pragma once
+
+// What lies behind a range of addresses. That decides who else can change its bytes.
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/page_tracking.h"
+
+namespace torch_accel::core {
+
+// Whether other processes may have this memory too. It takes about a millisecond to find out.
+bool is_shared_memory(const void* address);
+
+// The files behind some private pages. Until the process writes such a page, it follows its file.
+class MappedFiles {
+ public:
+  // Nothing if the pages could change without a sign, as shared memory can.
+  static std::optional<MappedFiles> behind(PageRange pages);
+
+  [[nodiscard]] bool have_changed() const;
+
+ private:
+  // A file's device, inode, size, and the time of its last change.
+  using Stamp = std::array<int64_t, 5>;
+
+  std::vector<std::pair<std::string, Stamp>> files_;
+};
+
+}  // namespace torch_accel::core

@@ -1,0 +1,67 @@
+#include "core/write_watch.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/hash.h"
+#include "core/settings.h"
+
+namespace torch_accel::core {
+namespace {
+
+// The first write to a protected page takes a fault, which costs as much as hashing it this often.
+constexpr int kLooksToPayOff = 16;
+constexpr int kLongestPause = 63;
+
+}  // namespace
+
+bool WriteWatch::start(std::span<const std::byte> bytes) {
+  stop();
+  const PageRange range = pages_within(bytes.data(), bytes.size());
+  if (bytes.size() <= kMostBytesToCompare || range.begin == range.end) {
+    start_comparing(bytes);
+    return true;
+  }
+  if (settings().weights == Weights::kCompare || !page_tracking_problem().empty()) return false;
+  if (std::exchange(clean_looks_, 0) >= kLooksToPayOff) starts_to_skip_ = next_pause_ = 0;
+  if (starts_to_skip_ > 0) {
+    --starts_to_skip_;
+    return false;
+  }
+  starts_to_skip_ = std::exchange(next_pause_, std::min(2 * next_pause_ + 1, kLongestPause));
+
+  if (!pages_) pages_.emplace(range);
+  files_ = MappedFiles::behind(range);
+  if (!files_ || !pages_->protect()) return false;
+  const auto first = reinterpret_cast<uintptr_t>(bytes.data());
+  untracked_ = {bytes.first(range.begin - first), bytes.subspan(range.end - first)};
+  digest_ = hash_untracked();
+  return true;
+}
+
+void WriteWatch::start_comparing(std::span<const std::byte> bytes) {
+  files_.reset();
+  untracked_ = {bytes, {}};
+  digest_ = hash_untracked();
+}
+
+bool WriteWatch::is_clean(int64_t moment) {
+  if (!digest_) return false;
+  const bool doubts_pages = files_ && (settings().weights == Weights::kCompare ||
+                                       pages_->were_written(moment) || files_->have_changed());
+  if (doubts_pages || hash_untracked() != digest_) {
+    stop();
+    return false;
+  }
+  ++clean_looks_;
+  return true;
+}
+
+uint64_t WriteWatch::hash_untracked() const {
+  const auto& [head, tail] = untracked_;
+  const std::array hashes{hash_bytes(head.data(), head.size()),
+                          hash_bytes(tail.data(), tail.size())};
+  return hash_bytes(hashes.data(), sizeof(hashes));
+}
+
+}  // namespace torch_accel::core

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/arithmetic.h"
+#include "texture/input_gains.h"
 
 namespace torch_accel::texture {
 namespace {
@@ -104,9 +105,8 @@ void transform_block(const BlockReader& reader, const Transform& transform, int6
   }
 }
 
-std::vector<float> pack_winograd(const float* weights, const Conv& conv,
-                                 const FilterFormat& format) {
-  std::vector<float> packed(format.elements(conv.problem));
+void pack_transform(const float* weights, const Conv& conv, const FilterFormat& format,
+                    std::span<float> packed) {
   const Transform transform = filter_transform(format.side);
   const int64_t points = std::ssize(transform) * std::ssize(transform);
   const int64_t outputs = conv.problem.output[kChannel];
@@ -119,14 +119,30 @@ std::vector<float> pack_winograd(const float* weights, const Conv& conv,
     run(reader, transform, format.inputs, width * format.inputs,
         &packed[(bundle * points + first - bundle) * format.inputs]);
   }
-  return packed;
+}
+
+void pack_taps(const float* weights, const Conv& conv, const FilterFormat& format, float* to) {
+  const ConvProblem& problem = conv.problem;
+  const int64_t run_length = problem.output[kChannel] / format.runs;
+  for (int64_t end = run_length; end <= problem.output[kChannel]; end += run_length) {
+    for (int64_t first = end - run_length; first < end; first += format.block) {
+      pack_block({weights, conv, first, std::min(first + format.block, end)}, problem, format, to);
+      to += format.block * problem.taps() * format.inputs;
+    }
+  }
+}
+
+int64_t elements_per_tap(const ConvProblem& problem, const FilterFormat& format) {
+  return format.runs * core::round_up(problem.output[kChannel] / format.runs, format.block) *
+         format.inputs;
 }
 
 }  // namespace
 
 int64_t FilterFormat::elements(const ConvProblem& problem) const {
-  const int64_t taps = side == 0 ? problem.taps() : (side + 2) * (side + 2);
-  return runs * core::round_up(problem.output[kChannel] / runs, block) * taps * inputs;
+  const int64_t per_tap = elements_per_tap(problem, *this);
+  if (side == 0) return per_tap * problem.taps();
+  return per_tap * ((side + 2) * (side + 2) + problem.taps()) + core::round_up(inputs, block);
 }
 
 FilterFormat filter_format(const ConvProblem& problem, const ConvChoice& choice,
@@ -149,16 +165,14 @@ int64_t most_packed_elements(const ConvProblem& problem, const Variant& variant)
 }
 
 std::vector<float> pack_filter(const float* weights, const Conv& conv, const FilterFormat& format) {
-  if (format.side != 0) return pack_winograd(weights, conv, format);
-  const ConvProblem& problem = conv.problem;
-  std::vector<float> packed(format.elements(problem));
-  const int64_t run_length = problem.output[kChannel] / format.runs;
-  float* to = packed.data();
-  for (int64_t end = run_length; end <= problem.output[kChannel]; end += run_length) {
-    for (int64_t first = end - run_length; first < end; first += format.block) {
-      pack_block({weights, conv, first, std::min(first + format.block, end)}, problem, format, to);
-      to += format.block * problem.taps() * format.inputs;
-    }
+  std::vector<float> packed(format.elements(conv.problem));
+  const int64_t per_tap = elements_per_tap(conv.problem, format);
+  const int64_t points = format.side == 0 ? 0 : (format.side + 2) * (format.side + 2);
+  const auto taps = std::span(packed).subspan(points * per_tap, conv.problem.taps() * per_tap);
+  pack_taps(weights, conv, format, taps.data());
+  if (format.side != 0) {
+    pack_transform(weights, conv, format, packed);
+    find_input_gains(taps, format.block, std::span(taps.end(), format.inputs));
   }
   return packed;
 }

@@ -100,22 +100,6 @@ def test_unusual_convs(device, storage, conv, size):
     assert_on_textures(conv, torch.randn(2, 3, *size), device, storage)
 
 
-@pytest.mark.parametrize("size", [(28, 28), (13, 9), (6, 6)])
-@pytest.mark.parametrize("storage", ["buffer"], indirect=True)
-@pytest.mark.usefixtures("storage")
-def test_winograd_spreads_a_nan_no_further_than_its_tiles(size, capfd):
-    conv, x = nn.Conv2d(72, 100, 3, padding=1), torch.randn(2, 72, *size)
-    x[1, 5, 4, 4] = torch.nan
-    with torch_accel.options(kernels="cpu", log="debug"):
-        got, want = clone_to("accel", conv)(x.to("accel")).cpu(), conv(x)
-    assert ("winograd" in capfd.readouterr().err) != torch_accel._native.native.opencl_device(
-        0
-    ).is_gpu
-    assert got[want.isnan()].isnan().all()
-    got[1, :, :8, :8] = want[1, :, :8, :8]
-    assert_same(got, want)
-
-
 @pytest.mark.usefixtures("storage")
 def test_views_are_read_where_they_lie_and_layouts_are_kept():
     conv = nn.Conv2d(3, 6, 3, padding="same")

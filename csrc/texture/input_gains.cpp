@@ -1,0 +1,114 @@
+#include "texture/input_gains.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <vector>
+
+namespace torch_accel::texture {
+namespace {
+
+constexpr size_t kTaps = 9;
+constexpr float kMostGain = 0x1p14F;  // Half can hold it.
+// The kernel bounds the inputs, and this the products.
+constexpr float kLargestWeight = 0x1p32F;
+// Up to this many of an output's weights can be zero by chance.
+constexpr int kMostZeros = 3;
+constexpr int kFixedPointBits = 10;
+
+// A width that the compiler turns into vectors, and that divides every block.
+constexpr size_t kWidth = 16;
+using Floats = std::array<float, kWidth>;
+
+// kWidth neighbouring outputs of a block.
+class Outputs {
+ public:
+  Outputs(const float* first, size_t inputs, size_t lanes)
+      : first_(first), inputs_(inputs), lanes_(lanes), by_input_(inputs) {
+    for (size_t tap = 0; tap < kTaps; ++tap) {
+      for (size_t input = 0; input < inputs; ++input) note(row(tap * inputs + input), input);
+    }
+    for (const Floats& largest : by_input_) {
+      for (size_t i = 0; i < kWidth; ++i) largest_[i] = std::max(largest_[i], largest[i]);
+    }
+  }
+
+  // The most that an input weighs in any of them, beside that output's largest weight.
+  [[nodiscard]] float share_of(size_t input) const {
+    float share = 0;
+    for (size_t i = 0; i < kWidth; ++i) {
+      if (largest_[i] > 0) share = std::max(share, by_input_[input][i] / largest_[i]);
+    }
+    return share;
+  }
+
+  // The zeros of pruned inputs and outputs do no harm.
+  [[nodiscard]] bool suit_winograd(int64_t pruned_inputs) const {
+    for (size_t i = 0; i < kWidth; ++i) {
+      if (!(sums_[i] < kLargestWeight)) return false;
+      if (largest_[i] == 0) continue;
+      const auto zeros = static_cast<int64_t>(zeros_[i]) - pruned_inputs * int64_t{kTaps};
+      if (zeros > kMostZeros || is_fixed_point(i)) return false;
+    }
+    return true;
+  }
+
+ private:
+  [[nodiscard]] const float* row(size_t index) const { return first_ + index * lanes_; }
+
+  void note(const float* row, size_t input) {
+    Floats sizes;
+    std::copy_n(row, kWidth, sizes.begin());
+    Floats largest = by_input_[input];
+    for (size_t i = 0; i < kWidth; ++i) {
+      const float size = std::abs(sizes[i]);
+      largest[i] = size > largest[i] ? size : largest[i];
+      sums_[i] += size;
+      zeros_[i] += size == 0 ? 1.0F : 0.0F;
+    }
+    by_input_[input] = largest;
+  }
+
+  // Whole numbers, or those over a power of two, as in a binomial blur.
+  [[nodiscard]] bool is_fixed_point(size_t output) const {
+    const double scale =
+        std::ldexp(1.0, std::max(kFixedPointBits - std::ilogb(largest_[output]), 0));
+    for (size_t index = 0; index < kTaps * inputs_; ++index) {
+      const double scaled = row(index)[output] * scale;
+      if (scaled != std::trunc(scaled)) return false;
+    }
+    return true;
+  }
+
+  const float* first_;
+  size_t inputs_;
+  size_t lanes_;
+  std::vector<Floats> by_input_;  // The largest magnitudes.
+  Floats largest_{};
+  Floats sums_{};  // Of the magnitudes, which keeps NaN.
+  Floats zeros_{};
+};
+
+}  // namespace
+
+void find_input_gains(std::span<const float> taps, int64_t lanes, std::span<float> gains) {
+  const size_t inputs = gains.size();
+  std::vector<Outputs> all;
+  for (size_t block = 0; block < taps.size(); block += kTaps * inputs * lanes) {
+    for (int64_t lane = 0; lane < lanes; lane += kWidth) {
+      all.emplace_back(&taps[block + lane], inputs, lanes);
+    }
+  }
+  std::vector<float> shares(inputs);
+  for (const Outputs& outputs : all) {
+    for (size_t i = 0; i < inputs; ++i) shares[i] = std::max(shares[i], outputs.share_of(i));
+  }
+  const int64_t pruned = std::ranges::count(shares, 0.0F);
+  if (!std::ranges::all_of(all, [&](const Outputs& each) { return each.suit_winograd(pruned); })) {
+    return;
+  }
+  std::ranges::transform(shares, gains.begin(),
+                         [](float share) { return std::max(share * kMostGain, 1.0F); });
+}
+
+}  // namespace torch_accel::texture

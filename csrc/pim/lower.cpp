@@ -101,11 +101,11 @@ void lower_normalize(Emitter& out, const Step& step) {
     out.map(kSubtract, x, row_statistic(out, x, false, share), rows);
     x = rows;
   }
-  const Array variance = row_statistic(out, mapped(out, {Function::kSquare}, x), false, share);
-  out.map(plus(params.epsilon), variance, variance);
-  const Array scale = mapped(out, {Function::kRsqrt}, variance);
-  // Zero times a variance that has overflowed is NaN, which is what ATen gives.
-  if (params.centers) out.map({Function::kAdd, 0}, scale, variance, scale);
+  // The sum is a float before it is divided, so that it overflows where ATen's does.
+  const Array scale = row_statistic(out, mapped(out, {Function::kSquare}, x), false);
+  out.map({Function::kAffine, static_cast<float>(share), static_cast<float>(params.epsilon)}, scale,
+          scale);
+  out.map({Function::kRsqrt}, scale, scale);
   out.map(kMultiply, x, scale, rows);
   if (step.inputs[1] != kAbsent) out.map(kMultiply, to, out.source(step.inputs[1]), to);
   if (step.inputs[2] != kAbsent) out.map(kAdd, to, out.source(step.inputs[2]), to);

@@ -34,9 +34,10 @@ class SimdMath {
   }
 
   static Floats sigmoid(Floats x) {
-    // The upper bound makes the power infinite.
+    // The upper bound makes the power infinite. Its last doubling is in the other factor, so that
+    // it overflows no sooner than e^-x does.
     const Split e = split(at_most(at_least(-x, kNegligibleExponent), 89));
-    return 1.0F / (1.0F + two_to(e.exponent) * (1.0F + e.fraction));
+    return 1.0F / (1.0F + two_to(e.exponent - 1U) * (2.0F + 2.0F * e.fraction));
   }
 
   // Through e^x - 1, which keeps the relative error small near zero.

@@ -27,6 +27,10 @@ def seeded(examples):
     )
 
 
+def statements(text):
+    return [each.strip() for line in text.strip().splitlines() for each in line.split(";")]
+
+
 def to(device, values):
     return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), values)
 

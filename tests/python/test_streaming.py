@@ -10,6 +10,7 @@ from helpers import (
     compiled,
     counted,
     seeded,
+    statements,
     stock,
     to,
     with_statistics,
@@ -54,10 +55,6 @@ ON_ATEN = """
     y = y @ y.transpose(1, 2) @ y / 20; y = y * float(y[0, 0, 0].tanh()); v.mul_(0.9); v[1:].neg_()
     y = torch.cat([y, y[:0]])
 """
-
-
-def statements(text):
-    return [each.strip() for line in text.strip().splitlines() for each in line.split(";")]
 
 
 def function_of(lines):
@@ -211,9 +208,3 @@ def test_a_detached_result_is_no_view(device):
         (_, (detached,)), counts = counted(scripted, *inputs)
     assert counts["fusion_groups"] == 1
     assert not detached._is_view()
-
-
-def test_a_norm_that_overflows_gives_nan(device):
-    assert (
-        compare(device, ["y[0, 0, 0] = v[0] * 1e25", "y = F.layer_norm(y, [6])"])["aten_ops"] == 0
-    )

@@ -55,6 +55,7 @@ class Norm {
   Shape statistic_view;
   Shape view;  // Of a group norm's input: batch, groups, their channels, positions.
   c10::MemoryFormat format = c10::MemoryFormat::Contiguous;
+  bool aten_sums_in_doubles = false;
 
   [[nodiscard]] Array like_input(const at::Tensor& tensor) const {
     require(tensor.sizes() == input_.sizes() && tensor.scalar_type() == input_.scalar_type(),
@@ -84,6 +85,7 @@ class Norm {
                                const Array& bias, bool shows_statistics = true) const {
     require(epsilon > 0, "epsilon is not positive");
     const Array scale = ops::inverse_deviation(call_.runner, moments.variance, epsilon);
+    if (aten_sums_in_doubles) ops::mend_overflows(call_.runner, scale, like_input(input_), moments);
     const at::Tensor result = call_.make(input_.sizes(), input_.scalar_type(), format).tensor;
     ops::normalize(call_.runner, like_input(result),
                    {like_input(input_), moments.mean, scale, weight}, bias);
@@ -168,13 +170,14 @@ Norm batch_norm_of(const Call& call, size_t input, std::initializer_list<size_t>
 }
 
 Values batch_norm(const Call& call) {
-  const Norm norm = batch_norm_of(call, 0, {1, 2, 3, 4});
+  Norm norm = batch_norm_of(call, 0, {1, 2, 3, 4});
   const Array weight = norm.term(1, 1);
   const Array bias = norm.term(2, 0);
   const double epsilon = call[7].toDouble();
   if (!call[5].toBool()) {
     return norm.forward({norm.term(3), norm.term(4)}, epsilon, weight, bias, false);
   }
+  norm.aten_sums_in_doubles = !call.tensor(0).is_contiguous(norm.format);
   const ops::Moments moments = norm.measure();
   Values results = norm.forward(moments, epsilon, weight, bias);
   if (!call.has(3) && !call.has(4)) return results;

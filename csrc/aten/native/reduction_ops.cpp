@@ -120,14 +120,25 @@ Values spread(const Call& call) {
   const c10::IValue correction = r.argument("correction");
   const double freedom = r.count - (correction.isNone() ? 1 : correction.toScalar().toDouble());
   require(freedom > 0, "it has no degree of freedom");
-  const Array mean = ops::mean_of(call.runner, r.input, r.kept());
-  Values results{
-      r.run(r.input_dtype(), {.term = Term::kSquaredGap, .divisor = freedom, .finish = How}, mean)};
-  if (call.schema.returns().size() == 2) {
-    const Result shown = r.make(r.input_dtype());
-    ops::copy(call.runner, shown.array, mean);
-    results.emplace_back(shown.tensor);
-  }
+  // ATen sums in doubles. Here the values are scaled to about 1, or their squares could overflow.
+  ops::Runner& runner = call.runner;
+  const Array unit =
+      ops::reduced(runner, r.kept(), {Term::kMagnitude, Combine::kLargest}, {r.input});
+  ops::map(runner, unit, ops::Function::unit_of, {unit});
+  const Array scaled = runner.scratch(r.input.sizes);
+  ops::map(runner, scaled, ops::Function::div, {r.input, unit});
+  const Array mean = ops::mean_of(runner, scaled, r.kept());
+  const Array measure =
+      ops::reduced(runner, r.kept(), {.term = Term::kSquaredGap, .divisor = freedom, .finish = How},
+                   {scaled, mean});
+  const Array one = Array::constant(1.0);
+  const auto unscaled = [&](const Array& value, const Array& second_factor) {
+    const Result result = r.make(r.input_dtype());
+    ops::map(runner, result.array, ops::Function::scaled_gap, {value, {}, unit, second_factor});
+    return result.tensor;
+  };
+  Values results{unscaled(measure, How == Finish::kRoot ? one : unit)};
+  if (call.schema.returns().size() == 2) results.emplace_back(unscaled(mean, one));
   return results;
 }
 
@@ -166,8 +177,8 @@ std::vector<NativeOp> reduction_ops() {
       {{"all", "all.dim", "all.dims"}, truth<kSmallest>},
       {{"argmax", "max.dim"}, extreme_and_place<kLargest>, 2},
       {{"argmin", "min.dim"}, extreme_and_place<kSmallest>, 2},
-      {{"var.correction", "var_mean.correction"}, spread<Finish::kAsItIs>, 3},
-      {{"std.correction", "std_mean.correction"}, spread<Finish::kRoot>, 3},
+      {{"var.correction", "var_mean.correction"}, spread<Finish::kAsItIs>, 7},
+      {{"std.correction", "std_mean.correction"}, spread<Finish::kRoot>, 7},
       {{"linalg_vector_norm"}, vector_norm},
       {{"dot"}, dot},
   };

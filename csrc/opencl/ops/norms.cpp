@@ -26,6 +26,17 @@ Array inverse_deviation(Runner& runner, const Array& variance, double epsilon) {
   return result;
 }
 
+void mend_overflows(Runner& runner, const Array& inverse_deviation, const Array& input,
+                    const Moments& moments) {
+  const auto& [mean, variance] = moments;
+  const Array scale = Array::constant(0x1p-90);
+  const Array shrunk = reduced(runner, mean.sizes,
+                               {.term = Term::kScaledSquaredGap, .divisor = count_of(input, mean)},
+                               {input, mean, scale});
+  map(runner, inverse_deviation, Function::unless_overflowed,
+      {inverse_deviation, variance, shrunk, scale});
+}
+
 void normalize(Runner& runner, const Array& result, const Normalization& terms, const Array& bias) {
   const auto& [input, mean, scale, weight] = terms;
   map(runner, result, Function::normalize, {input, mean, scale, weight, bias});

@@ -16,6 +16,9 @@ struct Moments {
 Moments moments_of(Runner& runner, const Array& input, const Shape& sizes);
 // 1 / sqrt(variance + epsilon), as scratch floats.
 Array inverse_deviation(Runner& runner, const Array& variance, double epsilon);
+// Where the variance is too large for a float, and so that is zero, gives it its true value.
+void mend_overflows(Runner& runner, const Array& inverse_deviation, const Array& input,
+                    const Moments& moments);
 
 struct Normalization {
   Array input;

@@ -1,6 +1,7 @@
 #include "opencl/ops/reduce.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/arithmetic.h"
 #include "opencl/ops/walk.h"
@@ -110,10 +111,13 @@ Array reduced(Runner& runner, const Shape& sizes, const Reduction& reduction,
 
 Array mean_of(Runner& runner, const Array& input, const Shape& sizes) {
   const int64_t count = input.elements() / core::product(sizes);
-  const auto divisor = static_cast<double>(count);
-  const Array estimate = reduced(runner, sizes, {.divisor = divisor}, {input});
+  // The terms shrink first, or their sum could overflow. By a power of two, which is exact.
+  const double share = 1 / static_cast<double>(std::bit_ceil(static_cast<uint64_t>(count)));
+  const double divisor = static_cast<double>(count) * share;
+  const Array estimate = reduced(runner, sizes, {.term = Term::kProduct, .divisor = divisor},
+                                 {input, Array::constant(share)});
   return reduced(runner, sizes, {.term = Term::kGap, .divisor = divisor, .base = estimate},
-                 {input, estimate});
+                 {input, estimate, Array::constant(share)});
 }
 
 void find_extremes(Runner& runner, const Array& values, const Array& places, const Array& input,

@@ -53,12 +53,13 @@ enum Term {
   kMagnitude,
   kIsNonzero,
   kIsNotFinite,
-  kProduct,     // a * b
-  kGap,         // a - b, or zero unless b is finite
-  kSquaredGap,  // (a - b)^2
-  kExpOfGap,    // exp(a - b)
-  kGapProduct,  // (a - b) * c * d
-  kPlace,       // c where a is b or NaN, else infinity
+  kProduct,           // a * b
+  kGap,               // a * c - b * c, or zero unless b is finite
+  kSquaredGap,        // (a - b)^2
+  kScaledSquaredGap,  // (a * c - b * c)^2
+  kExpOfGap,          // exp(a - b)
+  kGapProduct,        // (a - b) * c * d
+  kPlace,             // c where a is b or NaN, else infinity
 };
 enum Combine { kSum, kLargest, kSmallest };
 enum Finish { kAsItIs, kRoot, kLogarithm };

@@ -87,7 +87,9 @@
   X(keep_unless_equal, kInternal, 4, b == c ? ZERO : a * d) \
   X(blend, kInternal, 4, a * b + c * d) \
   X(scaled_gap, kInternal, 4, (a - b) * c * d) \
+  X(unit_of, kInternalReal, 1, power_of_two_near(a)) \
   X(inverse_deviation, kInternalReal, 2, 1 / sqrt(a + b)) \
+  X(unless_overflowed, kInternalReal, 4, isinf(b) ? d / sqrt(c) : a) \
   X(normalize, kInternalReal, 5, (a - b) * c * d + e) \
   X(normalize_backward, kInternalReal, 7, e * (a * b - f - (c - d) * e * e * g)) \
   X(softmax, kInternalReal, 4, d != 0 && b == -INFINITY ? ZERO : exp(a - b) / c) \

@@ -30,6 +30,12 @@ INLINE Vector wave(Vector x, bool is_cosine) {
   return WIDE(vload)(0, lanes);
 }
 
+// One that is at most `x`, as long as its inverse is a normal float too.
+INLINE Vector power_of_two_near(Vector x) {
+  const Vector power = WIDE(as_float)(WIDE(as_int)(x) & 0x7f800000);
+  return smaller(larger(power, (Vector)(0x1p-126f)), (Vector)(0x1p126f));
+}
+
 INLINE Vector power(Vector x, Vector exponent) {
   if (all(exponent == 2)) return x * x;
   if (all(exponent == 3)) return x * x * x;

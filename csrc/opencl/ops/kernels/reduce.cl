@@ -16,9 +16,11 @@ INLINE Vector term_of(int term, Vector a, Vector b, Vector c, Vector d) {
     case kProduct:
       return a * b;
     case kGap:
-      return isfinite(b) ? a - b : ZERO;
+      return isfinite(b) ? a * c - b * c : ZERO;
     case kSquaredGap:
       return (a - b) * (a - b);
+    case kScaledSquaredGap:
+      return (a * c - b * c) * (a * c - b * c);
     case kExpOfGap:
       return exp(a - b);
     case kGapProduct:

@@ -11,11 +11,11 @@ namespace {
 namespace py = pybind11;
 using aten::RecurrentModule;
 
-// Looks a constant name up in a dict. Null if it is missing.
+// A constant name.
 class Key {
  public:
   explicit Key(const char* name) : name_(PyUnicode_InternFromString(name)) {}
-  PyObject* operator()(PyObject* dict) const { return PyDict_GetItem(dict, name_); }
+  [[nodiscard]] PyObject* name() const { return name_; }
 
  private:
   PyObject* name_;
@@ -26,8 +26,8 @@ struct Keys {
                            Key("_backward_pre_hooks")};
   std::array<Key, 4> cell_weights{Key("weight_ih"), Key("weight_hh"), Key("bias_ih"),
                                   Key("bias_hh")};
-  Key forward{"forward"}, parameters{"_parameters"}, weights{"_flat_weights"},
-      names{"_flat_weights_names"};
+  Key parameters{"_parameters"}, weights{"_flat_weights"}, names{"_flat_weights_names"},
+      references{"_flat_weight_refs"};
   Key mode{"mode"}, nonlinearity{"nonlinearity"};
   // In the order of RecurrentModule::run.
   std::array<Key, 9> layer_settings{Key("bias"),       Key("num_layers"),    Key("dropout"),
@@ -39,6 +39,40 @@ const Keys& keys() {
   static const auto* instance = new Keys;
   return *instance;
 }
+
+// Reads a module's attributes as Python would, where that runs no code.
+class Attributes {
+ public:
+  Attributes(PyTypeObject* type, PyObject* dict) : type_(type), dict_(dict) {}
+
+  [[nodiscard]] const void* identity() const { return dict_; }
+
+  // Null if it is missing, or if the class has the name too, as with a property.
+  PyObject* operator[](PyObject* name) const {
+    if (_PyType_Lookup(type_, name) != nullptr) return nullptr;
+    if (PyObject* own = PyDict_GetItem(dict_, name)) return own;
+    PyObject* parameters = PyDict_GetItem(dict_, keys().parameters.name());
+    return parameters != nullptr && PyDict_CheckExact(parameters) ? PyDict_GetItem(parameters, name)
+                                                                  : nullptr;
+  }
+  PyObject* operator[](const Key& key) const { return (*this)[key.name()]; }
+
+  // Whether each name of that dict still means its function.
+  [[nodiscard]] bool has_methods(PyObject* methods) const {
+    PyObject* name = nullptr;
+    PyObject* function = nullptr;
+    for (Py_ssize_t place = 0; PyDict_Next(methods, &place, &name, &function) != 0;) {
+      if (_PyType_Lookup(type_, name) != function || PyDict_GetItem(dict_, name) != nullptr) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+ private:
+  PyTypeObject* type_;
+  PyObject* dict_;
+};
 
 bool is_text(PyObject* object, const char* text) {
   return object != nullptr && PyUnicode_Check(object) &&
@@ -68,50 +102,62 @@ bool add_state(PyObject* state, bool is_pair, aten::Values& into) {
          add_tensor(PyTuple_GET_ITEM(state, 1), into);
 }
 
-bool add_cell_weights(PyObject* parameters, aten::Values& into) {
+bool add_cell_weights(const Attributes& attributes, aten::Values& into) {
   return std::ranges::all_of(
-      keys().cell_weights, [&](const Key& key) { return add_tensor(key(parameters), into, true); });
+      keys().cell_weights, [&](const Key& key) { return add_tensor(attributes[key], into, true); });
 }
 
-bool add_layer_weights(PyObject* attributes, PyObject* parameters, aten::Values& into) {
+bool refers_to(PyObject* reference, PyObject* object) {
+  return PyWeakref_CheckRefExact(reference) &&
+         py::reinterpret_steal<py::object>(PyObject_CallNoArgs(reference)).ptr() == object;
+}
+
+bool add_layer_weights(const Attributes& attributes, aten::Values& into) {
   for (const Key& key : keys().layer_settings) {
-    if (!add_number(key(attributes), into)) return false;
+    if (!add_number(attributes[key], into)) return false;
   }
-  PyObject* weights = keys().weights(attributes);
-  PyObject* names = keys().names(attributes);
-  if (weights == nullptr || names == nullptr || !PyList_CheckExact(weights) ||
-      !PyList_CheckExact(names) || PyList_GET_SIZE(weights) != PyList_GET_SIZE(names)) {
-    return false;
+  const std::array lists{attributes[keys().names], attributes[keys().weights],
+                         attributes[keys().references]};
+  const auto [names, weights, references] = lists;
+  for (PyObject* list : lists) {
+    if (list == nullptr || !PyList_CheckExact(list) ||
+        PyList_GET_SIZE(list) != PyList_GET_SIZE(names)) {
+      return false;
+    }
   }
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(names); ++i) {
-    // If they differ, `forward` has to bring its list up to date.
-    PyObject* weight = PyDict_GetItem(parameters, PyList_GET_ITEM(names, i));
-    if (weight != PyList_GET_ITEM(weights, i) || !add_tensor(weight, into)) return false;
+    if (!PyUnicode_CheckExact(PyList_GET_ITEM(names, i))) return false;
+    // If they differ, `forward` has to bring its lists up to date.
+    PyObject* weight = attributes[PyList_GET_ITEM(names, i)];
+    if (weight != PyList_GET_ITEM(weights, i) ||
+        !refers_to(PyList_GET_ITEM(references, i), weight) || !add_tensor(weight, into)) {
+      return false;
+    }
   }
   return true;
 }
 
-bool has_hooks(PyObject* attributes) {
-  return keys().forward(attributes) != nullptr ||
-         std::ranges::any_of(keys().hooks, [&](const Key& key) {
-           PyObject* hooks = key(attributes);
-           return hooks == nullptr || !PyDict_Check(hooks) || PyDict_GET_SIZE(hooks) > 0;
-         });
+bool has_hooks(const Attributes& attributes) {
+  return std::ranges::any_of(keys().hooks, [&](const Key& key) {
+    PyObject* hooks = attributes[key];
+    return hooks == nullptr || !PyDict_Check(hooks) || PyDict_GET_SIZE(hooks) > 0;
+  });
 }
 
 // The kinds are numbered as in shortcut.py.
-const RecurrentModule* module_for(int64_t kind, PyObject* attributes) {
+const RecurrentModule* module_for(int64_t kind, const Attributes& attributes) {
   using graph::Cell;
   const bool is_cell = kind >= 3;
   if (kind % 3 < 2) return &RecurrentModule::of(kind % 3 == 0 ? Cell::kLstm : Cell::kGru, is_cell);
-  PyObject* name = (is_cell ? keys().nonlinearity : keys().mode)(attributes);
+  PyObject* name = attributes[is_cell ? keys().nonlinearity : keys().mode];
   if (is_text(name, is_cell ? "tanh" : "RNN_TANH"))
     return &RecurrentModule::of(Cell::kTanh, is_cell);
   return is_text(name, is_cell ? "relu" : "RNN_RELU") ? &RecurrentModule::of(Cell::kRelu, is_cell)
                                                       : nullptr;
 }
 
-py::object try_call(int64_t kind, PyObject* attributes, PyObject* given) {
+py::object try_call(int64_t kind, PyObject* methods, const Attributes& attributes,
+                    PyObject* given) {
   const Py_ssize_t count = PyTuple_GET_SIZE(given);
   if (count < 1 || count > 2 || !THPVariable_CheckExact(PyTuple_GET_ITEM(given, 0)))
     return py::none();
@@ -120,10 +166,9 @@ py::object try_call(int64_t kind, PyObject* attributes, PyObject* given) {
   if (module == nullptr || !module->is_worth_trying(input)) return py::none();
 
   const std::optional<aten::Values> results =
-      module->unless_declined_lately(attributes, input, [&] {
+      module->unless_declined_lately(attributes.identity(), input, [&] {
         std::optional<aten::Values> outcome;
-        PyObject* parameters = keys().parameters(attributes);
-        if (parameters == nullptr || !PyDict_Check(parameters) || has_hooks(attributes) ||
+        if (!attributes.has_methods(methods) || has_hooks(attributes) ||
             at::impl::torch_function_mode_enabled()) {
           return outcome;
         }
@@ -132,8 +177,8 @@ py::object try_call(int64_t kind, PyObject* attributes, PyObject* given) {
         arguments.emplace_back(input);
         if (add_state(count == 2 ? PyTuple_GET_ITEM(given, 1) : Py_None, kind % 3 == 0,
                       arguments) &&
-            (kind >= 3 ? add_cell_weights(parameters, arguments)
-                       : add_layer_weights(attributes, parameters, arguments))) {
+            (kind >= 3 ? add_cell_weights(attributes, arguments)
+                       : add_layer_weights(attributes, arguments))) {
           const py::gil_scoped_release without_gil;
           outcome = module->run(arguments);
         }
@@ -142,13 +187,17 @@ py::object try_call(int64_t kind, PyObject* attributes, PyObject* given) {
   return results ? value_to_python(results->front()) : py::none();
 }
 
-// kind, the module's __dict__, the call's arguments
+// kind, the class, its stock methods by name, the module's __dict__, the call's arguments
 PyObject* call_recurrent(PyObject* /*self*/, PyObject* const* arguments, Py_ssize_t count) {
   HANDLE_TH_ERRORS
-  TORCH_CHECK_TYPE(count == 3 && PyLong_Check(arguments[0]) && PyDict_Check(arguments[1]) &&
-                       PyTuple_Check(arguments[2]),
-                   "call_recurrent takes an int, a dict and a tuple");
-  return try_call(PyLong_AsLong(arguments[0]), arguments[1], arguments[2]).release().ptr();
+  TORCH_CHECK_TYPE(count == 5 && PyLong_Check(arguments[0]) && PyType_Check(arguments[1]) &&
+                       PyDict_Check(arguments[2]) && PyDict_Check(arguments[3]) &&
+                       PyTuple_Check(arguments[4]),
+                   "call_recurrent takes an int, a class, two dicts and a tuple");
+  const Attributes attributes(reinterpret_cast<PyTypeObject*>(arguments[1]), arguments[3]);
+  return try_call(PyLong_AsLong(arguments[0]), arguments[2], attributes, arguments[4])
+      .release()
+      .ptr();
   END_HANDLE_TH_ERRORS
 }
 

@@ -1,14 +1,14 @@
 """Takes plain calls of torch.nn's recurrent modules straight to the engines.
 
 Their `forward` spends longer on Python checks than a small layer takes to compute. Anything that
-could tell the difference (a subclass, a hook, a replaced `forward`, tracing, a bad argument) gets
+could tell the difference (a subclass, a hook, a replaced method, tracing, a bad argument) gets
 the stock route. `_call_impl` is replaced because TorchScript compiles `forward` from its source.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-from torch import nn
+from torch import _VF, nn
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as hooks
 
@@ -16,24 +16,31 @@ from ._C import call_recurrent
 
 # In the order of the kinds that `call_recurrent` takes.
 _MODULES: tuple[Any, ...] = (nn.LSTM, nn.GRU, nn.RNN, nn.LSTMCell, nn.GRUCell, nn.RNNCell)
+# All that a call of one of them runs.
+_METHODS = """
+    forward __getattr__ _update_flat_weights _weights_have_changed check_forward_args check_input
+    check_hidden_size get_expected_hidden_size get_expected_cell_size permute_hidden
+"""
 
 
-def _shortcut(kind: int, cls: Any) -> Callable[..., Any]:  # noqa: ANN401
-    forward, stock_call = cls.forward, nn.Module._call_impl
+def _shortcut(kind: int, cls: type[Any], methods: dict[str, object]) -> Callable[..., Any]:
+    stock_call = nn.Module._call_impl
+    # `forward` finds its op here, where only a patch adds a name.
+    op_table, stock_names = vars(_VF), len(vars(_VF))
 
     def _call_impl(self: nn.Module, *args: object, **kwargs: object) -> object:
         if not (
             is_dynamo_compiling()
             or kwargs
             or type(self) is not cls
-            or cls.forward is not forward
+            or len(op_table) != stock_names
             or nn.Module._call_impl is not stock_call
             or hooks._global_forward_hooks
             or hooks._global_forward_pre_hooks
             or hooks._global_backward_hooks
             or hooks._global_backward_pre_hooks
         ):
-            result = call_recurrent(kind, self.__dict__, args)
+            result = call_recurrent(kind, cls, methods, self.__dict__, args)
             if result is not None:
                 return result
         return super(cls, self)._call_impl(*args, **kwargs)
@@ -41,7 +48,15 @@ def _shortcut(kind: int, cls: Any) -> Callable[..., Any]:  # noqa: ANN401
     return _call_impl
 
 
+def _is_stock(method: object) -> bool:
+    return str(getattr(method, "__globals__", {}).get("__name__")).startswith("torch.nn.modules.")
+
+
 def install() -> None:
+    if any(name.startswith(("lstm", "gru", "rnn_")) for name in vars(_VF)):
+        return
     for kind, cls in enumerate(_MODULES):
-        if "_call_impl" not in vars(cls) and cls.forward.__module__ == cls.__module__:
-            cls._call_impl = _shortcut(kind, cls)
+        methods = {name: getattr(cls, name) for name in _METHODS.split() if hasattr(cls, name)}
+        if "_call_impl" not in vars(cls) and all(map(_is_stock, methods.values())):
+            methods["__getattribute__"] = object.__getattribute__
+            cls._call_impl = _shortcut(kind, cls, methods)

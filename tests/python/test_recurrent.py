@@ -284,3 +284,48 @@ def test_python_threads_share_one_model(device):
         got = list(pool.map(torch.no_grad()(clone_to(device, lstm)), to(device, inputs)))
     assert torch_accel.stats()["pim_ops"] == len(inputs)
     assert_same(got, [stock(lstm, x) for x in inputs])
+
+
+def lend_in_dict(layer, name, weight, monkeypatch):
+    vars(layer)[name] = weight
+
+
+def lend_as_property(layer, name, weight, monkeypatch):
+    monkeypatch.setattr(type(layer), name, property(lambda _: weight), raising=False)
+
+
+def lend_as_buffer(layer, name, weight, monkeypatch):
+    del layer._parameters[name]
+    layer._buffers[name] = weight
+
+
+def lend_by_getattr(layer, name, weight, monkeypatch):
+    usual = nn.Module.__getattr__
+    monkeypatch.setattr(
+        nn.Module, "__getattr__", lambda self, key: weight if key == name else usual(self, key)
+    )
+
+
+@pytest.mark.parametrize("kind", [nn.GRUCell, nn.LSTM])
+@pytest.mark.parametrize("lend", [lend_in_dict, lend_as_property, lend_as_buffer, lend_by_getattr])
+def test_a_weight_is_found_where_python_finds_it(device, kind, lend, monkeypatch):
+    layer, x = kind(4, 4).to(device), torch.randn(2, 4, device=device)
+    before, (name, weight) = layer(x)[0], next(layer.named_parameters())
+    lend(layer, name, weight * -2, monkeypatch)
+    got, counts = counted(layer, x)
+    assert counts["pim_ops"] == 1
+    assert not got[0].allclose(before)
+    assert_same(got, layer.forward(x))
+
+
+@pytest.mark.parametrize("owner", ["instance", "class", "op"])
+def test_a_replaced_step_of_forward_is_called(device, owner, monkeypatch):
+    gru, x = nn.GRU(4, 4).to(device), torch.randn(2, 4, device=device)
+    with monkeypatch.context() as patch:
+        if owner == "op":
+            patch.setitem(vars(torch._VF), "gru", lambda x, h, *_: (x, h * 0))
+        else:
+            target = gru if owner == "instance" else nn.RNNBase
+            patch.setattr(target, "permute_hidden", lambda *arguments: arguments[-2] * 0)
+        assert not gru(x)[1].any()
+    assert gru(x)[1].any()

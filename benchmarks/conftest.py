@@ -21,6 +21,7 @@ stock, optimized, onnxruntime, openvino, probe = (contender(**STOCK) for _ in ra
 # An unchanged script with the one variable set.
 switched, switched_too = (contender(TORCH_ACCEL_ENABLE="1") for _ in range(2))
 switched_fp16 = contender(TORCH_ACCEL_ENABLE="1", TORCH_ACCEL_PRECISION="fp16")
+switched_compare = contender(TORCH_ACCEL_ENABLE="1", TORCH_ACCEL_WEIGHTS="compare")
 
 
 @pytest.fixture

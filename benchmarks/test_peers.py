@@ -1,7 +1,8 @@
 """Batch 1 beside the peers: median / 99th percentile, us a call
 
 "Speed" is against the faster of ONNX Runtime and OpenVINO. "GB/s" counts every weight that a step
-uses, and "limit" is what one thread reads from a working set of that size.
+uses, and "limit" is what one thread reads from a working set of that size. "compare" is fp32 with
+weights="compare", against the faster peer and then against stock.
 """
 
 import importlib.util
@@ -14,14 +15,14 @@ from race import Entry, race
 
 HIDDEN_SIZES = (128, 256, 512, 1024)
 GATES = {"LSTM": 4, "GRU": 3}
-NAMES = ("stock", "onnxruntime", "openvino", "fp32", "fp16")
+NAMES = ("stock", "onnxruntime", "openvino", "fp32", "fp16", "compare")
 # On one thread, by steps a call: against the faster peer, and for an LSTM against stock.
 TARGETS = {100: {"fp32": 1.2, "fp16": 1.7, "stock": 1.4}, 1: {"fp32": 1.2, "fp16": 1.8, "stock": 6}}
 RESULTS = Path(__file__).parents[1] / "build" / "benchmarks"
 
 
 @pytest.fixture
-def field(stock, onnxruntime, openvino, switched, switched_fp16):
+def field(stock, onnxruntime, openvino, switched, switched_fp16, switched_compare):
     for package in ("onnx", "onnxruntime", "openvino"):
         if importlib.util.find_spec(package) is None:
             pytest.skip(f"needs {package}, which `make bench` installs")
@@ -35,6 +36,7 @@ def field(stock, onnxruntime, openvino, switched, switched_fp16):
             "openvino": Entry(openvino, workload, arguments | {"peer": "openvino"}, threads),
             "fp32": Entry(switched, workload, arguments, threads),
             "fp16": Entry(switched_fp16, workload, arguments, threads, atol=3e-3),
+            "compare": Entry(switched_compare, workload, arguments, threads),
         }
 
     return entries
@@ -42,8 +44,11 @@ def field(stock, onnxruntime, openvino, switched, switched_fp16):
 
 def speeds(entries):
     peer = min(entries["onnxruntime"], entries["openvino"], key=lambda entry: entry.percentile(50))
-    found = {name: entries[name].speed_against(peer) for name in ("fp32", "fp16")}
-    return found | {"stock": entries["fp32"].speed_against(entries["stock"])}
+    found = {name: entries[name].speed_against(peer) for name in ("fp32", "fp16", "compare")}
+    return found | {
+        "stock": entries["fp32"].speed_against(entries["stock"]),
+        "compare, stock": entries["compare"].speed_against(entries["stock"]),
+    }
 
 
 def row(label, entries):
@@ -59,7 +64,9 @@ def ratios(found):
 
 
 def heading(title):
-    columns = "".join(f"{name:>14}" for name in NAMES) + "     fp32     fp16 vs stock"
+    columns = (
+        "".join(f"{name:>14}" for name in NAMES) + "     fp32     fp16  compare vs stock  compare"
+    )
     return f"\n{title}\n{'':8}{columns}    GB/s   limit"
 
 
@@ -80,14 +87,15 @@ def test_recurrent_layers(field, probe, report, kind, steps, threads):
         rates = (steps * size / entries["fp32"].percentile(50), 10 * size / limit.percentile(50))
         report(row(hidden, entries) + "".join(f"{rate / 1e9:8.0f}" for rate in rates))
         found.append(speeds(entries))
+        assert found[-1]["compare, stock"] >= 1
         medians[hidden] = {name: entry.percentile(50) for name, entry in entries.items()}
     means = {name: statistics.geometric_mean(each[name] for each in found) for name in found[0]}
-    report(f"{'geometric mean':78}{ratios(means)}")
+    report(f"{'geometric mean':92}{ratios(means)}")
     RESULTS.mkdir(parents=True, exist_ok=True)
     (RESULTS / f"{kind}-{steps}-{threads}.json").write_text(json.dumps(medians))
     if threads == 1:
         wanted = TARGETS[steps] | ({} if kind == "LSTM" else {"stock": 1})
-        assert {name: mean for name, mean in means.items() if mean < wanted[name]} == {}
+        assert {name: means[name] for name in wanted if means[name] < wanted[name]} == {}
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -96,5 +104,6 @@ def test_silero_vad(field, silero, report, threads):
     race([*entries.values()], rounds=21)
     report(heading(f"Silero VAD, {threads} threads") + "\n" + row("a chunk", entries))
     assert (entries["fp32"].counts["fusion_groups"], entries["fp32"].counts["aten_ops"]) == (1, 0)
+    assert speeds(entries)["compare, stock"] >= 1
     if threads == 1:
         assert speeds(entries)["fp32"] >= 1.25

@@ -1,5 +1,8 @@
 """Training and lone ops on accel tensors: stock CPU us, our us, speed"""
 
+import statistics
+from contextlib import closing
+
 import pytest
 from race import Contender, Entry, race
 
@@ -29,6 +32,28 @@ def test_a_step_under_auto_takes_at_most_a_quarter_longer(stock, report_duel, na
     speed = report_duel(f"{name}, {size}: auto", theirs, auto)
     report_duel(f"{name}, {size}: always", theirs, always)
     assert speed >= 1 / 1.25
+
+
+@pytest.mark.parametrize("hidden", [16, 128])
+def test_a_backward_pass_through_4000_cell_calls(report, hidden):
+    def passes(device="cpu", **variables):
+        """The seconds of the first three in a new process."""
+        arguments = {"kind": "LSTMCell", "hidden": hidden, "calls": 4000, "device": device}
+        with closing(Contender(**variables)) as fresh:
+            return fresh.ask("first_calls", "backward_through_cells", arguments, 3)[0]
+
+    rounds = [
+        (passes(TORCH_DEVICE_BACKEND_AUTOLOAD="0"), passes(TORCH_ACCEL_ENABLE="1"), passes("accel"))
+        for _ in range(7)
+    ]
+    switched, on_accel = (
+        [statistics.median(each[who][i] / each[0][i] for each in rounds) for i in range(3)]
+        for who in (1, 2)
+    )
+    for label, ratios in (("the switch", switched), ("accel", on_accel)):
+        shown = ", ".join(f"{ratio:.2f}x" for ratio in ratios)
+        report(f"backward through 4,000 cells of {hidden}, {label}: {shown} stock's time")
+    assert max(switched) <= 1.1
 
 
 @pytest.mark.parametrize(

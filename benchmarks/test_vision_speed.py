@@ -14,13 +14,14 @@ from vision_models import MODELS
 THREADS = len(os.sched_getaffinity(0))
 TARGET_MODELS = ["ResNet18", "ResNet50", "MobileNetV2"]
 PEAK_MULTIPLY_ADDS = 10**9
-OURS = ["auto", "auto, fp16", "image"]
+OURS = ["auto", "auto, fp16", "auto, compare", "image"]
 PEERS = ["ONNX Runtime", "OpenVINO"]
 
 
 @pytest.fixture(scope="module")
 def textures():
     settings = {"auto": {}, "auto, fp16": {"TORCH_ACCEL_PRECISION": "fp16"}}
+    settings["auto, compare"] = {"TORCH_ACCEL_WEIGHTS": "compare"}
     settings["image"] = {"TORCH_ACCEL_STORAGE": "image"}
     with ExitStack() as stack:
         yield {
@@ -69,6 +70,7 @@ def run_race(stock, optimized, onnxruntime, openvino, probe, textures, report):
             counts = entries[label].counts
             assert [counts[key] for key in ("fusion_groups", "pim_ops", "aten_ops")] == [1, 0, 0]
             assert (counts["image_launches"] > 0) == (label == "image")
+        assert entries["auto, compare"].speed_against(entries["eager"]) >= 1
         return entries
 
     return run

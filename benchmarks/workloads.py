@@ -41,6 +41,18 @@ def recurrent(kind, hidden, steps=1, batch=1, *, grad=False, weight_norm=False, 
     return torch.enable_grad()(train if grad == "used" else job) if grad else job
 
 
+def backward_through_cells(kind, hidden, calls, device="cpu"):
+    """A job is one backward pass. The graph is made beforehand, and kept."""
+    if device == "accel":
+        import torch_accel  # noqa: F401
+    cell, state = getattr(nn, kind)(hidden, hidden).eval().to(device), None
+    with torch.enable_grad():
+        for x in torch.randn(calls, 1, hidden).to(device):
+            state = cell(x, state)
+        loss = state[0].sum()
+    return lambda: torch.autograd.grad(loss, [*cell.parameters()], retain_graph=True)[0].cpu()
+
+
 def silero_vad(peer=None):
     """A job is the next chunk of the recording, which starts over at its end."""
     chunks = [*assets.recording().unfold(0, 512, 512).unsqueeze(1)]

@@ -1,14 +1,43 @@
 import atexit
+import importlib
 import warnings
+from typing import Any
 
 import torch
 from torch.utils import backend_registration
+from torch.utils.dlpack import DLDeviceType
 
 from . import _device_module
 from ._distributed import offer_gloo
 from ._native import native
+from ._sharing import offer_sharing
 
 _UNCLAIMED = "privateuseone"
+
+
+def _offer_dlpack() -> None:
+    """PyTorch knows the device only under its first name, and takes pinned memory for CUDA's."""
+    stock = torch.Tensor.__dlpack_device__
+
+    def dlpack_device(self: torch.Tensor) -> Any:  # noqa: ANN401
+        if self.device.type == _device_module.NAME:
+            return DLDeviceType.kDLExtDev, self.device.index
+        kind, index = stock(self)
+        return DLDeviceType.kDLCPU if kind == DLDeviceType.kDLCUDAHost else kind, index
+
+    torch.Tensor.__dlpack_device__ = dlpack_device  # type: ignore[method-assign]
+
+
+def _hide_from_data_parallel() -> None:
+    """It would move any model to accel, and then scatter the inputs with CUDA's functions.
+
+    Without a device it calls the model as it is.
+    """
+    module: Any = importlib.import_module("torch.nn.parallel.data_parallel")
+    stock = module._get_available_device_type
+    module._get_available_device_type = lambda: (
+        None if (found := stock()) == _device_module.NAME else found
+    )
 
 
 def register_device() -> None:
@@ -30,4 +59,7 @@ def register_device() -> None:
     torch._register_device_module(_device_module.NAME, _device_module)
     backend_registration.generate_methods_for_privateuse1_backend()
     offer_gloo()
+    offer_sharing()
+    _offer_dlpack()
+    _hide_from_data_parallel()
     atexit.register(native.drain_autograd_threads)

@@ -15,6 +15,7 @@ namespace {
 using core::MemoryPool;
 
 void delete_memory(void* context) {
+  if (!static_cast<core::Memory*>(context)->drop_owner()) return;
   std::unique_ptr<core::Memory> memory(static_cast<core::Memory*>(context));
   const int device = memory->device();
   if (device != core::Memory::kHost) MemoryPool::of(device).give_back(std::move(memory));
@@ -157,6 +158,28 @@ c10::DataPtr adopt(c10::DataPtr host, size_t bytes, c10::Device device) {
                                                std::make_shared<c10::DataPtr>(std::move(host)));
   MemoryPool::of(device.index()).adopt(*memory);
   return wrap(std::move(memory));
+}
+
+c10::DataPtr alias_of(const c10::Storage& storage) {
+  const auto release = [](void* impl) {
+    c10::raw::intrusive_ptr::decref(static_cast<c10::StorageImpl*>(impl));
+  };
+  return {storage.data_ptr().get(), c10::Storage(storage).unsafeReleaseStorageImpl(), release,
+          c10::kCPU};
+}
+
+c10::Storage lasting_host_side(const c10::Storage& storage, core::Memory& memory) {
+  memory.on_host(core::Access::kRead);
+  memory.add_owner();
+  return {c10::Storage::use_byte_size_t(), storage.nbytes(),
+          c10::DataPtr(storage.data_ptr().get(), &memory, delete_memory, c10::kCPU)};
+}
+
+void use_shared_memory(const c10::Storage& storage, const c10::Storage& shared) {
+  storage.set_data_ptr_noswap(adopt(alias_of(shared), shared.nbytes(), storage.device()));
+  storage.set_nbytes(shared.nbytes());
+  storage.unsafeGetStorageImpl()->set_resizable(false);
+  if (core::Memory* memory = memory_of(storage)) memory->share();
 }
 
 core::Memory* memory_of(const c10::Storage& storage) {

@@ -26,6 +26,15 @@ at::TensorBase make_blank(c10::IntArrayRef sizes, c10::ScalarType dtype, c10::In
 // Turns a CPU allocation into device memory, without a copy.
 c10::DataPtr adopt(c10::DataPtr host, size_t bytes, c10::Device device);
 
+// A CPU pointer to a storage's host side. It keeps the storage alive.
+c10::DataPtr alias_of(const c10::Storage& storage);
+
+// A CPU storage over an accel storage's memory, which it keeps even if that storage gets other.
+c10::Storage lasting_host_side(const c10::Storage& storage, core::Memory& memory);
+
+// Makes a CPU storage in shared memory the host's side of an accel storage, in place of its own.
+void use_shared_memory(const c10::Storage& storage, const c10::Storage& shared);
+
 // The Memory behind an accel storage. Null for an empty storage, or one over foreign memory.
 core::Memory* memory_of(const c10::Storage& storage);
 

@@ -5,21 +5,54 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/engine.h>
 
 #include <atomic>
 
 #include "aten/allocator.h"
 #include "aten/backend.h"
+#include "core/fork.h"
 #include "core/settings.h"
 
 namespace torch_accel::aten {
 namespace {
 
-std::atomic<bool> autograd_may_have_threads{false};
+using torch::autograd::Engine;
+
+// PyTorch has no way to add threads later, so this reaches the engine's protected members.
+struct EngineInternals : Engine {
+  // It makes its pool just before it counts the devices.
+  static bool has_begun() {
+    return (get_default_engine().*&EngineInternals::thread_pool_shared_) != nullptr;
+  }
+
+  static void have_threads(size_t count) {
+    Engine& engine = get_default_engine();
+    engine.initialize_device_threads_pool();
+    if ((engine.*&EngineInternals::device_ready_queues_).size() >= count) return;
+    (engine.*&EngineInternals::start_device_threads)();
+  }
+};
+
+std::atomic<bool> was_counted{false};
+std::atomic<bool> has_threads{false};
 
 }  // namespace
 
-void note_devices_counted() { autograd_may_have_threads = true; }
+void defer_autograd_threads() { was_counted = EngineInternals::has_begun(); }
+
+bool autograd_is_counting_devices() {
+  return !was_counted && EngineInternals::has_begun() && !was_counted.exchange(true);
+}
+
+void start_autograd_threads_if_needed() {
+  if (has_threads || !c10::AutogradState::get_tls_state().get_multithreading_enabled()) return;
+  static auto& mutex = *new core::ForkProof<>;
+  const std::scoped_lock lock(mutex);
+  was_counted = true;
+  EngineInternals::have_threads(device_count());
+  has_threads = true;
+}
 
 void keep_backward_on_this_thread() {
   thread_local bool is_done = false;
@@ -31,7 +64,7 @@ void keep_backward_on_this_thread() {
 }
 
 void drain_autograd_threads() {
-  if (!autograd_may_have_threads) return;
+  if (!has_threads) return;
   const c10::InferenceMode no_inference(false);
   const c10::AutoGradMode with_gradients(true);
   keep_backward_on_this_thread();
@@ -45,7 +78,7 @@ void drain_autograd_threads() {
     try {
       at::zeros({}, accel_device(index)).requires_grad_().neg().backward();
     } catch (const c10::Error&) {
-      return;  // After a fork, or if autograd started before the device existed: no threads.
+      return;  // A forked child has no threads.
     }
   }
 }

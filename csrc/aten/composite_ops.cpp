@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty_like.h>
 
+#include "aten/cells.h"
 #include "aten/device_ops.h"
 #include "aten/guard.h"
 #include "aten/library.h"
@@ -24,23 +25,17 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> lstm_cell(const at::Tensor& input
                                                          const at::Tensor& c,
                                                          const OptionalTensor& input_bias,
                                                          const OptionalTensor& hidden_bias) {
-  const auto gates =
-      with_bias(hidden_gates, hidden_bias).add(with_bias(input_gates, input_bias)).chunk(4, 1);
-  const at::Tensor next_c =
-      gates.at(1).sigmoid().mul(c).add(gates.at(0).sigmoid().mul(gates.at(2).tanh()));
-  return {gates.at(3).sigmoid().mul(next_c.tanh()), next_c, c.new_empty({0})};
+  const auto [h, next_c] =
+      lstm_step(with_bias(input_gates, input_bias), with_bias(hidden_gates, hidden_bias), c);
+  return {h, next_c, c.new_empty({0})};
 }
 
 std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& input_gates,
                                             const at::Tensor& hidden_gates, const at::Tensor& h,
                                             const OptionalTensor& input_bias,
                                             const OptionalTensor& hidden_bias) {
-  const auto from_input = with_bias(input_gates, input_bias).chunk(3, 1);
-  const auto from_hidden = with_bias(hidden_gates, hidden_bias).chunk(3, 1);
-  const at::Tensor reset = from_hidden.at(0).add(from_input.at(0)).sigmoid();
-  const at::Tensor update = from_hidden.at(1).add(from_input.at(1)).sigmoid();
-  const at::Tensor candidate = from_input.at(2).add(from_hidden.at(2).mul(reset)).tanh();
-  return {h.sub(candidate).mul(update).add(candidate), h.new_empty({0})};
+  return {gru_step(with_bias(input_gates, input_bias), with_bias(hidden_gates, hidden_bias), h),
+          h.new_empty({0})};
 }
 
 // It has no generator argument, so its CPU kernel would draw from the CPU's stream.

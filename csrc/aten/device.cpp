@@ -50,8 +50,7 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
     return before;
   }
   [[nodiscard]] c10::DeviceIndex deviceCount() const noexcept override {
-    note_devices_counted();
-    return static_cast<c10::DeviceIndex>(device_count());
+    return static_cast<c10::DeviceIndex>(autograd_is_counting_devices() ? 0 : device_count());
   }
 
   [[nodiscard]] c10::Stream getStream(c10::Device device) const override {
@@ -112,7 +111,11 @@ class Hooks final : public at::PrivateUse1HooksInterface {
  public:
   [[nodiscard]] bool isBuilt() const override { return true; }
   [[nodiscard]] bool isAvailable() const override { return true; }
-  [[nodiscard]] bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
+  // Autograd asks this before a pass that involves the device.
+  [[nodiscard]] bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override {
+    start_autograd_threads_if_needed();
+    return true;
+  }
   [[nodiscard]] c10::DeviceIndex deviceCount() const override {
     return static_cast<c10::DeviceIndex>(device_count());
   }
@@ -167,6 +170,7 @@ bool device_slot_is_taken() {
 
 void register_device() {
   if (registered.exchange(true)) return;
+  defer_autograd_threads();
   c10::SetAllocator(kAccel, device_allocator());
   const c10::impl::DeviceGuardImplRegistrar guard(kAccel, new DeviceGuard);
   at::RegisterPrivateUse1HooksInterface(new Hooks);

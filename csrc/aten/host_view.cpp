@@ -8,16 +8,6 @@
 namespace torch_accel::aten {
 namespace {
 
-// A CPU pointer to a device storage's host side. It keeps the storage alive, in case a custom op
-// holds on to its argument.
-c10::DataPtr alias_of(const c10::Storage& device) {
-  const auto release = [](void* impl) {
-    c10::raw::intrusive_ptr::decref(static_cast<c10::StorageImpl*>(impl));
-  };
-  return {device.data_ptr().get(), c10::Storage(device).unsafeReleaseStorageImpl(), release,
-          c10::kCPU};
-}
-
 // Moves a host storage's memory into a device storage, and leaves it an alias of that.
 void hand_over(const c10::Storage& host, const c10::Storage& device) {
   device.set_data_ptr_noswap(adopt(host.set_data_ptr({}), host.nbytes(), device.device()));
@@ -130,6 +120,23 @@ at::Tensor HostView::to_device(at::Tensor result, c10::Device device) {
     if (pair.host.is_same(result)) return pair.device;
   }
   return rebuild(result, device_storage(result, device));
+}
+
+at::Tensor recorded_host_alias(const at::Tensor& tensor) {
+  at::Tensor host = tensor.cpu();  // For its node in the graph.
+  c10::TensorImpl* impl = host.unsafeGetTensorImpl();
+  core::Memory* memory = memory_behind(tensor);
+  if (memory == nullptr || tensor.is_inference()) return host;
+  impl->set_storage_keep_dtype(lasting_host_side(tensor.storage(), *memory));
+  impl->set_sizes_and_strides(tensor.sizes(), tensor.strides(), tensor.storage_offset());
+  impl->set_version_counter(tensor.unsafeGetTensorImpl()->version_counter());
+  return host;
+}
+
+at::Tensor recorded_device_copy(const at::Tensor& result, c10::Device device) {
+  at::Tensor copy = result.to(device);
+  copy.unsafeGetTensorImpl()->set_version_counter(result.unsafeGetTensorImpl()->version_counter());
+  return copy;
 }
 
 }  // namespace torch_accel::aten

@@ -40,4 +40,10 @@ class HostView {
   c10::SmallVector<TensorPair, 4> tensors_;
 };
 
+// For a CPU op that autograd records. Both results share their argument's version counter, so a
+// write before the backward pass is an error where it would be one on the CPU. The alias also shows
+// that pass the writes which no counter sees.
+at::Tensor recorded_host_alias(const at::Tensor& tensor);
+at::Tensor recorded_device_copy(const at::Tensor& result, c10::Device device);
+
 }  // namespace torch_accel::aten

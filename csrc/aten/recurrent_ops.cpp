@@ -1,9 +1,7 @@
 // The eager recurrent ops. Replacing their composite kernels serves both devices, with and without
 // autograd, and unlike a back-end kernel it leaves export and torch.compile as they were.
 
-#include <ATen/ops/gru_cell_native.h>
 #include <ATen/ops/gru_native.h>
-#include <ATen/ops/lstm_cell_native.h>
 #include <ATen/ops/lstm_native.h>
 #include <ATen/ops/rnn_relu_cell_native.h>
 #include <ATen/ops/rnn_relu_native.h>
@@ -11,13 +9,15 @@
 #include <ATen/ops/rnn_tanh_native.h>
 
 #include "aten/backend.h"
+#include "aten/cells.h"
 #include "aten/device_ops.h"
 #include "aten/eager_op.h"
 #include "aten/guard.h"
-#include "aten/lazy_backward.h"
+#include "aten/host_view.h"
 #include "aten/library.h"
 #include "aten/native/dispatch.h"
 #include "aten/pins.h"
+#include "aten/recorder.h"
 #include "pim/auto_limits.h"
 
 namespace torch_accel::aten {
@@ -58,14 +58,7 @@ class RecurrentOp {
       return op_.call.refuse({kDispatchIsUnusual}, arguments);
     }
     if (c10::GradMode::is_enabled() && std::ranges::any_of(tensors, &Tensor::requires_grad)) {
-      if (auto results = with_gradients(arguments, tensors)) return results;
-      if (trains_on_copies(arguments)) return run_on_copies(arguments);
-      if (form_ != Form::kLayers || arguments[0].toTensor().is_cpu()) return std::nullopt;
-      // Unrolled steps save views of the input. The CPU's kernel saves a copy of a batch-first
-      // one, so scripts write to it afterwards, as in `x += gru(x)[0]`.
-      Values own_input = arguments.vec();
-      own_input[0] = arguments[0].toTensor().clone();
-      return run_composite(std::move(own_input));
+      return with_gradients(arguments, tensors);
     }
     if (auto results = on_engines(arguments, true)) return results;
     if (!runs_whole_on_host(arguments)) return std::nullopt;
@@ -108,7 +101,7 @@ class RecurrentOp {
     return !is_training(arguments) && is_bound_for_host(arguments);
   }
 
-  [[nodiscard]] bool trains_on_copies(Arguments arguments) const {
+  [[nodiscard]] bool trains_on_host(Arguments arguments) const {
     const auto is_beside_input = [&](const Tensor& tensor) {
       return tensor.device() == arguments[0].toTensor().device();
     };
@@ -118,15 +111,28 @@ class RecurrentOp {
   }
 
   // Autograd must see the CPU's fused kernel, which it cannot below the fallback.
-  [[nodiscard]] Values run_on_copies(Arguments arguments) const {
-    const Tensor& input = arguments[0].toTensor();
-    op_.note_stock(input);
+  [[nodiscard]] Values run_on_aliases(Arguments arguments) const {
     if (is_watched()) report_deferred_fallback();
     core::count(core::Counter::kAtenOps);
-    const StockScope scope;
-    Values stack = trace::replace_all_tensors(arguments, [](const Tensor& t) { return t.cpu(); });
+    Values stack = trace::replace_all_tensors(arguments, recorded_host_alias);
     op_.handle.callBoxed(stack);
-    return trace::replace_all_tensors(stack, [&](const Tensor& t) { return t.to(input.device()); });
+    return trace::replace_all_tensors(stack, [&](const Tensor& result) {
+      return recorded_device_copy(result, arguments[0].toTensor().device());
+    });
+  }
+
+  // The stock op, for autograd to record. It saves what it would save on the CPU.
+  [[nodiscard]] Values run_recorded(Arguments arguments) const {
+    const StockScope scope;
+    if (trains_on_host(arguments)) return run_on_aliases(arguments);
+    Values stack = arguments.vec();
+    // Unrolled steps save views of the input. The CPU's kernel saves a copy of a batch-first
+    // one, so scripts write to it afterwards, as in `x += gru(x)[0]`.
+    if (form_ == Form::kLayers && !stack[0].toTensor().is_cpu()) {
+      stack[0] = stack[0].toTensor().clone();
+    }
+    op_.handle.callBoxed(stack);
+    return stack;
   }
 
   [[nodiscard]] Values run_composite(Values stack) const {
@@ -143,19 +149,32 @@ class RecurrentOp {
     return op_.alone(arguments.vec());
   }
 
+  // pim keeps nothing for a backward pass, so the stock op has to run. A pin or a simulator asks
+  // for pim whatever that costs, and gets its values in the stock op's results.
   [[nodiscard]] std::optional<Values> with_gradients(Arguments arguments,
                                                      const trace::Tensors& tensors) const {
-    std::optional<Values> results;
-    bool was_asked = false;
-    if (!is_training(arguments) && op_.is_worth_trying(tensors.front())) {
-      const bool is_pinned = pins_of(tensors).of_layer().has_value();
-      results = run_with_lazy_backward(op_.handle, arguments, weights_, is_pinned, [&] {
-        was_asked = true;
-        return on_engines(arguments, false);
-      });
+    const Tensor& input = tensors.front();
+    std::optional<Values> from_pim;
+    if (!is_training(arguments) && op_.is_worth_trying(input) &&
+        (!core::settings().pim_on_host() ||
+         pins_of(tensors).of_layer() == core::EngineKind::kPim)) {
+      const c10::AutoGradMode no_gradients(false);
+      from_pim = on_engines(arguments, false);
+    } else {
+      op_.call.refuse({kGradientsAreNeeded}, arguments);
     }
-    if (results || was_asked || !is_watched()) return results;
-    return op_.call.refuse({kGradientsAreNeeded}, arguments);
+    if (!from_pim) {
+      if (input.is_cpu() || form_ != Form::kLayers) return std::nullopt;
+      op_.note_stock(input);
+      return run_recorded(arguments);
+    }
+    const Recorder::Pause pause(Recorder::current());
+    const ScopedRegionPin no_fallback(core::EngineKind::kAten);
+    Values results = run_recorded(arguments);
+    for (size_t i = 0; i < results.size(); ++i) {
+      results[i].toTensor().variable_data().copy_((*from_pim)[i].toTensor());
+    }
+    return results;
   }
 
   [[nodiscard]] std::optional<Values> on_engines(Arguments arguments, bool may_measure) const {
@@ -234,9 +253,9 @@ void install_recurrent_ops() {
   using Two = std::tuple<Tensor, Tensor>;
   const QuietOverrides quiet;
   replace_family<TensorList, Two, std::tuple<Tensor, Tensor, Tensor>>(
-      "lstm", Cell::kLstm, stock::lstm, stock::lstm, stock::lstm_cell);
+      "lstm", Cell::kLstm, stock::lstm, stock::lstm, lstm_cell_as_on_cpu);
   const auto replace_simple = replace_family<const Tensor&, Tensor, Two>;
-  replace_simple("gru", Cell::kGru, stock::gru, stock::gru, stock::gru_cell);
+  replace_simple("gru", Cell::kGru, stock::gru, stock::gru, gru_cell_as_on_cpu);
   replace_simple("rnn_tanh", Cell::kTanh, stock::rnn_tanh, stock::rnn_tanh, stock::rnn_tanh_cell);
   replace_simple("rnn_relu", Cell::kRelu, stock::rnn_relu, stock::rnn_relu, stock::rnn_relu_cell);
 }

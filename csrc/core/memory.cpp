@@ -133,6 +133,12 @@ Mirror& Memory::on_device(Access access, const MirrorFactory& make_mirror, int s
   return *mirror_;
 }
 
+void Memory::give_back_if_exposed(bool copies_back) {
+  if (!is_exposed_) return;
+  const std::scoped_lock lock(mutex_);
+  if (host_current_ || copies_back || mirror_->shares_host_pages()) on_host(Access::kRead);
+}
+
 void Memory::cancel_device_write() {
   const std::scoped_lock lock(mutex_);
   if (!std::exchange(host_was_current_, false)) return;
@@ -171,6 +177,7 @@ void Memory::reuse(size_t bytes) {
   shelf_.reset();
   watch_.reset();
   is_exposed_ = false;
+  owners_ = 1;
   bytes_ = bytes;
   version_ = next_version();
   contents_ = Contents::kBlank;

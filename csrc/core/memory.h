@@ -79,6 +79,9 @@ class Memory {
   // then checked before each use.
   void expose() { is_exposed_ = true; }
   void share() { is_shared_ = is_exposed_ = true; }
+  // After a command is enqueued, if it is exposed: waits until that needs the host's side no more.
+  // What the command writes comes back at once where that takes no copy, or with `copies_back`.
+  void give_back_if_exposed(bool copies_back);
 
   // The command that `on_device` last prepared a write for could not be enqueued, so the host's
   // bytes are as good as before. A lost device would never give them back.
@@ -102,6 +105,10 @@ class Memory {
 
   std::shared_ptr<PackShelf> shelf();
 
+  // It has one owner to begin with. `drop_owner` is true for the last, who disposes of it.
+  void add_owner() { ++owners_; }
+  bool drop_owner() { return --owners_ == 0; }
+
  private:
   enum class Contents : uint8_t { kWritten, kBlank, kZeros };
 
@@ -119,6 +126,7 @@ class Memory {
   int device_;
   std::atomic<int64_t> version_{next_version()};
 
+  std::atomic<int> owners_{1};
   std::atomic<int> host_writes_{0};
   ForkProof<std::recursive_mutex> mutex_;
   std::unique_ptr<Mirror> mirror_;

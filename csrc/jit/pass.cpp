@@ -4,6 +4,7 @@
 #include <torch/csrc/jit/passes/tensorexpr_fuser.h>
 
 #include "jit/group.h"
+#include "jit/onednn.h"
 #include "jit/region.h"
 #include "jit/size_arithmetic.h"
 
@@ -103,6 +104,8 @@ void remove_idle_profiles(Block* block) {
 }
 
 void run_pass(std::shared_ptr<Graph>& graph) {
+  // A script that asks for oneDNN's fusion gets it.
+  if (confine_onednn_to_the_cpu() && !has_accel_tensors(graph->block())) return;
   if (anchors_in(graph->block()).empty()) return;
   // The executor does this next anyway. Until then a profile node splits each pair of ops.
   torch::jit::RemoveProfileNodesAndSpecializeTypes(graph);
@@ -115,6 +118,7 @@ void run_pass(std::shared_ptr<Graph>& graph) {
 
 void install_pass() {
   register_group_operator();
+  confine_onednn_to_the_cpu();  // If it is on already, it will run before ours.
   torch::jit::registerPrePass(run_pass);
 }
 

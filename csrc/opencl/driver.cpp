@@ -3,7 +3,7 @@
 #include "core/error.h"
 #include "opencl/api.h"
 #include "opencl/driver_device.h"
-#include "opencl/kept_signals.h"
+#include "opencl/kept_process.h"
 #include "opencl/pocl_affinity.h"
 
 namespace torch_accel::opencl {
@@ -71,7 +71,7 @@ std::vector<Handle> list_handles(Getter getter) {
 
 std::vector<FoundDevice> find_devices() {
   const ScopedPoclAffinity affinity;
-  const KeptSignalHandlers signals;
+  const KeptProcess kept;
   std::vector<FoundDevice> found;
   for (cl_platform_id platform : list_handles<cl_platform_id>(api().clGetPlatformIDs)) {
     const auto get_devices = [&](cl_uint room, cl_device_id* devices, cl_uint* count) {
@@ -79,7 +79,11 @@ std::vector<FoundDevice> find_devices() {
     };
     for (cl_device_id device : list_handles<cl_device_id>(get_devices)) {
       const DeviceInfo info = describe(platform, device);
-      found.push_back({info, [=] { return open_driver_device(platform, device, info); }});
+      const auto open = [=] {
+        const KeptProcess kept_again;
+        return open_driver_device(platform, device, info);
+      };
+      found.push_back({info, open});
     }
   }
   if (found.empty()) throw core::Error("no OpenCL runtime is installed. ", kInstallAdvice);

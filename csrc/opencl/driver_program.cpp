@@ -1,7 +1,7 @@
 #include "opencl/driver_program.h"
 
 #include "core/error.h"
-#include "opencl/kept_signals.h"
+#include "opencl/kept_process.h"
 
 namespace torch_accel::opencl {
 namespace {

@@ -1,6 +1,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "aten/allocator.h"
 #include "aten/backend.h"
 #include "aten/pins.h"
 #include "aten/recorder.h"
@@ -89,6 +90,7 @@ bool rehearse(const py::function& call, bool hurries) {
 void bind_steering(py::module_& module) {
   bind_pins(module);
   module.def("native_ops", aten::native_op_names);
+  module.def("use_shared_memory", aten::use_shared_memory);
   module.def("synchronize_all", opencl::synchronize_all, py::call_guard<py::gil_scoped_release>());
   module.def("release_clblast_programs", opencl::ops::release_clblast_programs);
   module.def("record", record);

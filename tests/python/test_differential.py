@@ -58,7 +58,16 @@ def test_a_missed_weight_change_is_found_and_shrunk(monkeypatch, judge):
     assert (small.changes, small.options, small.shape) == (("data",), (), (1, 4))
 
 
-def test_a_swallowed_nan_is_a_difference():
+def test_a_swallowed_or_a_spread_nan_is_a_difference():
     with_nan, without = [("nan", [np.array([np.nan])])], [("nan", [np.zeros(1)])]
     assert comparison.difference(without, with_nan)
-    assert not comparison.difference(with_nan, without)
+    assert comparison.difference(with_nan, without)
+
+
+def test_only_what_a_spike_reaches_may_differ():
+    def call(*values):
+        return [("spike", [np.array(values)])]
+
+    want, twin = call(5.0, 1.0), call(-7.0, 1.0)
+    assert not comparison.difference(call(6.0, 1.0), want, twin_calls=twin)
+    assert comparison.difference(call(5.0, 1.1), want, twin_calls=twin)

@@ -146,6 +146,19 @@ def test_a_pointer_shows_what_the_device_has_computed():
         assert [*floats_at(x.data_ptr(), 4)] == [value] * 4
 
 
+@pytest.mark.parametrize("size", [8, 2_000_000])
+def test_on_a_cpu_runtime_a_kept_pointer_stays_in_step_with_native_ops(size):
+    if native.opencl_device(0).is_gpu:
+        pytest.skip("a GPU may have memory of its own")
+    x = torch.ones(size).to("accel")
+    write = kept_pointer(x)
+    with torch_accel.options(placement="always"):
+        before, counts = counted(lambda: x.mul_(2).exp().log())
+        write(size - 1, 5.0)
+        assert (before[-1].item(), (x + 1)[-2:].tolist()) == (pytest.approx(2), [3, 6])
+    assert counts["opencl_ops"] == 3
+
+
 def loads_in_ten_calls(model, x):
     return counted(lambda: [model(x) for _ in range(10)])[1]["pim_weight_loads"]
 

@@ -71,11 +71,6 @@ const std::string* failure_to_open(int index) {
   }
 }
 
-// There ATen has the same cores and the same memory, and better kernels for them.
-bool is_the_host(const opencl::Device& device) {
-  return device.info().is_cpu && core::settings().copies != core::Copies::kSeparate;
-}
-
 struct Verdict {
   bool runs;
   std::string_view reason;
@@ -120,7 +115,9 @@ class Choice {
     }
     if (const std::string* failure = failure_to_open(index)) return {false, *failure};
     if (is_forced) return {true, pin_ ? graph::kPinned : "placement is 'always'"};
-    if (is_the_host(opencl::device(index))) return {false, "its device is the CPU that aten has"};
+    // ATen has better kernels for those cores.
+    if (ops::is_the_host(opencl::device(index)))
+      return {false, "its device is the CPU that aten has"};
     return by_cost();
   }
 
@@ -160,6 +157,18 @@ class Choice {
 
 bool may_write_arguments(const c10::FunctionSchema& schema) {
   return schema.is_mutable() || schema.name() == "aten::native_batch_norm";
+}
+
+// Other processes would not see what a device writes.
+bool may_write_shared_memory(const c10::FunctionSchema& schema, Arguments arguments) {
+  bool is_shared = false;
+  if (may_write_arguments(schema) || schema.name() == "aten::_copy_from") {
+    for_each_accel_tensor(arguments, [&](const at::Tensor& tensor) {
+      const core::Memory* memory = memory_behind(tensor);
+      is_shared = is_shared || (memory != nullptr && memory->is_shared());
+    });
+  }
+  return is_shared;
 }
 
 // Throws ops::Unable if ATen can still do all of it.
@@ -232,6 +241,9 @@ bool try_to_run(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   };
   const auto [runs, reason] = choice.verdict();
   if (!runs) return decline(reason);
+  if (may_write_shared_memory(schema, arguments)) {
+    return decline("it may write memory that other processes share");
+  }
   try {
     Values results = run(*found->second, schema, arguments, choice, reason);
     torch::jit::drop(stack, arguments.size());
@@ -252,7 +264,7 @@ bool is_likely_for(const at::Tensor& tensor) {
     return failures.at(index) == nullptr;
   }
   const opencl::Device* device = opencl::opened_device(index);
-  return device != nullptr && !is_the_host(*device);
+  return device != nullptr && !ops::is_the_host(*device);
 }
 
 }  // namespace torch_accel::aten::native

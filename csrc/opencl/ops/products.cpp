@@ -1,6 +1,10 @@
 #include "opencl/ops/products.h"
 
+#include <algorithm>
+#include <random>
+
 #include "core/arithmetic.h"
+#include "core/counters.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "opencl/ops/clblast.h"
@@ -11,7 +15,7 @@ namespace {
 
 using core::ceil_div;
 
-bool uses_clblast(const DeviceInfo& device) {
+bool wants_clblast(const DeviceInfo& device) {
   const core::Gemm asked = core::settings().gemm;
   if (asked == core::Gemm::kOwn || (asked == core::Gemm::kAuto && device.is_cpu)) return false;
   if (has_clblast()) return true;
@@ -57,11 +61,63 @@ void multiply_floats(Runner& runner, const Array& c, const Array& a, const Array
                 by_value(parameters));
 }
 
+// Small whole numbers, whose sums are exact in any order.
+Array whole_matrix(const Runner& runner, int64_t rows, int64_t columns) {
+  Array matrix = runner.scratch({1, rows, columns});
+  matrix.memory->on_host(core::Access::kOverwrite);
+  std::minstd_rand random(columns);
+  std::generate_n(reinterpret_cast<float*>(matrix.memory->address()), matrix.elements(),
+                  [&] { return static_cast<float>(random() % 9) - 4; });
+  return matrix;
+}
+
+bool clblast_agrees(int device, bool when_large) {
+  const core::OwnCounters unseen;
+  Runner runner(device);
+  // Odd sides, so that the library works on copies.
+  const auto rows = [](int64_t side) { return 2 * side + 1; };
+  const auto columns = [](int64_t side) { return side / 8 * 2 + 1; };
+  int64_t side = 20;
+  while (when_large && !is_large_for_clblast(runner, rows(side), columns(side), rows(side))) {
+    side += side / 8;
+  }
+  const Array a = whole_matrix(runner, rows(side), rows(side));
+  const Array b = whole_matrix(runner, rows(side), columns(side));
+  const Array theirs = whole_matrix(runner, a.sizes[1], b.sizes[2]);
+  const Array ours = runner.scratch(theirs.sizes);
+  multiply_floats(runner, ours, a, b, 1, 0);
+  try_clblast(runner, theirs, a, b);
+  for (const Array* result : {&ours, &theirs}) result->memory->on_host(core::Access::kRead);
+  const auto floats = [](const Array& array) {
+    return std::span(reinterpret_cast<const float*>(array.memory->address()), array.elements());
+  };
+  return std::ranges::equal(floats(ours), floats(theirs));
+}
+
+// Before 1.6.3 it gets large products wrong under some devices' tunings. So each of its two kernels
+// is checked before its first use.
+bool trusts_clblast(Runner& runner, const Array& result, int64_t depth) {
+  enum class Verdict : uint8_t { kUnknown, kRight, kWrong };
+  static std::array<std::array<std::atomic<Verdict>, 2>, core::kMaxDevices> verdicts{};
+  const bool is_large = is_large_for_clblast(runner, result.sizes[1], result.sizes[2], depth);
+  auto& verdict = verdicts.at(runner.device_index()).at(static_cast<size_t>(is_large));
+  if (verdict != Verdict::kUnknown) return verdict == Verdict::kRight;
+  const bool agrees = clblast_agrees(runner.device_index(), is_large);
+  verdict = agrees ? Verdict::kRight : Verdict::kWrong;
+  if (!agrees) {
+    core::warn_once(core::concat(
+        "matrix products use a slower kernel: CLBlast gives wrong results on ", runner.info().name,
+        ". Install CLBlast 1.6.3 or later, or set TORCH_ACCEL_GEMM=own"));
+  }
+  return agrees;
+}
+
 }  // namespace
 
 void multiply(Runner& runner, const Array& result, const Array& a, const Array& b,
               const Array& addend, double beta, double alpha) {
-  const bool by_library = uses_clblast(runner.info());
+  const bool by_library =
+      wants_clblast(runner.info()) && trusts_clblast(runner, result, a.sizes[2]);
   const auto usable = [&](const Array& matrices) {
     const bool fits = matrices.type == Type::kFloat && (!by_library || suits_clblast(matrices));
     return fits ? matrices : as_row_major(runner, matrices);

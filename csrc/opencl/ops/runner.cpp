@@ -68,6 +68,10 @@ const Runner::Family& family_for(const DeviceInfo& device) {
 
 }  // namespace
 
+bool is_the_host(const Device& device) {
+  return device.info().is_cpu && core::settings().copies != core::Copies::kSeparate;
+}
+
 Use writes(const Array& array) {
   const bool is_all =
       array.elements() * bytes_of(array.type) == static_cast<int64_t>(array.memory->bytes());
@@ -172,6 +176,9 @@ void Runner::run(const char* name, std::span<const Use> uses,
     if (profiler_ != nullptr) queue_.finish();
   };
   profiler_ == nullptr ? submit() : profiler_->time(name, submit);
+  for (const Use& use : uses) {
+    if (use.array->memory) use.array->memory->give_back_if_exposed(is_the_host(device_));
+  }
 }
 
 }  // namespace torch_accel::opencl::ops

@@ -27,6 +27,9 @@ inline Use updates(const Array& array) { return {&array, core::Access::kWrite}; 
 // Every element, without reading any.
 Use writes(const Array& array);
 
+// Whether it has the host's cores and memory, and is not meant to pose as a GPU.
+bool is_the_host(const Device& device);
+
 // Enqueues the kernels of one op on this thread's current stream.
 class Runner {
  public:
@@ -42,6 +45,7 @@ class Runner {
   // Throws core::Error without OpenCL.
   explicit Runner(int device, graph::Profiler* profiler = nullptr);
 
+  [[nodiscard]] int device_index() const { return index_; }
   [[nodiscard]] const DeviceInfo& info() const { return device_.info(); }
   [[nodiscard]] const Family& family() const { return family_; }
   [[nodiscard]] Device& queue() const { return queue_; }

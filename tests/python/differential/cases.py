@@ -19,11 +19,16 @@ OPTIONS = {
     "kernels": ["cpu", "gpu"],
     "queue": ["in-order", "out-of-order"],
     "copies": ["separate", "auto"],
+    "weights": ["auto", "auto", "compare"],
 }
+RAW_WRITES = ["kept pointer", "kept view"]
 WEIGHT_CHANGES = ["in place", "data", "one element", "new data", "state dict", "fused step"]
+WEIGHT_CHANGES += RAW_WRITES * 2
 NOT_FINITE = ["nan", "inf"]
-INPUT_CHANGES = ["longer", "wider", "empty", "strided", *NOT_FINITE]
-CALL_CHANGES = ["backward", "backward", "inference mode", "training mode", "write a result"]
+INPUT_CHANGES = ["longer", "wider", "empty", "strided", "mask", "zero region", "spike", *NOT_FINITE]
+# With the change of the weights that comes between the two passes.
+BACKWARD = {"backward": None, "noise, backward": "data", "step, backward": "fused step"}
+CALL_CHANGES = [*BACKWARD, "inference mode", "training mode", "write a result"]
 MOST_ELEMENTS = 60_000
 LARGEST_VALUE = 30
 
@@ -135,7 +140,7 @@ def draw_case(seed):
     device = rng.choice(["cpu", "accel"])
     options = {name: rng.choice(values) for name, values in OPTIONS.items()}
     options["enable"] = rng.choice(["1", "1", "1", "pim", "texture", "opencl", "texture,opencl"])
-    changes = rng.choices(WEIGHT_CHANGES, k=2) + rng.choices(INPUT_CHANGES + CALL_CHANGES, k=3)
+    changes = rng.choices(WEIGHT_CHANGES, k=2) + rng.choices(INPUT_CHANGES + CALL_CHANGES, k=4)
     rng.shuffle(changes)
     route = ROUTES[seed % len(ROUTES)]
     if route == "traced" and any("LSTM" in (step.layer or "") for step in steps):

@@ -1,6 +1,7 @@
 """Makes a case's calls. It loads torch_accel only if asked, so a stock process can use it."""
 
 import contextlib
+import ctypes
 import io
 import logging
 import sys
@@ -9,7 +10,9 @@ import warnings
 import torch
 from forms import WARM_UP_CALLS, compiled
 
-from .cases import NOT_FINITE, WEIGHT_CHANGES
+from .cases import BACKWARD, NOT_FINITE, RAW_WRITES, WEIGHT_CHANGES
+
+SPIKES = {"spike": 1e6, "other spike": -3e6}
 
 
 @torch.no_grad()
@@ -32,6 +35,23 @@ def change_weights(model, how):
             weight.data = weight.data.flip(0)
 
 
+class KeptAccess:
+    """Pointers to a model's weights and views of them, from before a call."""
+
+    def __init__(self, model):
+        self.weights = [weight.detach() for weight in model.parameters()]
+        self.addresses = [weight.data_ptr() for weight in self.weights]
+        self.views = [torch.from_dlpack(weight) for weight in self.weights]
+
+    def write(self, how):
+        for view, address in zip(self.views, self.addresses, strict=True):
+            if how == "kept view":
+                view.mul_(-0.9)
+                continue
+            kind = ctypes.c_float if view.dtype == torch.float32 else ctypes.c_double
+            kind.from_address(address + view.numel() // 2 * view.itemsize).value = -0.75
+
+
 def draw_input(shape, change, generator, device, dtype):
     shape = [*shape]
     shape[0] += {"longer": 2, "empty": -shape[0]}.get(change, 0)
@@ -39,13 +59,19 @@ def draw_input(shape, change, generator, device, dtype):
     x = torch.randn(shape, generator=generator)
     if change in NOT_FINITE:
         x.view(-1)[x.numel() // 2] = float(change)
+    elif change in SPIKES:
+        x.view(-1)[x.numel() // 2] = SPIKES[change]
+    elif change == "mask":
+        x = (x[:, :1] > 1).float().expand_as(x).contiguous()
+    elif change == "zero region":
+        x[..., : shape[-1] // 2] = 0
     x = x.to(device, dtype)
     return x.transpose(1, -1).contiguous().transpose(1, -1) if change == "strided" else x
 
 
 def call(model, runnable, x, change):
     """The results, the input afterwards, and any gradients."""
-    if change != "backward":
+    if change not in BACKWARD:
         with torch.inference_mode() if change == "inference mode" else torch.no_grad():
             results = runnable(x)
             if change == "write a result":  # It shows in whatever shares its memory.
@@ -53,6 +79,8 @@ def call(model, runnable, x, change):
             return [*results, x]
     results = runnable(x.requires_grad_().clone())
     loss = sum(result.sin().sum() / result.numel() ** 0.5 for result in results)
+    if BACKWARD[change]:
+        change_weights(model, BACKWARD[change])
     # Freezing makes constants of the weights.
     weights = [*model.parameters()] if [*runnable.parameters()] else []
     return [*results, *torch.autograd.grad(loss, [x, *weights], materialize_grads=True)]
@@ -89,12 +117,18 @@ def _play(case, route, device, dtype):
     """For each call, the change before it and either its arrays or the text of its error."""
     generator = torch.Generator().manual_seed(case.seed)
     model, runnable, calls = case.model().to(device, dtype), None, []
-    for change in ["none"] * (WARM_UP_CALLS + 1) + [*case.changes]:
+    kept, changes = KeptAccess(model), ["none"] * (WARM_UP_CALLS + 1) + [*case.changes]
+    for previous, change in zip([None, *changes], changes, strict=False):
         x = draw_input(case.shape, change, generator, device, dtype)
         try:
+            # An address holds until a device writes the weight, or the weight moves.
+            if BACKWARD.get(previous):
+                kept = KeptAccess(model)
             if change in WEIGHT_CHANGES:
-                change_weights(model, change)
-            if runnable is None or (route == "frozen" and change in WEIGHT_CHANGES):
+                kept.write(change) if change in RAW_WRITES else change_weights(model, change)
+                kept = kept if change == "kept pointer" else KeptAccess(model)
+            has_new_weights = change in WEIGHT_CHANGES or BACKWARD.get(previous)
+            if runnable is None or (route == "frozen" and has_new_weights):
                 runnable = _in_form(route, model, x.new_ones(case.shape))
             for module in (model, runnable) if route == "scripted" else (model,):
                 module.train(change == "training mode")

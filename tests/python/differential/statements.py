@@ -70,6 +70,8 @@ def conv(random, x):
     def per_axis(*choices):
         return pick([(pick(choices),) * axes, tuple(pick(choices) for _ in range(axes))])
 
+    if axes == 2 and random.random() < 0.2:  # What Winograd's kernel takes, if it is wide.
+        return "{m}({x})", f"nn.Conv2d({inputs}, {pick(WIDTHS[-6:])}, 3, padding={pick([0, 1, 2])})"
     groups = pick([1, 1, 1, inputs, pick([g for g in range(1, inputs + 1) if inputs % g == 0])])
     outputs = groups * (pick(WIDTHS) if groups == 1 else pick([1, 1, 2, 5]))
     kind = pick(["Conv"] * 5 + ["ConvTranspose"])

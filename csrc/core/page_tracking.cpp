@@ -47,6 +47,11 @@ constexpr uintptr_t kLargestGap = 1U << 20U;
 // Each range may cut a mapping in three, and a process gets only about 65,000.
 constexpr size_t kMostRanges = 8192;
 
+uintptr_t page_bytes() { return sysconf(_SC_PAGESIZE); }
+uintptr_t start_of_page(uintptr_t address) { return address - address % page_bytes(); }
+
+uffdio_range for_the_kernel(PageRange range) { return {range.begin, range.end - range.begin}; }
+
 std::string failure_of(const char* call) {
   return concat(call, " failed: ", std::generic_category().message(errno));
 }
@@ -100,7 +105,7 @@ class PageTracker {
     pages.tracker_ = this;
     tracked_.insert(&pages);
     const PageRange range = pages.range_;
-    uffdio_register registration{{range.begin, range.end - range.begin}, kRegisterForProtection, 0};
+    uffdio_register registration{for_the_kernel(pages.registered_), kRegisterForProtection, 0};
     // This erases the traces of writes, so all who share the pages must learn of them now.
     const bool is_protected = ioctl(faults_, UFFDIO_REGISTER, &registration) == 0 &&
                               find_writes(range, kScanProtects, overlapping(range));
@@ -123,9 +128,9 @@ class PageTracker {
   void forget(TrackedPages& pages) {
     const std::scoped_lock lock(mutex_);
     tracked_.erase(&pages);
-    uffdio_range range{pages.range_.begin, pages.range_.end - pages.range_.begin};
+    uffdio_range range = for_the_kernel(pages.registered_);
     // It fails if the memory is gone, which is as good.
-    if (overlapping(pages.range_).empty()) ioctl(faults_, UFFDIO_UNREGISTER, &range);
+    if (overlapping(pages.registered_).empty()) ioctl(faults_, UFFDIO_UNREGISTER, &range);
   }
 
  private:
@@ -210,14 +215,18 @@ class PageTracker {
 
 const std::string& page_tracking_problem() { return PageTracker::current().problem(); }
 
-PageRange pages_within(const void* first, size_t bytes) {
-  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
-  const auto address = reinterpret_cast<uintptr_t>(first);
-  const uintptr_t begin = (address + page - 1) / page * page;
-  return {begin, std::max(begin, (address + bytes) / page * page)};
+PageRange pages_within(std::span<const std::byte> bytes) {
+  const auto first = reinterpret_cast<uintptr_t>(bytes.data());
+  const uintptr_t begin = start_of_page(first + page_bytes() - 1);
+  return {begin, std::max(begin, start_of_page(first + bytes.size()))};
 }
 
 bool are_private_pages(PageRange pages) { return PageTracker::current().are_private(pages); }
+
+TrackedPages::TrackedPages(std::span<const std::byte> bytes) : range_(pages_within(bytes)) {
+  const auto first = reinterpret_cast<uintptr_t>(bytes.data());
+  registered_ = {start_of_page(first), start_of_page(first + bytes.size() - 1) + page_bytes()};
+}
 
 TrackedPages::~TrackedPages() {
   if (tracker_ != nullptr && tracker_->is_of_this_process()) tracker_->forget(*this);

@@ -3,7 +3,9 @@
 // Linux 6.7 can say which pages this process has written, by whatever means. userfaultfd protects
 // them, the kernel lifts that at the first write, and /proc/self/pagemap shows where it has.
 
+#include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 
 namespace torch_accel::core {
@@ -22,17 +24,18 @@ struct PageRange {
 };
 
 // The whole pages among these bytes. There may be none.
-PageRange pages_within(const void* first, size_t bytes);
+PageRange pages_within(std::span<const std::byte> bytes);
 
 // Whether all of them are in memory, and belong to no file and no shared mapping.
 bool are_private_pages(PageRange pages);
 
 class PageTracker;
 
-// They count as written until they are protected, and again in a forked child. Ranges may overlap.
+// The whole pages among some bytes. They count as written until they are protected, and again in a
+// forked child. Ranges may overlap.
 class TrackedPages {
  public:
-  explicit TrackedPages(PageRange range) : range_(range) {}
+  explicit TrackedPages(std::span<const std::byte> bytes);
   ~TrackedPages();
   TrackedPages(const TrackedPages&) = delete;
   TrackedPages& operator=(const TrackedPages&) = delete;
@@ -48,6 +51,8 @@ class TrackedPages {
   friend class PageTracker;
 
   PageRange range_;
+  // With the first and last page. Neighbours then stay one mapping, which is quicker to scan.
+  PageRange registered_;
   PageTracker* tracker_ = nullptr;  // Its mutex guards the rest.
   bool is_written_ = true;
   int64_t asked_at_ = 0;

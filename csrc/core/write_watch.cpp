@@ -17,7 +17,7 @@ constexpr int kLongestPause = 63;
 
 bool WriteWatch::start(std::span<const std::byte> bytes) {
   stop();
-  const PageRange range = pages_within(bytes.data(), bytes.size());
+  const PageRange range = pages_within(bytes);
   if (bytes.size() <= kMostBytesToCompare || range.begin == range.end) {
     start_comparing(bytes);
     return true;
@@ -30,7 +30,7 @@ bool WriteWatch::start(std::span<const std::byte> bytes) {
   }
   starts_to_skip_ = std::exchange(next_pause_, std::min(2 * next_pause_ + 1, kLongestPause));
 
-  if (!pages_) pages_.emplace(range);
+  if (!pages_) pages_.emplace(bytes);
   files_ = MappedFiles::behind(range);
   if (!files_ || !pages_->protect()) return false;
   const auto first = reinterpret_cast<uintptr_t>(bytes.data());

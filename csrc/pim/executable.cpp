@@ -16,6 +16,20 @@ constexpr int64_t kLargestCopiedBytes = int64_t{64} << 20;
 // With this many vectors, a copy gains more than it costs to hash the original on every call.
 constexpr int64_t kLeastVectorsToCompare = 8;
 
+// A few vectors lose less by reading a small matrix in place than it takes to ask the kernel
+// whether its copy is still true. A tiny one is hashed instead, which costs less than both.
+bool is_not_worth_a_proof(const graph::Value& weights, const Program::Matrix& matrix,
+                          const core::Settings& settings) {
+  constexpr size_t kLargestBytes = 800 << 10;
+  constexpr int64_t kMostVectors = 4;
+  const size_t bytes = weights.elements() * bytes_of(weights.type);
+  return settings.precision == core::Precision::kFp32 &&
+         settings.weights != core::Weights::kTrusted && graph::is_row_major(weights) &&
+         bytes > core::kMostBytesToCompare &&
+         bytes * std::max<int64_t>(matrix.vectors / 2, 1) <= kLargestBytes &&
+         matrix.vectors <= kMostVectors;
+}
+
 class Weights {
  public:
   Weights(Driver& driver, const graph::Graph& graph, const Program::Matrix& matrix,
@@ -25,7 +39,8 @@ class Weights {
         matrix_(matrix),
         precision_(context.settings.precision),
         must_load_(!driver.reads_in_place()),
-        wants_copy_(wants_copy(graph[matrix.value], context)),
+        wants_copy_(wants_copy(graph[matrix.value], context) &&
+                    !is_not_worth_a_proof(graph[matrix.value], matrix, context.settings)),
         in_place_(in_place_form(graph[matrix.value], matrix.shape)),
         resident_(matrix.vectors >= kLeastVectorsToCompare || !in_place_) {}
 
@@ -89,7 +104,9 @@ class Executable final : public graph::Executable {
     bindings.matrices.reserve(weights_.size());
     for (const Weights& weights : weights_) bindings.matrices.push_back(weights.bind(frame));
 
-    const auto scratch = core::allocate_aligned<std::byte>(program_.scratch_bytes);
+    const auto scratch = program_.scratch_bytes == 0
+                             ? nullptr
+                             : core::allocate_aligned<std::byte>(program_.scratch_bytes);
     bindings.slots.reserve(program_.buffers.size() + 1);
     bindings.slots.push_back(scratch.get());
     for (const auto& [value, is_output] : program_.buffers) {

@@ -40,8 +40,10 @@ class SweepRun {
     looks_ahead_ = sweep.steps > 1 && batch_ <= kLargestLookAheadBatch && !projection_ &&
                    groups_ >= kFewestLookAheadGroups && sweep.first_rows.empty() &&
                    hidden_.is_resident();
-    scratch_ = core::allocate_aligned<float>(kStates * batch_ * width_ +
-                                             groups_ * (2 + chunk_steps_) * batch_ * kGroupRows);
+    const size_t floats =
+        kStates * batch_ * width_ + groups_ * (2 + chunk_steps_) * batch_ * kGroupRows;
+    if (floats > small_scratch_.size()) large_scratch_ = core::allocate_aligned<float>(floats);
+    scratch_ = large_scratch_ ? large_scratch_.get() : small_scratch_.data();
   }
 
   void run() {
@@ -64,9 +66,7 @@ class SweepRun {
   // Arrays of [batch][width_].
   enum State : uint8_t { kEvenH, kOddH, kC, kUnprojected, kStates };
 
-  [[nodiscard]] float* state(int64_t which) const {
-    return scratch_.get() + which * batch_ * width_;
-  }
+  [[nodiscard]] float* state(int64_t which) const { return scratch_ + which * batch_ * width_; }
   [[nodiscard]] float* h(int64_t n) const { return state(n % 2); }
   [[nodiscard]] float* hidden_sums(int64_t group, int64_t n) const {
     return state(kStates) + (group * (2 + chunk_steps_) + n % 2) * batch_ * kGroupRows;
@@ -230,7 +230,10 @@ class SweepRun {
   int64_t shares_;
   bool looks_ahead_;
   // The states; then for each group, its two sets of hidden sums and its input sums.
-  core::AlignedArray<float> scratch_;
+  // An aligned allocation would show in the time of a small step.
+  alignas(core::kCacheLineBytes) std::array<float, 4096> small_scratch_;
+  core::AlignedArray<float> large_scratch_;
+  float* scratch_ = nullptr;
   Range chunk_{};
   int64_t latest_step_alone_ = -1;
 };

@@ -99,8 +99,14 @@ class MultiplyKernels {
 
     const int64_t inputs = block.inputs;
     const int64_t whole = inputs - inputs % Lanes;
+    // Several short runs within a page defeat the CPU's prefetcher, so this fetches the next rows.
+    const auto* ahead = reinterpret_cast<const char*>(units[0] + kRowTileUnits * block.stride);
+    constexpr size_t kStepBytes = kRowTileUnits * Lanes * sizeof(Weight);
+    const size_t step = block.stride * sizeof(Weight) < core::kPageBytes ? kStepBytes : 0;
 #pragma GCC unroll 2
-    for (int64_t k = 0; k < whole; k += Lanes) {
+    for (int64_t k = 0; k < whole; k += Lanes, ahead += step) {
+      for (size_t line = 0; line < kStepBytes; line += core::kCacheLineBytes)
+        __builtin_prefetch(ahead + line);
 #pragma GCC unroll 16
       for (int i = 0; i < Rows * kRowTileUnits; ++i) {
         tile[i % Rows][i / Rows] +=
@@ -123,7 +129,9 @@ class MultiplyKernels {
 
   template <int Rows>
   static void row_tiles(const WeightBlock& block, InputRows x, float* sums) {
-    const int64_t tiled = x.count - x.count % Rows;
+    // A lone row has too few sums to hide their latency, so two tiles of two beat three and one.
+    const bool splits = Rows == 3 && x.count % Rows == 1 && x.count > Rows;
+    const int64_t tiled = x.count - x.count % Rows - (splits ? Rows : 0);
     for (int64_t unit = 0; tiled > 0 && unit < block.count; unit += kRowTileUnits) {
       for (int64_t row = 0; row < tiled; row += Rows) {
         row_tile<Rows>(block, unit, {x.first + row * x.stride, x.stride, Rows},

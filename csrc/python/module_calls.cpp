@@ -14,8 +14,15 @@ using aten::RecurrentModule;
 // A constant name.
 class Key {
  public:
-  explicit Key(const char* name) : name_(PyUnicode_InternFromString(name)) {}
+  explicit Key(const char* name) : name_(PyUnicode_InternFromString(name)) {
+    all().push_back(name_);
+  }
   [[nodiscard]] PyObject* name() const { return name_; }
+
+  static std::vector<PyObject*>& all() {
+    static auto* names = new std::vector<PyObject*>;
+    return *names;
+  }
 
  private:
   PyObject* name_;
@@ -40,6 +47,8 @@ const Keys& keys() {
   return *instance;
 }
 
+PyObject* find(PyObject* dict, PyObject* name) { return PyDict_GetItemWithError(dict, name); }
+
 // Reads a module's attributes as Python would, where that runs no code.
 class Attributes {
  public:
@@ -49,27 +58,38 @@ class Attributes {
 
   // Null if it is missing, or if the class has the name too, as with a property.
   PyObject* operator[](PyObject* name) const {
-    if (_PyType_Lookup(type_, name) != nullptr) return nullptr;
-    if (PyObject* own = PyDict_GetItem(dict_, name)) return own;
-    PyObject* parameters = PyDict_GetItem(dict_, keys().parameters.name());
-    return parameters != nullptr && PyDict_CheckExact(parameters) ? PyDict_GetItem(parameters, name)
-                                                                  : nullptr;
+    return class_has(name, nullptr) ? own(name) : nullptr;
   }
-  PyObject* operator[](const Key& key) const { return (*this)[key.name()]; }
+  // For a name that `is_stock` has covered.
+  PyObject* operator[](const Key& key) const { return own(key.name()); }
 
-  // Whether each name of that dict still means its function.
-  [[nodiscard]] bool has_methods(PyObject* methods) const {
+  // Whether each name of that dict still means its function, and the class hides no attribute.
+  [[nodiscard]] bool is_stock(PyObject* methods, unsigned& stock_version) const {
+    // Any change to a class or its bases gives it a new tag. Zero is none.
+    const bool is_known = stock_version != 0 && type_->tp_version_tag == stock_version;
     PyObject* name = nullptr;
     PyObject* function = nullptr;
     for (Py_ssize_t place = 0; PyDict_Next(methods, &place, &name, &function) != 0;) {
-      if (_PyType_Lookup(type_, name) != function || PyDict_GetItem(dict_, name) != nullptr) {
-        return false;
-      }
+      if (find(dict_, name) != nullptr || !(is_known || class_has(name, function))) return false;
     }
+    const auto is_free = [&](PyObject* each) { return class_has(each, nullptr); };
+    if (!is_known && !std::ranges::all_of(Key::all(), is_free)) return false;
+    stock_version = type_->tp_version_tag;
     return true;
   }
 
  private:
+  [[nodiscard]] bool class_has(PyObject* name, PyObject* value) const {
+    return _PyType_Lookup(type_, name) == value;
+  }
+
+  [[nodiscard]] PyObject* own(PyObject* name) const {
+    if (PyObject* found = find(dict_, name)) return found;
+    PyObject* parameters = find(dict_, keys().parameters.name());
+    return parameters != nullptr && PyDict_CheckExact(parameters) ? find(parameters, name)
+                                                                  : nullptr;
+  }
+
   PyTypeObject* type_;
   PyObject* dict_;
 };
@@ -145,6 +165,8 @@ bool has_hooks(const Attributes& attributes) {
 }
 
 // The kinds are numbered as in shortcut.py.
+constexpr size_t kKinds = 6;
+
 const RecurrentModule* module_for(int64_t kind, const Attributes& attributes) {
   using graph::Cell;
   const bool is_cell = kind >= 3;
@@ -168,7 +190,8 @@ py::object try_call(int64_t kind, PyObject* methods, const Attributes& attribute
   const std::optional<aten::Values> results =
       module->unless_declined_lately(attributes.identity(), input, [&] {
         std::optional<aten::Values> outcome;
-        if (!attributes.has_methods(methods) || has_hooks(attributes) ||
+        static std::array<unsigned, kKinds> stock_versions{};  // Guarded by the GIL.
+        if (!attributes.is_stock(methods, stock_versions.at(kind)) || has_hooks(attributes) ||
             at::impl::torch_function_mode_enabled()) {
           return outcome;
         }
@@ -204,6 +227,7 @@ PyObject* call_recurrent(PyObject* /*self*/, PyObject* const* arguments, Py_ssiz
 }  // namespace
 
 void bind_module_calls(py::module_& module) {
+  keys();  // So that Key::all() is complete.
   // Without pybind11's dispatch, which would take a tenth of a small call.
   static std::array<PyMethodDef, 2> methods{
       {{"call_recurrent",

@@ -54,12 +54,12 @@ torch.set_grad_enabled(False), torch.set_num_threads(1)
 
 def work(model, results, is_read):
     model.weight_ih.mul_(-2)
-    results.put(model(torch.ones(1, 96, device="accel")))
+    results.put(model(torch.ones(8, 96, device="accel")))
     is_read.wait()
 
 if __name__ == "__main__":
     context = torch.multiprocessing.get_context(sys.argv[1])
-    model, x = torch.nn.GRUCell(96, 96).to("accel"), torch.ones(1, 96, device="accel")
+    model, x = torch.nn.GRUCell(96, 96).to("accel"), torch.ones(8, 96, device="accel")
     if sys.argv[1] == "fork":
         model.share_memory()
     before, results, is_read = model(x), context.Queue(), context.Event()

@@ -30,6 +30,9 @@ needs_page_tracking = pytest.mark.skipif(
     bool(native.page_tracking_problem()), reason=native.page_tracking_problem()
 )
 
+# A GRU of this width has its pages tracked even for one vector a call.
+WIDE = 280
+
 
 @pytest.fixture(params=["auto", "compare"])
 def proof(request):
@@ -83,7 +86,7 @@ def places_in(weight):
 @pytest.mark.usefixtures("proof")
 @pytest.mark.parametrize("writer", WRITERS)
 @pytest.mark.parametrize("calls_before", [0, 3])
-@pytest.mark.parametrize(("width", "steps"), [(8, 2), (96, 2), (96, 20)])
+@pytest.mark.parametrize(("width", "steps"), [(8, 2), (WIDE, 2), (96, 20)])
 def test_pim_sees_the_write(device, writer, calls_before, width, steps):
     gru, x = nn.GRU(width, width).to(device), torch.randn(steps, 1, width)
     for _ in range(calls_before):
@@ -164,19 +167,22 @@ def loads_in_ten_calls(model, x):
 
 
 @pytest.mark.parametrize(
-    ("options", "steps", "loads"),
+    ("options", "width", "steps", "loads"),
     [
-        pytest.param({}, 1, 2, marks=needs_page_tracking),
-        ({"weights": "trusted"}, 1, 2),
-        ({"weights": "compare"}, 1, 0),
-        ({"weights": "compare"}, 20, 2),
-        ({"weights": "compare", "precision": "fp16"}, 1, 2),
+        ({}, 16, 1, 2),
+        ({}, 96, 1, 0),
+        ({}, 96, 20, 2),
+        pytest.param({}, WIDE, 1, 2, marks=needs_page_tracking),
+        ({"weights": "trusted"}, 96, 1, 2),
+        ({"weights": "compare"}, WIDE, 1, 0),
+        ({"weights": "compare"}, WIDE, 20, 2),
+        ({"weights": "compare", "precision": "fp16"}, WIDE, 1, 2),
     ],
 )
-def test_a_large_matrix_is_packed_once_where_that_pays(device, options, steps, loads):
+def test_a_matrix_is_packed_once_where_that_pays(device, options, width, steps, loads):
     with torch_accel.options(**options):
-        x = torch.randn(steps, 1, 96, device=device)
-        assert loads_in_ten_calls(nn.GRU(96, 96).to(device), x) == loads
+        x = torch.randn(steps, 1, width, device=device)
+        assert loads_in_ten_calls(nn.GRU(width, width).to(device), x) == loads
 
 
 def test_a_write_is_not_lost_between_two_settings(device):
@@ -199,7 +205,7 @@ def switch():
 
 @pytest.mark.usefixtures("switch")
 @pytest.mark.parametrize("weights", ["auto", "compare", "trusted"])
-@pytest.mark.parametrize("rows", [1, 8])
+@pytest.mark.parametrize("rows", [6, 8])
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_another_process_writes_shared_memory(weights, rows):
     cell, x = nn.GRUCell(96, 96).share_memory(), torch.randn(rows, 96)
@@ -219,7 +225,7 @@ def test_parent_and_child_each_see_their_own_writes(device):
     script = f"""
         import ctypes, os, torch, torch_accel
         torch.set_grad_enabled(False), torch.set_num_threads(1)
-        cell, x = torch.nn.GRUCell(96, 96).to("{device}"), torch.ones(1, 96, device="{device}")
+        cell, x = torch.nn.GRUCell(96, 96).to("{device}"), torch.ones(6, 96, device="{device}")
         address = cell.weight_ih.data_ptr()
 
         def write_and_check(place):
@@ -253,7 +259,7 @@ def mapped(tmp_path, switch):
 
 @needs_page_tracking
 def test_a_mapped_checkpoint_is_packed_and_its_writes_are_seen(mapped):
-    (cell, path), x = mapped, torch.randn(1, 96)
+    (cell, path), x = mapped, torch.randn(6, 96)
     if run_process("stat", "--file-system", "--format=%T", path).stdout == "tmpfs\n":
         pytest.skip("the temporary folder is in memory")
     assert loads_in_ten_calls(cell, x) == 2
@@ -261,7 +267,7 @@ def test_a_mapped_checkpoint_is_packed_and_its_writes_are_seen(mapped):
     assert assert_current(cell, "cpu", x, "pim_ops")["pim_weight_loads"] == 1
 
 
-@pytest.mark.parametrize("rows", [1, 8])
+@pytest.mark.parametrize("rows", [6, 8])
 @pytest.mark.parametrize("writer", ["file", "mapping", "earlier mapping"])
 def test_a_mapped_checkpoint_follows_its_file(mapped, rows, writer):
     (cell, path), x = mapped, torch.randn(rows, 96)
@@ -293,7 +299,7 @@ def test_foreign_memory_is_given_back_with_its_weight():
 @pytest.mark.usefixtures("switch")
 def test_a_storage_that_is_freed_and_filled_again():
     """As sharded training does it. The new memory often has the old address."""
-    cell, x = nn.GRUCell(256, 256), torch.randn(1, 256)
+    cell, x = nn.GRUCell(WIDE, WIDE), torch.randn(1, WIDE)
     storage = cell.weight_ih.untyped_storage()
     for _ in range(3):
         assert_current(cell, "cpu", x, "pim_ops", calls=2)

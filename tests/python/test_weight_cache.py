@@ -116,7 +116,7 @@ def test_textures_see_statistics_that_training_updated(device):
 @pytest.mark.parametrize("calls_before", [0, 3])
 @pytest.mark.parametrize("options", [{}, {"weights": "compare", "precision": "fp16"}])
 def test_a_numpy_view_may_write_again_and_again(device, calls_before, options):
-    cell, x = nn.LSTMCell(WIDTH, WIDTH), torch.randn(1, WIDTH)
+    cell, x = nn.LSTMCell(WIDTH, WIDTH), torch.randn(6, WIDTH)
     for weight in cell.parameters():
         weight.copy_(weight.half())
     with torch_accel.options(**options):

@@ -1,4 +1,5 @@
 import atexit
+import functools
 import importlib
 import warnings
 from typing import Any
@@ -19,6 +20,7 @@ def _offer_dlpack() -> None:
     """PyTorch knows the device only under its first name, and takes pinned memory for CUDA's."""
     stock = torch.Tensor.__dlpack_device__
 
+    @functools.wraps(stock)
     def dlpack_device(self: torch.Tensor) -> Any:  # noqa: ANN401
         if self.device.type == _device_module.NAME:
             return DLDeviceType.kDLExtDev, self.device.index

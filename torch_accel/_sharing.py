@@ -3,6 +3,7 @@
 A script that shares a model expects each process to see the others' writes, so copies would not do.
 """
 
+import functools
 import weakref
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -29,9 +30,7 @@ def _use(storage: UntypedStorage, host: UntypedStorage) -> UntypedStorage:
 
 def _shared_host(storage: UntypedStorage) -> UntypedStorage:
     if not hasattr(storage, _HOST):
-        size = storage.nbytes()
-        host = UntypedStorage._new_shared(size) if size else UntypedStorage()
-        _use(storage, host.copy_(storage))
+        _use(storage, UntypedStorage._new_shared(storage.nbytes()).copy_(storage))
     return getattr(storage, _HOST)  # type: ignore[no-any-return]
 
 
@@ -43,20 +42,19 @@ def _rebuild(host: UntypedStorage, device: torch.device) -> UntypedStorage:
 def _reduce(storage: UntypedStorage) -> Any:  # noqa: ANN401
     if storage.device.type != NAME:
         return reduce_storage(storage)
+    if storage.nbytes() == 0:  # There is no shared memory of that size.
+        return functools.partial(UntypedStorage, device=storage.device), ()
     return _rebuild, (_shared_host(storage), storage.device)
 
 
 def offer_sharing() -> None:
-    stock_share, stock_is_shared = UntypedStorage.share_memory_, UntypedStorage.is_shared
+    stock_share = UntypedStorage.share_memory_
 
+    @functools.wraps(stock_share)
     def share_memory_(self: UntypedStorage, *args: object, **kwargs: object) -> object:
-        if self.device.type == NAME:
+        if self.device.type == NAME and self.nbytes() > 0:
             _shared_host(self)
         return stock_share(self, *args, **kwargs)
 
-    def is_shared(self: UntypedStorage) -> bool:
-        return hasattr(self, _HOST) or stock_is_shared(self)
-
     UntypedStorage.share_memory_ = share_memory_  # type: ignore[method-assign]
-    UntypedStorage.is_shared = is_shared  # type: ignore[method-assign]
     ForkingPickler.register(UntypedStorage, _reduce)

@@ -1,6 +1,7 @@
 // The eager recurrent ops. Replacing their composite kernels serves both devices, with and without
 // autograd, and unlike a back-end kernel it leaves export and torch.compile as they were.
 
+#include <ATen/SavedTensorHooks.h>
 #include <ATen/ops/gru_native.h>
 #include <ATen/ops/lstm_native.h>
 #include <ATen/ops/rnn_relu_cell_native.h>
@@ -29,6 +30,9 @@ using graph::Cell;
 
 enum class Form : uint8_t { kCell, kLayers, kPacked };
 
+// They expect the script's own tensors, on its device.
+bool has_saving_hooks() { return at::SavedTensorDefaultHooks::get_hooks().has_value(); }
+
 class RecurrentOp {
  public:
   RecurrentOp(const std::string& name, const std::string& overload, Form form, Cell cell)
@@ -55,7 +59,9 @@ class RecurrentOp {
   [[nodiscard]] std::optional<Values> run(Arguments arguments) const {
     const trace::Tensors tensors = trace::tensors_in(arguments);
     if (!dispatch_is_plain() || !std::ranges::all_of(tensors, is_plain)) {
-      return op_.call.refuse({kDispatchIsUnusual}, arguments);
+      op_.call.refuse({kDispatchIsUnusual}, arguments);
+      if (!has_saving_hooks() || !is_plain(tensors.front())) return std::nullopt;
+      return run_recorded_on_accel(arguments);
     }
     if (c10::GradMode::is_enabled() && std::ranges::any_of(tensors, &Tensor::requires_grad)) {
       return with_gradients(arguments, tensors);
@@ -105,7 +111,7 @@ class RecurrentOp {
     const auto is_beside_input = [&](const Tensor& tensor) {
       return tensor.device() == arguments[0].toTensor().device();
     };
-    return is_bound_for_host(arguments) &&
+    return is_bound_for_host(arguments) && !has_saving_hooks() &&
            (!is_training(arguments) || arguments[weights_ + 3].toDouble() == 0) &&
            std::ranges::all_of(trace::tensors_in(arguments), is_beside_input);
   }
@@ -126,10 +132,12 @@ class RecurrentOp {
     const StockScope scope;
     if (trains_on_host(arguments)) return run_on_aliases(arguments);
     Values stack = arguments.vec();
-    // Unrolled steps save views of the input. The CPU's kernel saves a copy of a batch-first
-    // one, so scripts write to it afterwards, as in `x += gru(x)[0]`.
-    if (form_ == Form::kLayers && !stack[0].toTensor().is_cpu()) {
-      stack[0] = stack[0].toTensor().clone();
+    // Unrolled steps save views of the input, where the CPU saves all of it, or a copy if it does
+    // not lie step by step. So scripts write to such a one afterwards, as in `x += gru(x)[0]`.
+    const Tensor& input = arguments[0].toTensor();
+    if (form_ == Form::kLayers && !input.is_cpu() &&
+        (arguments.back().toBool() || !input.is_contiguous() || has_saving_hooks())) {
+      stack[0] = input.clone();
     }
     op_.handle.callBoxed(stack);
     return stack;
@@ -149,6 +157,14 @@ class RecurrentOp {
     return op_.alone(arguments.vec());
   }
 
+  // Nothing where the composite kernel does the same by itself.
+  [[nodiscard]] std::optional<Values> run_recorded_on_accel(Arguments arguments) const {
+    const Tensor& input = arguments[0].toTensor();
+    if (input.is_cpu() || form_ != Form::kLayers) return std::nullopt;
+    op_.note_stock(input);
+    return run_recorded(arguments);
+  }
+
   // pim keeps nothing for a backward pass, so the stock op has to run. A pin or a simulator asks
   // for pim whatever that costs, and gets its values in the stock op's results.
   [[nodiscard]] std::optional<Values> with_gradients(Arguments arguments,
@@ -163,11 +179,7 @@ class RecurrentOp {
     } else {
       op_.call.refuse({kGradientsAreNeeded}, arguments);
     }
-    if (!from_pim) {
-      if (input.is_cpu() || form_ != Form::kLayers) return std::nullopt;
-      op_.note_stock(input);
-      return run_recorded(arguments);
-    }
+    if (!from_pim) return run_recorded_on_accel(arguments);
     const Recorder::Pause pause(Recorder::current());
     const ScopedRegionPin no_fallback(core::EngineKind::kAten);
     Values results = run_recorded(arguments);

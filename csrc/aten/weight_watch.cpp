@@ -127,7 +127,7 @@ graph::WeightState state_of_cpu_weight(const at::TensorBase& weight) {
   if (!is_trusted(storage, watch)) {
     // Or a later, trusting call would take the hook for a sign that nothing has happened since.
     if (has_our_hook(impl)) impl.clear_materializer();
-    return {watch.shelf, watch.version};
+    return {watch.shelf, watch.version, false, impl.data_ptr().get_deleter() == free_watched};
   }
 
   // This moves when an in-place op ends, so it catches one that another thread was inside.
@@ -148,7 +148,7 @@ graph::WeightState weight_state_of(const at::TensorBase& weight) {
   if (memory == nullptr) return state_of_cpu_weight(weight);
   const core::Settings settings = core::settings();
   const bool trusts = settings.weights == core::Weights::kTrusted || trusts_for_precision(settings);
-  return {memory->shelf(), memory->version(), trusts && !memory->is_shared()};
+  return {memory->shelf(), memory->version(), trusts && !memory->is_shared(), !memory->is_shared()};
 }
 
 void stop_watching(const c10::Storage& storage) {

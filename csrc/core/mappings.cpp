@@ -13,6 +13,8 @@
 #include <limits>
 #include <thread>
 
+#include "core/descriptors.h"
+
 namespace torch_accel::core {
 namespace {
 
@@ -58,6 +60,15 @@ void wait_for_a_later_tick(const timespec& time) {
   if (changed <= system_clock::now()) std::this_thread::sleep_until(changed + kLongestTick);
 }
 
+// The process may then hold a record lock, which closing any descriptor of the file would release.
+bool is_open_here(const struct stat& wanted) {
+  return has_descriptor([&](int file) {
+    struct stat status{};
+    return fstat(file, &status) == 0 && status.st_dev == wanted.st_dev &&
+           status.st_ino == wanted.st_ino;
+  });
+}
+
 // A write through a shared mapping moves the file's time only if it is the first to its page, and
 // on tmpfs not even then. So nobody may have the file open for writing, which a lease tells.
 bool will_show_writes(const std::string& path) {
@@ -83,7 +94,8 @@ bool is_shared_memory(const void* address) {
 
 std::optional<MappedFiles> MappedFiles::behind(PageRange pages) {
   MappedFiles result;
-  if (are_private_pages(pages)) return result;
+  const std::optional<size_t> private_bytes = private_bytes_in(pages);
+  if (!private_bytes) return std::nullopt;
   const std::vector<Mapping> mappings = mappings_of(pages);
   if (mappings.empty()) return std::nullopt;
   for (const auto& [is_shared, inode, path] : mappings) {
@@ -94,13 +106,16 @@ std::optional<MappedFiles> MappedFiles::behind(PageRange pages) {
       return std::nullopt;
     }
     wait_for_a_later_tick(status.st_ctim);
-    if (!will_show_writes(path)) return std::nullopt;
+    if (is_open_here(status) || !will_show_writes(path)) return std::nullopt;
     result.files_.emplace_back(path, stamp_of(status));
   }
+  result.pages_ = pages;
+  if (*private_bytes > 0 && !result.files_.empty()) result.edited_bytes_ = private_bytes;
   return result;
 }
 
 bool MappedFiles::have_changed() const {
+  if (edited_bytes_ && private_bytes_in(pages_) != edited_bytes_) return true;
   return std::ranges::any_of(files_, [](const auto& file) {
     struct stat status{};
     return stat(file.first.c_str(), &status) != 0 || stamp_of(status) != file.second;

@@ -17,7 +17,8 @@ bool is_shared_memory(const void* address);
 // The files behind some private pages. Until the process writes such a page, it follows its file.
 class MappedFiles {
  public:
-  // Nothing if the pages could change without a sign, as shared memory can.
+  // Nothing if the pages could change without a sign, as shared memory can. It takes as long
+  // as `is_shared_memory`.
   static std::optional<MappedFiles> behind(PageRange pages);
 
   [[nodiscard]] bool have_changed() const;
@@ -27,6 +28,10 @@ class MappedFiles {
   using Stamp = std::array<int64_t, 5>;
 
   std::vector<std::pair<std::string, Stamp>> files_;
+  // Pages that the process has written go back to their file if it discards them, which is no
+  // write.
+  PageRange pages_;
+  std::optional<size_t> edited_bytes_;
 };
 
 }  // namespace torch_accel::core

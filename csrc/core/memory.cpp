@@ -74,7 +74,7 @@ void Memory::look_for_raw_writes() {
   if (watch_->is_clean(next_version())) return;
   device_current_ = false;
   const std::span all(address_, bytes());
-  if (!watch_->start(all)) watch_->start_comparing(all);
+  if (!watch_->start(all, !is_shared_)) watch_->start_comparing(all);
 }
 
 Side Memory::side() {

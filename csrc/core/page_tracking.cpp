@@ -13,6 +13,7 @@
 #include <system_error>
 #include <vector>
 
+#include "core/descriptors.h"
 #include "core/fork.h"
 #include "core/text.h"
 #include "core/version.h"
@@ -66,6 +67,14 @@ bool has_pinned_pages() {
   return !(status >> word) || word != "0";
 }
 
+// A disk does the same, while a read from a file that was opened with O_DIRECT is under way.
+bool may_be_reading_directly() {
+  return has_descriptor([](int file) {
+    const int flags = fcntl(file, F_GETFL);
+    return flags >= 0 && (flags & O_DIRECT) != 0 && (flags & O_ACCMODE) != O_WRONLY;
+  });
+}
+
 }  // namespace
 
 class PageTracker {
@@ -90,11 +99,11 @@ class PageTracker {
   [[nodiscard]] const std::string& problem() const { return problem_; }
   [[nodiscard]] bool is_of_this_process() const { return fork_depth_ == fork_depth(); }
 
-  [[nodiscard]] bool are_private(PageRange pages) const {
-    uintptr_t bytes = 0;
-    return scan({.inverted = kPageIsFile, .required = kPageIsFile | kPageIsPresent}, pages,
-                [&](PageRange found) { bytes += found.end - found.begin; }) &&
-           bytes == pages.end - pages.begin;
+  [[nodiscard]] std::optional<size_t> private_bytes(PageRange pages) const {
+    size_t bytes = 0;
+    const bool has_ended = scan({.inverted = kPageIsFile, .required = kPageIsFile | kPageIsPresent},
+                                pages, [&](PageRange found) { bytes += found.end - found.begin; });
+    return has_ended ? std::optional(bytes) : std::nullopt;
   }
 
   bool protect(TrackedPages& pages) {
@@ -109,7 +118,7 @@ class PageTracker {
     // This erases the traces of writes, so all who share the pages must learn of them now.
     const bool is_protected = ioctl(faults_, UFFDIO_REGISTER, &registration) == 0 &&
                               find_writes(range, kScanProtects, overlapping(range));
-    pages.is_written_ = !is_protected || has_pinned_pages();
+    pages.is_written_ = !is_protected || has_pinned_pages() || may_be_reading_directly();
     return !pages.is_written_;
   }
 
@@ -221,7 +230,9 @@ PageRange pages_within(std::span<const std::byte> bytes) {
   return {begin, std::max(begin, start_of_page(first + bytes.size()))};
 }
 
-bool are_private_pages(PageRange pages) { return PageTracker::current().are_private(pages); }
+std::optional<size_t> private_bytes_in(PageRange pages) {
+  return PageTracker::current().private_bytes(pages);
+}
 
 TrackedPages::TrackedPages(std::span<const std::byte> bytes) : range_(pages_within(bytes)) {
   const auto first = reinterpret_cast<uintptr_t>(bytes.data());

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -26,8 +27,8 @@ struct PageRange {
 // The whole pages among these bytes. There may be none.
 PageRange pages_within(std::span<const std::byte> bytes);
 
-// Whether all of them are in memory, and belong to no file and no shared mapping.
-bool are_private_pages(PageRange pages);
+// How much of them is in memory, and belongs to no file and no shared mapping.
+std::optional<size_t> private_bytes_in(PageRange pages);
 
 class PageTracker;
 

@@ -15,7 +15,7 @@ constexpr int kLongestPause = 63;
 
 }  // namespace
 
-bool WriteWatch::start(std::span<const std::byte> bytes) {
+bool WriteWatch::start(std::span<const std::byte> bytes, bool is_from_malloc) {
   stop();
   const PageRange range = pages_within(bytes);
   if (bytes.size() <= kMostBytesToCompare || range.begin == range.end) {
@@ -31,7 +31,7 @@ bool WriteWatch::start(std::span<const std::byte> bytes) {
   starts_to_skip_ = std::exchange(next_pause_, std::min(2 * next_pause_ + 1, kLongestPause));
 
   if (!pages_) pages_.emplace(bytes);
-  files_ = MappedFiles::behind(range);
+  files_ = is_from_malloc ? MappedFiles() : MappedFiles::behind(range);
   if (!files_ || !pages_->protect()) return false;
   const auto first = reinterpret_cast<uintptr_t>(bytes.data());
   untracked_ = {bytes.first(range.begin - first), bytes.subspan(range.end - first)};

@@ -17,7 +17,8 @@ class WriteWatch {
  public:
   // Starts a proof, after which the caller reads the bytes. False if there is none to be had for
   // now, because the pages cannot be tracked or keep being written. Always give it the same bytes.
-  bool start(std::span<const std::byte> bytes);
+  // `is_from_malloc` saves finding out what lies behind them.
+  bool start(std::span<const std::byte> bytes, bool is_from_malloc = false);
   // A proof that hashes all of them each time.
   void start_comparing(std::span<const std::byte> bytes);
   void stop() { digest_.reset(); }

@@ -64,7 +64,8 @@ std::optional<uint64_t> digest_of(Frame& frame, const Graph& graph, ValueId id, 
   watch.stop();
   const int64_t now = core::next_version();
   const void* first = frame.locate(id).on_host(core::Access::kRead);
-  if (!storage.is_trusted && !watch.start({static_cast<const std::byte*>(first), extent}) &&
+  if (!storage.is_trusted &&
+      !watch.start({static_cast<const std::byte*>(first), extent}, storage.is_from_malloc) &&
       !may_compare) {
     return std::nullopt;
   }

@@ -25,6 +25,7 @@ struct WeightState {
   std::shared_ptr<core::PackShelf> shelf;
   int64_t version = 0;      // If it has changed, the storage may have been written.
   bool is_trusted = false;  // Whether no other write has to be looked for.
+  bool is_from_malloc = false;
 };
 
 // Hears of each kernel of a run.

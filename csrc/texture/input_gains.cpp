@@ -10,6 +10,8 @@ namespace {
 
 constexpr size_t kTaps = 9;
 constexpr float kMostGain = 0x1p14F;  // Half can hold it.
+// Trained filters weigh an input this much less in some outputs than in others.
+constexpr float kUsualSpread = 32;
 // The kernel bounds the inputs, and this the products.
 constexpr float kLargestWeight = 0x1p32F;
 // Up to this many of an output's weights can be zero by chance.
@@ -19,6 +21,11 @@ constexpr int kFixedPointBits = 10;
 // A width that the compiler turns into vectors, and that divides every block.
 constexpr size_t kWidth = 16;
 using Floats = std::array<float, kWidth>;
+
+struct Shares {
+  float least = 1;
+  float most = 0;
+};
 
 // kWidth neighbouring outputs of a block.
 class Outputs {
@@ -33,13 +40,13 @@ class Outputs {
     }
   }
 
-  // The most that an input weighs in any of them, beside that output's largest weight.
-  [[nodiscard]] float share_of(size_t input) const {
-    float share = 0;
+  // Takes in what an input weighs in each of them, beside that output's largest weight.
+  void widen(size_t input, Shares& shares) const {
     for (size_t i = 0; i < kWidth; ++i) {
-      if (largest_[i] > 0) share = std::max(share, by_input_[input][i] / largest_[i]);
+      if (largest_[i] == 0) continue;
+      const float share = by_input_[input][i] / largest_[i];
+      shares = {std::min(shares.least, share), std::max(shares.most, share)};
     }
-    return share;
   }
 
   // The zeros of pruned inputs and outputs do no harm.
@@ -91,24 +98,27 @@ class Outputs {
 
 }  // namespace
 
-void find_input_gains(std::span<const float> taps, int64_t lanes, std::span<float> gains) {
-  const size_t inputs = gains.size();
+void find_input_gains(std::span<const float> taps, int64_t lanes, std::span<float> most,
+                      std::span<float> least) {
+  const size_t inputs = most.size();
   std::vector<Outputs> all;
   for (size_t block = 0; block < taps.size(); block += kTaps * inputs * lanes) {
     for (int64_t lane = 0; lane < lanes; lane += kWidth) {
       all.emplace_back(&taps[block + lane], inputs, lanes);
     }
   }
-  std::vector<float> shares(inputs);
+  std::vector<Shares> shares(inputs);
   for (const Outputs& outputs : all) {
-    for (size_t i = 0; i < inputs; ++i) shares[i] = std::max(shares[i], outputs.share_of(i));
+    for (size_t i = 0; i < inputs; ++i) outputs.widen(i, shares[i]);
   }
-  const int64_t pruned = std::ranges::count(shares, 0.0F);
+  const int64_t pruned = std::ranges::count(shares, 0.0F, &Shares::most);
   if (!std::ranges::all_of(all, [&](const Outputs& each) { return each.suit_winograd(pruned); })) {
     return;
   }
-  std::ranges::transform(shares, gains.begin(),
-                         [](float share) { return std::max(share * kMostGain, 1.0F); });
+  for (size_t i = 0; i < inputs; ++i) {
+    most[i] = std::max(shares[i].most * kMostGain, 1.0F);
+    least[i] = std::clamp(shares[i].least * kUsualSpread * kMostGain, 1.0F, most[i]);
+  }
 }
 
 }  // namespace torch_accel::texture

@@ -142,7 +142,7 @@ int64_t elements_per_tap(const ConvProblem& problem, const FilterFormat& format)
 int64_t FilterFormat::elements(const ConvProblem& problem) const {
   const int64_t per_tap = elements_per_tap(problem, *this);
   if (side == 0) return per_tap * problem.taps();
-  return per_tap * ((side + 2) * (side + 2) + problem.taps()) + core::round_up(inputs, block);
+  return per_tap * ((side + 2) * (side + 2) + problem.taps()) + 2 * core::round_up(inputs, block);
 }
 
 FilterFormat filter_format(const ConvProblem& problem, const ConvChoice& choice,
@@ -172,7 +172,9 @@ std::vector<float> pack_filter(const float* weights, const Conv& conv, const Fil
   pack_taps(weights, conv, format, taps.data());
   if (format.side != 0) {
     pack_transform(weights, conv, format, packed);
-    find_input_gains(taps, format.block, std::span(taps.end(), format.inputs));
+    const auto least = taps.end() + core::round_up(format.inputs, format.block);
+    find_input_gains(taps, format.block, std::span(taps.end(), format.inputs),
+                     std::span(least, format.inputs));
   }
   return packed;
 }

@@ -11,6 +11,7 @@ from typing import Any
 from torch import _VF, nn
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as hooks
+from torch.nn.modules import rnn
 
 from ._C import call_recurrent
 
@@ -33,6 +34,7 @@ def _shortcut(kind: int, cls: type[Any], methods: dict[str, object]) -> Callable
             is_dynamo_compiling()
             or kwargs
             or type(self) is not cls
+            or rnn._VF is not _VF
             or len(op_table) != stock_names
             or nn.Module._call_impl is not stock_call
             or hooks._global_forward_hooks

@@ -24,7 +24,7 @@ def test_a_pickled_view_keeps_its_values_and_its_memory(dtype, shape):
     whole = (torch.randn(shape) * 3).to("accel", dtype)
     want = whole[1:, ::2].cpu()
     got = sent(whole[1:, ::2])
-    assert (got.device, got.is_shared()) == (whole.device, True)
+    assert got.device == whole.device
     assert_same(got, want)
     whole.zero_()
     assert not got.any()
@@ -38,6 +38,12 @@ def test_a_shared_tensor_is_read_on_the_device_and_written_on_the_host():
     assert (total.item(), counts["opencl_ops"]) == (12, 1)
     with pytest.raises(RuntimeError, match="not resizable"):
         x.resize_(100)
+
+
+def test_an_empty_tensor_can_still_grow():
+    empty = torch.empty(0, device="accel").share_memory_()
+    for each in (sent(empty), empty):
+        assert torch.add(torch.ones(3, device="accel"), 1, out=each).tolist() == [2, 2, 2]
 
 
 def test_a_pickled_model_keeps_its_ties():

@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import assert_same, clone_to, counted, stock
 from torch import nn
+from torch.autograd import graph
 from torch.utils.checkpoint import checkpoint
 
 import torch_accel
@@ -111,6 +112,27 @@ def test_a_change_before_the_backward_pass_has_stocks_gradients_or_its_error(dev
 
     layer, x = kind(4, 6).eval(), torch.randn(3, 4)
     assert_same(outcome(clone_to(device, layer), x.to(device)), stock(outcome, layer, x))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("hooks", ["offload", "allow mutation"])
+def test_hooks_on_saved_tensors(device, kind, hooks):
+    def gradients(layer, x):
+        if hooks == "offload":
+            context = graph.saved_tensors_hooks(
+                lambda t: t.detach().cpu(), lambda t: t.to(x.device)
+            )
+        else:
+            context = graph.allow_mutation_on_saved_tensors()
+        with context:
+            loss = loss_of(layer, x)
+            if hooks != "offload":
+                x.mul_(2)
+            return torch.autograd.grad(loss, [*layer.parameters()])
+
+    layer, x = kind(4, 6), torch.randn(3, 4)
+    got = gradients(clone_to(device, layer), x.to(device, copy=True))
+    assert_same(got, stock(gradients, layer, x))
 
 
 @pytest.mark.parametrize("kind", KINDS)

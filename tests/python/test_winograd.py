@@ -67,10 +67,11 @@ def test_a_quiet_region_keeps_its_digits(conv, layer, quiet, padding):
     assert_within_own_window(conv(x, weight, padding), x, weight, padding)
 
 
-def test_a_loud_channel_with_small_weights_hides_no_spike(conv, layer):
+@pytest.mark.parametrize("step", [1, 2], ids=["for all outputs", "for some"])
+def test_a_loud_channel_with_small_weights_hides_no_spike(conv, layer, step):
     x, weight = layer
-    x[:, 0] *= 1e4
-    weight[:, 0] /= 1e4
+    x[:, 0] = 1e4
+    weight[::step, 0] /= 1e5
     x[:, 1, 3, 3] = 1e4
     assert_within_own_window(conv(x, weight), x, weight)
 

@@ -176,6 +176,7 @@ KERNEL void winograd(SOURCE(x), DESTINATION(y), EPILOGUE, const Convolution conv
   const size_t all_panels = ceil_div(y.slices, BLOCK_SLICES) * panel_size;
   __global const Stored* taps = filter + POINTS * all_panels;
   __global const Stored* gains = taps + 9 * all_panels;
+  __global const Stored* least_gains = gains + ceil_div(x.channels, BLOCK) * BLOCK;
   const bool is_all_direct = LOAD(gains).s0 == 0.0f;
 
   for (int tile = 0; tile < tiles; ++tile) {
@@ -200,14 +201,14 @@ KERNEL void winograd(SOURCE(x), DESTINATION(y), EPILOGUE, const Convolution conv
               PUT(spectrum + p * spectrum_pitch, AT(patch + p * BUNDLE + k));
             continue;
           }
-          const Lanes gain = LOAD(gains + first + k);
+          const Lanes least = LOAD(least_gains + first + k);
           UNROLLED(i, 4) {
             const int pixel = (i / 2 ? last_row : 1) * INPUT_SIDE + (i % 2 ? last_column : 1);
             contrast.corners[i] =
-                higher(contrast.corners[i], weighed(AT(patch + pixel * BUNDLE + k), gain));
+                higher(contrast.corners[i], weighed(AT(patch + pixel * BUNDLE + k), least));
           }
           const Lanes peak = transform_tile(patch + k, spectrum, spectrum_pitch);
-          contrast.peak = higher(contrast.peak, weighed(peak, gain));
+          contrast.peak = higher(contrast.peak, weighed(peak, LOAD(gains + first + k)));
         }
       }
       is_direct[tile] = copies;

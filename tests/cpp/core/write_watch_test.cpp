@@ -145,8 +145,46 @@ TEST_F(WatchedBytes, ShowAWriteToTheirFile) {
 
 TEST_F(WatchedBytes, HaveNoProofWhileTheirFileIsOpenForWriting) {
   map_a_file();
-  const std::fstream writer(path);
+  const int file = open(path.c_str(), O_RDWR);
+  void* writer = mmap(nullptr, kBytes, PROT_WRITE, MAP_SHARED, file, 0);
+  close(file);
   EXPECT_FALSE(watch.start(bytes));
+  munmap(writer, kBytes);
+}
+
+TEST_F(WatchedBytes, LeaveALockOnTheirFile) {
+  map_a_file();
+  const int file = open(path.c_str(), O_RDONLY);
+  struct flock lock{};
+  lock.l_type = F_RDLCK;
+  ASSERT_EQ(fcntl(file, F_SETLK, &lock), 0);
+  watch.start(bytes);
+  lock.l_type = F_WRLCK;
+  ASSERT_EQ(fcntl(file, F_OFD_GETLK, &lock), 0);
+  EXPECT_EQ(lock.l_type, F_RDLCK);
+  close(file);
+}
+
+TEST_F(WatchedBytes, ShowThatAnEditOfTheirFileWasDiscarded) {
+  for (const size_t edited : {kBytes / 2, kBytes}) {
+    map_a_file();
+    std::ranges::fill(all.first(edited), std::byte{'a'});
+    bytes[kBytes / 4] = std::byte{'b'};
+    WriteWatch fresh;
+    if (!fresh.start(bytes)) GTEST_SKIP() << "the temporary folder is in memory";
+    EXPECT_TRUE(is_clean(fresh));
+    madvise(all.data(), kBytes, MADV_DONTNEED);
+    EXPECT_FALSE(is_clean(fresh)) << edited;
+  }
+}
+
+TEST_F(WatchedBytes, HaveNoProofWhileADiskMayBeWritingThem) {
+  std::ofstream(path) << 'a';
+  const int file = open(path.c_str(), O_RDONLY | O_DIRECT);
+  if (file < 0) GTEST_SKIP() << "the temporary folder has no direct reads";
+  EXPECT_FALSE(watch.start(bytes));
+  close(file);
+  EXPECT_TRUE(watch.start(bytes));
 }
 
 }  // namespace

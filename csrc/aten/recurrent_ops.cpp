@@ -17,6 +17,7 @@
 #include "aten/host_view.h"
 #include "aten/library.h"
 #include "aten/native/dispatch.h"
+#include "aten/onednn_lstm.h"
 #include "aten/pins.h"
 #include "aten/recorder.h"
 #include "pim/auto_limits.h"
@@ -116,10 +117,14 @@ class RecurrentOp {
            std::ranges::all_of(trace::tensors_in(arguments), is_beside_input);
   }
 
-  // Autograd must see the CPU's fused kernel, which it cannot below the fallback.
-  [[nodiscard]] Values run_on_aliases(Arguments arguments) const {
+  [[nodiscard]] Values run_recorded_on_host(Arguments arguments) const {
     if (is_watched()) report_deferred_fallback();
     core::count(core::Counter::kAtenOps);
+    if (cell_ == Cell::kLstm) {
+      const core::OwnCounters parts_of_one_op;
+      if (auto results = lstm_by_onednn(arguments)) return *results;
+    }
+    // Autograd records the CPU's steps, which saves each of them the way through the fallback.
     Values stack = trace::replace_all_tensors(arguments, recorded_host_alias);
     op_.handle.callBoxed(stack);
     return trace::replace_all_tensors(stack, [&](const Tensor& result) {
@@ -130,7 +135,7 @@ class RecurrentOp {
   // The stock op, for autograd to record. It saves what it would save on the CPU.
   [[nodiscard]] Values run_recorded(Arguments arguments) const {
     const StockScope scope;
-    if (trains_on_host(arguments)) return run_on_aliases(arguments);
+    if (trains_on_host(arguments)) return run_recorded_on_host(arguments);
     Values stack = arguments.vec();
     // Unrolled steps save views of the input, where the CPU saves all of it, or a copy if it does
     // not lie step by step. So scripts write to such a one afterwards, as in `x += gru(x)[0]`.

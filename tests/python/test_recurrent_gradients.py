@@ -42,6 +42,27 @@ def test_two_derivatives_are_right_and_only_a_pin_brings_pim_in(device, kind, tr
     assert_same(got, stock(derivatives, layer, x)[0])
 
 
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"num_layers": 2, "bidirectional": True, "batch_first": True},
+        {"num_layers": 3, "bias": False},
+        {"proj_size": 3},
+    ],
+    ids=str,
+)
+def test_each_form_of_lstm(device, form):
+    def gradients(lstm, x):
+        y, (h, c) = lstm(x.requires_grad_(), lstm(x)[1])
+        loss = y.sin().sum() + h.square().sum() + c.cos().sum()
+        return y, y.stride(), h, c, torch.autograd.grad(loss, [x, *lstm.parameters()])
+
+    lstm, x = nn.LSTM(4, 6, **form), torch.randn(3, 2, 4)
+    got = gradients(clone_to(device, lstm), x.to(device, copy=True))
+    assert_same(got, stock(gradients, lstm, x))
+
+
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRUCell])
 def test_a_simulator_gives_its_values_without_no_grad_too(device, kind):
     layer, x = kind(64, 64).eval().to(device), torch.randn(2, 64, device=device)
@@ -84,6 +105,7 @@ def scale(part):
 
 BEFORE_BACKWARD = {
     "weight noise undone": lambda layer, x, y: [w.data.sub_(0.3) for w in layer.parameters()],
+    "data replaced": lambda layer, x, y: [setattr(w, "data", w - 0.3) for w in layer.parameters()],
     "fused step": fused_step,
     "new memory": lambda layer, x, y: [
         (weight.share_memory_(), torch.full_like(weight, 7)) for weight in layer.parameters()

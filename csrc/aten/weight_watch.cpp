@@ -71,8 +71,8 @@ Watch new_watch(const c10::Storage& storage) {
   c10::DataPtr& data = storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks();
   Watch watch{storage.getWeakStorageImpl(), std::make_shared<core::PackShelf>(storage.nbytes()),
               data.get(), core::next_version()};
-  const c10::DeleterFnPtr deleter = data.get_deleter();
-  if (deleter == free_watched ||
+  const c10::DeleterFnPtr expected = data.get_deleter();
+  if (expected == free_watched ||
       data.compare_exchange_deleter(c10::GetDefaultCPUAllocator()->raw_deleter(), free_watched)) {
     return watch;
   }
@@ -80,9 +80,9 @@ Watch new_watch(const c10::Storage& storage) {
   // PyTorch knows these by their deleter. It stays, and their packs wait for a sweep.
   const bool is_special = watch.is_shared || at::MapAllocator::fromDataPtr(data) != nullptr ||
                           c10::impl::cow::is_cow_data_ptr(data);
-  if (!is_special && deleter != free_foreign && data.get_context() != nullptr &&
-      data.compare_exchange_deleter(deleter, free_foreign)) {
-    watches().foreign_deleters.emplace(data.get_context(), deleter);
+  if (!is_special && expected != free_foreign && data.get_context() != nullptr &&
+      data.compare_exchange_deleter(expected, free_foreign)) {
+    watches().foreign_deleters.emplace(data.get_context(), expected);
   }
   return watch;
 }

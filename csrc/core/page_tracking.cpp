@@ -127,7 +127,7 @@ class PageTracker {
     if (!pages.is_written_ && pages.scanned_at_ < moment) {
       const PageRange range = gather_companions(pages);
       const int64_t now = next_version();
-      find_writes(range, 0, companions_);
+      std::ignore = find_writes(range, 0, companions_);
       for (TrackedPages* each : companions_) each->scanned_at_ = now;
     }
     pages.asked_at_ = moment;
@@ -161,7 +161,7 @@ class PageTracker {
 
   // Calls `found` with each run of pages that the request asks for. False if the scan fails.
   template <typename Found>
-  bool scan(ScanRequest request, PageRange range, const Found& found) const {
+  [[nodiscard]] bool scan(ScanRequest request, PageRange range, const Found& found) const {
     std::array<Region, 32> regions{};
     request.regions = reinterpret_cast<uintptr_t>(regions.data());
     request.region_count = regions.size();
@@ -177,7 +177,8 @@ class PageTracker {
   }
 
   // A page that is not protected counts as written, and so does everything after a failure.
-  bool find_writes(PageRange range, uint64_t flags, std::span<TrackedPages* const> among) const {
+  [[nodiscard]] bool find_writes(PageRange range, uint64_t flags,
+                                 std::span<TrackedPages* const> among) const {
     const auto mark = [&](PageRange written) {
       for (TrackedPages* each : among) each->is_written_ |= each->range_.overlaps(written);
     };
@@ -198,7 +199,7 @@ class PageTracker {
   PageRange gather_companions(TrackedPages& pages) {
     PageRange all = pages.range_;
     companions_.assign(1, &pages);
-    const auto gather = [&](auto next, auto end) {
+    const auto gather = [&](auto next, const auto& end) {
       for (; next != end; ++next) {
         const PageRange range = (*next)->range_;
         if (!all.overlaps({range.begin - kLargestGap, range.end + kLargestGap})) break;

@@ -27,14 +27,14 @@ _METHODS = """
 def _shortcut(kind: int, cls: type[Any], methods: dict[str, object]) -> Callable[..., Any]:
     stock_call = nn.Module._call_impl
     # `forward` finds its op here, where only a patch adds a name.
-    op_table, stock_names = vars(_VF), len(vars(_VF))
+    rnn_names, op_table, stock_names = vars(rnn), vars(_VF), len(vars(_VF))
 
     def _call_impl(self: nn.Module, *args: object, **kwargs: object) -> object:
         if not (
             is_dynamo_compiling()
             or kwargs
             or type(self) is not cls
-            or rnn._VF is not _VF
+            or rnn_names["_VF"] is not _VF
             or len(op_table) != stock_names
             or nn.Module._call_impl is not stock_call
             or hooks._global_forward_hooks

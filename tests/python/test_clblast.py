@@ -17,8 +17,8 @@ PRELUDE = """
         names = (ctypes.c_char_p * len(values))(*map(str.encode, values))
         numbers = (ctypes.c_size_t * len(values))(*values.values())
         for platform in map(ctypes.c_void_p, platforms[: count.value]):
-            device = ctypes.c_void_p()
-            opencl.clGetDeviceIDs(platform, ctypes.c_uint64(2**32 - 1), 1, ctypes.byref(device), None)
+            device, any_kind = ctypes.c_void_p(), ctypes.c_uint64(2**32 - 1)
+            opencl.clGetDeviceIDs(platform, any_kind, 1, ctypes.byref(device), None)
             size = ctypes.c_size_t(len(values))
             assert not clblast.CLBlastOverrideParameters(device, kernel, 32, size, names, numbers)
 
@@ -33,7 +33,8 @@ PRELUDE = """
         operands = [torch.randn(shape) for shape in shapes]
         with torch.profiler.profile() as profile:
             got = product(*(each.to("accel") for each in operands)).cpu()
-        torch.testing.assert_close(got, product(*(x.double() for x in operands)).float(), rtol=1e-3, atol=1e-4)
+        want = product(*(each.double() for each in operands)).float()
+        torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-4)
         return {event.name for event in profile.events()} & {"clblast_gemm", "multiply"}
 
     tune(b"GemmRoutine", XGEMM_MIN_INDIRECT_SIZE=64)

@@ -48,8 +48,7 @@ IValue returned_state(Arguments states, bool is_batched) {
 Values trace_cell(Tracer& tracer, Cell cell, Arguments in) {
   const bool is_batched = in[0].toTensor().dim() == 2;
   const at::Tensor x = is_batched ? in[0].toTensor() : in[0].toTensor().unsqueeze(0);
-  const std::vector shapes(cell == Cell::kLstm ? 2 : 1,
-                           graph::Shape{x.size(0), in[4].toTensor().size(1)});
+  const std::vector shapes(cell == Cell::kLstm ? 2 : 1, graph::Shape{x.size(0), in[7].toInt()});
   const auto op =
       trace::find_op(core::concat(kOpNames.at(static_cast<size_t>(cell)), "_cell")).value();
   const IValue state = batched_state(tracer, in, shapes, is_batched);

@@ -21,9 +21,9 @@ class RecurrentModule {
                                     attempt);
   }
 
-  // The arguments are x, h? and c?. A cell's four weights follow; or else a layer's bias,
-  // num_layers, dropout, training, bidirectional, batch_first, input_size, hidden_size and
-  // proj_size, and then its weights. The one result is what `forward` returns.
+  // The arguments are x, h? and c?. A cell's four weights and hidden_size follow; or else a
+  // layer's bias, num_layers, dropout, training, bidirectional, batch_first, input_size,
+  // hidden_size and proj_size, and then its weights. The one result is what `forward` returns.
   [[nodiscard]] std::optional<Values> run(Arguments arguments) const {
     return call_.run(arguments);
   }

@@ -44,9 +44,11 @@ class RecurrentOp {
         weights_(form == Form::kPacked ? 3 : 2) {}
 
   // `second` is the state, except in a packed op.
-  [[nodiscard]] bool is_worth_trying(const Tensor& input, TensorList second) const {
+  [[nodiscard]] bool is_worth_trying(const Tensor& input, TensorList second,
+                                     bool records_gradients) const {
     if (StockScope::active()) return false;
     if (!input.is_cpu()) return input.is_privateuseone() && device_is_registered();
+    if (records_gradients && !EagerOp::needs_a_look()) return false;
     if (!op_.is_worth_trying(input) || second.empty() || !is_plain(input) || !is_plain(second[0]))
       return false;
     const Tensor& h = second[0];
@@ -220,6 +222,14 @@ class RecurrentOp {
   size_t weights_;  // Their position among the arguments.
 };
 
+template <typename Argument>
+bool requires_grad(const Argument& argument) {
+  if constexpr (std::is_same_v<Argument, Tensor> || std::is_same_v<Argument, TensorList>) {
+    return std::ranges::any_of(TensorList(argument), &Tensor::requires_grad);
+  }
+  return false;
+}
+
 template <typename Result>
 Result unbox(const Values& results) {
   if constexpr (std::is_same_v<Result, Tensor>) {
@@ -236,7 +246,8 @@ void replace(const std::string& name, const std::string& overload, Form form, Ce
              Result (*stock)(const Tensor&, Rest...)) {
   auto kernel = [op = std::make_shared<const RecurrentOp>(name, overload, form, cell), stock](
                     const Tensor& input, Rest... rest) -> Result {
-    if (op->is_worth_trying(input, std::get<0>(std::tie(rest...)))) {
+    const bool records_gradients = c10::GradMode::is_enabled() && (requires_grad(rest) || ...);
+    if (op->is_worth_trying(input, std::get<0>(std::tie(rest...)), records_gradients)) {
       const std::array<c10::IValue, 1 + sizeof...(Rest)> arguments{input, rest...};
       if (const auto results = op->run(arguments)) return unbox<Result>(*results);
     }

@@ -69,6 +69,10 @@ bool Memory::poisons() const {
   return settings().copies == Copies::kSeparate && !mirror_->shares_host_pages();
 }
 
+bool Memory::is_exposed() const {
+  return is_exposed_ && (is_shared_ || settings().weights != Weights::kTrusted);
+}
+
 void Memory::look_for_raw_writes() {
   if (!watch_) watch_ = std::make_unique<WriteWatch>();
   if (watch_->is_clean(next_version())) return;
@@ -112,7 +116,7 @@ Mirror& Memory::on_device(Access access, const MirrorFactory& make_mirror, int s
   if (is_unset && poisons()) mirror_->fill_device(kPoison);
   const bool keeps_bytes = access != Access::kOverwrite;
   const bool writes = access != Access::kRead || is_fresh;
-  if (is_exposed_ && host_current_ && !mirror_->shares_host_pages()) {
+  if (is_exposed() && host_current_ && !mirror_->shares_host_pages()) {
     if (writes) {
       device_current_ = false;
     } else {
@@ -133,10 +137,8 @@ Mirror& Memory::on_device(Access access, const MirrorFactory& make_mirror, int s
   return *mirror_;
 }
 
-void Memory::give_back_if_exposed(bool copies_back) {
-  if (!is_exposed_) return;
-  const std::scoped_lock lock(mutex_);
-  if (host_current_ || copies_back || mirror_->shares_host_pages()) on_host(Access::kRead);
+void Memory::give_back_if_exposed() {
+  if (is_exposed()) on_host(Access::kRead);
 }
 
 void Memory::cancel_device_write() {

@@ -79,9 +79,8 @@ class Memory {
   // then checked before each use.
   void expose() { is_exposed_ = true; }
   void share() { is_shared_ = is_exposed_ = true; }
-  // After a command is enqueued, if it is exposed: waits until that needs the host's side no more.
-  // What the command writes comes back at once where that takes no copy, or with `copies_back`.
-  void give_back_if_exposed(bool copies_back);
+  // After a command is enqueued, if it is exposed: waits for it, and brings back what it wrote.
+  void give_back_if_exposed();
 
   // The command that `on_device` last prepared a write for could not be enqueued, so the host's
   // bytes are as good as before. A lost device would never give them back.
@@ -114,6 +113,7 @@ class Memory {
 
   Memory(const std::shared_ptr<void>& block, size_t bytes, int device);
   [[nodiscard]] bool poisons() const;
+  [[nodiscard]] bool is_exposed() const;
   void look_for_raw_writes();
 
   std::byte* address_;

@@ -35,7 +35,7 @@ struct Keys {
                                   Key("bias_hh")};
   Key parameters{"_parameters"}, weights{"_flat_weights"}, names{"_flat_weights_names"},
       references{"_flat_weight_refs"};
-  Key mode{"mode"}, nonlinearity{"nonlinearity"};
+  Key mode{"mode"}, nonlinearity{"nonlinearity"}, hidden_size{"hidden_size"};
   // In the order of RecurrentModule::run.
   std::array<Key, 9> layer_settings{Key("bias"),       Key("num_layers"),    Key("dropout"),
                                     Key("training"),   Key("bidirectional"), Key("batch_first"),
@@ -63,13 +63,17 @@ class Attributes {
   // For a name that `is_stock` has covered.
   PyObject* operator[](const Key& key) const { return own(key.name()); }
 
-  // Whether each name of that dict still means its function, and the class hides no attribute.
+  // Whether each name of that dict still means its (function, code), and the class hides no
+  // attribute.
   [[nodiscard]] bool is_stock(PyObject* methods, unsigned& stock_version) const {
     // Any change to a class or its bases gives it a new tag. Zero is none.
     const bool is_known = stock_version != 0 && type_->tp_version_tag == stock_version;
     PyObject* name = nullptr;
-    PyObject* function = nullptr;
-    for (Py_ssize_t place = 0; PyDict_Next(methods, &place, &name, &function) != 0;) {
+    PyObject* pair = nullptr;
+    for (Py_ssize_t place = 0; PyDict_Next(methods, &place, &name, &pair) != 0;) {
+      PyObject* function = PyTuple_GET_ITEM(pair, 0);
+      if (PyFunction_Check(function) && PyFunction_GET_CODE(function) != PyTuple_GET_ITEM(pair, 1))
+        return false;
       if (find(dict_, name) != nullptr || !(is_known || class_has(name, function))) return false;
     }
     const auto is_free = [&](PyObject* each) { return class_has(each, nullptr); };
@@ -123,8 +127,9 @@ bool add_state(PyObject* state, bool is_pair, aten::Values& into) {
 }
 
 bool add_cell_weights(const Attributes& attributes, aten::Values& into) {
-  return std::ranges::all_of(
-      keys().cell_weights, [&](const Key& key) { return add_tensor(attributes[key], into, true); });
+  const auto add = [&](const Key& key) { return add_tensor(attributes[key], into, true); };
+  return std::ranges::all_of(keys().cell_weights, add) &&
+         add_number(attributes[keys().hidden_size], into);
 }
 
 bool refers_to(PyObject* reference, PyObject* object) {

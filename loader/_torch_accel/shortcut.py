@@ -8,7 +8,7 @@ the stock route. `_call_impl` is replaced because TorchScript compiles `forward`
 from collections.abc import Callable
 from typing import Any
 
-from torch import _VF, nn
+from torch import _VF, is_grad_enabled, nn
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as hooks
 from torch.nn.modules import rnn
@@ -24,19 +24,26 @@ _METHODS = """
 """
 
 
-def _shortcut(kind: int, cls: type[Any], methods: dict[str, object]) -> Callable[..., Any]:
+def _shortcut(
+    kind: int, cls: type[Any], methods: dict[str, tuple[object, object]]
+) -> Callable[..., Any]:
+    base: Any = cls.__base__
     stock_call = nn.Module._call_impl
+    name = "weight_hh" if issubclass(cls, nn.RNNCellBase) else "weight_hh_l0"
     # `forward` finds its op here, where only a patch adds a name.
     rnn_names, op_table, stock_names = vars(rnn), vars(_VF), len(vars(_VF))
 
     def _call_impl(self: nn.Module, *args: object, **kwargs: object) -> object:
+        if type(self) is not cls:
+            return super(cls, self)._call_impl(*args, **kwargs)
         if not (
             is_dynamo_compiling()
+            # First, so that a call which records gradients loses little.
+            or (is_grad_enabled() and getattr(self._parameters.get(name), "requires_grad", True))
             or kwargs
-            or type(self) is not cls
             or rnn_names["_VF"] is not _VF
             or len(op_table) != stock_names
-            or nn.Module._call_impl is not stock_call
+            or base._call_impl is not stock_call
             or hooks._global_forward_hooks
             or hooks._global_forward_pre_hooks
             or hooks._global_backward_hooks
@@ -45,7 +52,7 @@ def _shortcut(kind: int, cls: type[Any], methods: dict[str, object]) -> Callable
             result = call_recurrent(kind, cls, methods, self.__dict__, args)
             if result is not None:
                 return result
-        return super(cls, self)._call_impl(*args, **kwargs)
+        return base._call_impl(self, *args, **kwargs)
 
     return _call_impl
 
@@ -61,4 +68,6 @@ def install() -> None:
         methods = {name: getattr(cls, name) for name in _METHODS.split() if hasattr(cls, name)}
         if "_call_impl" not in vars(cls) and all(map(_is_stock, methods.values())):
             methods["__getattribute__"] = object.__getattribute__
-            cls._call_impl = _shortcut(kind, cls, methods)
+            # With their code, which a reload or a hot patch replaces inside the same function.
+            stock = {name: (f, getattr(f, "__code__", None)) for name, f in methods.items()}
+            cls._call_impl = _shortcut(kind, cls, stock)

@@ -150,9 +150,7 @@ def test_a_pointer_shows_what_the_device_has_computed():
 
 
 @pytest.mark.parametrize("size", [8, 2_000_000])
-def test_on_a_cpu_runtime_a_kept_pointer_stays_in_step_with_native_ops(size):
-    if native.opencl_device(0).is_gpu:
-        pytest.skip("a GPU may have memory of its own")
+def test_a_kept_pointer_stays_in_step_with_native_ops(size):
     x = torch.ones(size).to("accel")
     write = kept_pointer(x)
     with torch_accel.options(placement="always"):
@@ -160,6 +158,17 @@ def test_on_a_cpu_runtime_a_kept_pointer_stays_in_step_with_native_ops(size):
         write(size - 1, 5.0)
         assert (before[-1].item(), (x + 1)[-2:].tolist()) == (pytest.approx(2), [3, 6])
     assert counts["opencl_ops"] == 3
+
+
+@pytest.mark.usefixtures("natively")
+@pytest.mark.parametrize(("weights", "copied"), [("auto", 4000), ("trusted", 0)])
+def test_a_write_on_the_device_is_copied_back_to_a_kept_pointer_unless_trusted(weights, copied):
+    with torch_accel.options(weights=weights, copies="separate"):
+        x = torch.ones(1000).to("accel")
+        x.data_ptr()
+        counts = counted(x.mul_, 2)[1]
+        assert (counts["opencl_ops"], counts["bytes_to_host"]) == (1, copied)
+        assert floats_at(x.data_ptr(), 1000)[999] == 2
 
 
 def loads_in_ten_calls(model, x):

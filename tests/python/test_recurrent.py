@@ -318,12 +318,23 @@ def test_a_weight_is_found_where_python_finds_it(device, kind, lend, monkeypatch
     assert_same(got, layer.forward(x))
 
 
-@pytest.mark.parametrize("owner", ["instance", "class", "op"])
+def test_a_cell_makes_its_missing_state_of_the_size_that_it_has_now(device):
+    cell, x = nn.GRUCell(4, 4).to(device), torch.randn(2, 4, device=device)
+    assert counted(cell, x)[1]["pim_ops"] == 1
+    cell.hidden_size = 5
+    with pytest.raises(RuntimeError, match="inconsistent hidden_size"):
+        cell(x)
+
+
+@pytest.mark.parametrize("owner", ["instance", "class", "code", "op"])
 def test_a_replaced_step_of_forward_is_called(device, owner, monkeypatch):
     gru, x = nn.GRU(4, 4).to(device), torch.randn(2, 4, device=device)
     with monkeypatch.context() as patch:
         if owner == "op":
             patch.setitem(vars(torch._VF), "gru", lambda x, h, *_: (x, h * 0))
+        elif owner == "code":
+            zeroing = (lambda self, state, order: state * 0).__code__
+            patch.setattr(nn.RNNBase.permute_hidden, "__code__", zeroing)
         else:
             target = gru if owner == "instance" else nn.RNNBase
             patch.setattr(target, "permute_hidden", lambda *arguments: arguments[-2] * 0)

@@ -177,7 +177,7 @@ void Runner::run(const char* name, std::span<const Use> uses,
   };
   profiler_ == nullptr ? submit() : profiler_->time(name, submit);
   for (const Use& use : uses) {
-    if (use.array->memory) use.array->memory->give_back_if_exposed(is_the_host(device_));
+    if (use.array->memory) use.array->memory->give_back_if_exposed();
   }
 }
 

@@ -1,7 +1,7 @@
 """Training and lone ops on accel tensors: stock CPU us, our us, speed"""
 
 import statistics
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from race import Contender, Entry, race
@@ -36,24 +36,32 @@ def test_a_step_under_auto_takes_at_most_a_quarter_longer(stock, report_duel, na
 
 @pytest.mark.parametrize("hidden", [16, 128])
 def test_a_backward_pass_through_4000_cell_calls(report, hidden):
-    def passes(device="cpu", **variables):
-        """The seconds of the first three in a new process."""
-        arguments = {"kind": "LSTMCell", "hidden": hidden, "calls": 4000, "device": device}
-        with closing(Contender(**variables)) as fresh:
-            return fresh.ask("first_calls", "backward_through_cells", arguments, 3)[0]
+    # Stock is in the middle, so that it runs next to each of the others.
+    variables = {
+        "the switch": {"TORCH_ACCEL_ENABLE": "1"},
+        "stock": {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"},
+        "accel": {},
+    }
 
-    rounds = [
-        (passes(TORCH_DEVICE_BACKEND_AUTOLOAD="0"), passes(TORCH_ACCEL_ENABLE="1"), passes("accel"))
-        for _ in range(7)
-    ]
-    switched, on_accel = (
-        [statistics.median(each[who][i] / each[0][i] for each in rounds) for i in range(3)]
-        for who in (1, 2)
-    )
-    for label, ratios in (("the switch", switched), ("accel", on_accel)):
-        shown = ", ".join(f"{ratio:.2f}x" for ratio in ratios)
-        report(f"backward through 4,000 cells of {hidden}, {label}: {shown} stock's time")
-    assert max(switched) <= 1.1
+    def first_passes(names):
+        """The seconds of three passes in each of some new processes, which take turns."""
+        job = {"kind": "LSTMCell", "hidden": hidden, "calls": 4000}
+        with ExitStack() as stack:
+            fresh = {name: stack.enter_context(closing(Contender(**variables[name]))) for name in names}
+            for name, each in fresh.items():
+                device = "accel" if name == "accel" else "cpu"
+                each.ask("make", "backward_through_cells", job | {"device": device})
+            return [{name: each.ask("time_once") for name, each in fresh.items()} for _ in range(3)]
+
+    rounds = [first_passes([*variables][:: (-1) ** index]) for index in range(12)]
+    ratios = {
+        name: [statistics.median(r[i][name] / r[i]["stock"] for r in rounds) for i in range(3)]
+        for name in ("the switch", "accel")
+    }
+    for name, by_pass in ratios.items():
+        shown = ", ".join(f"{ratio:.2f}x" for ratio in by_pass)
+        report(f"backward through 4,000 cells of {hidden}, {name}: {shown} stock's time")
+    assert max(ratios["the switch"]) <= 1.1
 
 
 @pytest.mark.parametrize(

@@ -59,14 +59,18 @@ class Session:
             stamps.append(time.perf_counter())
         return np.diff(stamps)
 
+    def make(self, workload, arguments):
+        self.job = getattr(workloads, workload)(**arguments)
+
+    def time_once(self):
+        start = time.perf_counter()
+        self.job()
+        return time.perf_counter() - start
+
     def first_calls(self, workload, arguments, count):
         """The seconds of each of a new job's first calls, and the counters after them."""
-        job, stamps = getattr(workloads, workload)(**arguments), []
-        for _ in range(count):
-            start = time.perf_counter()
-            job()
-            stamps.append(time.perf_counter() - start)
-        return stamps, counters()
+        self.make(workload, arguments)
+        return [self.time_once() for _ in range(count)], counters()
 
     def stream(self, workload, arguments, threads):
         """Each call's seconds until `auto` has settled on a new job, and the next one's counts."""

@@ -5,7 +5,7 @@ option(TORCH_ACCEL_EXTENSION "Build the Python extension, which needs torch" ON)
 option(TORCH_ACCEL_TESTS "Build the C++ tests, which need GoogleTest" OFF)
 option(TORCH_ACCEL_WERROR "Treat warnings as errors" OFF)
 set(TORCH_ACCEL_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
-set(TORCH_ACCEL_OUTPUT_DIR "${PROJECT_SOURCE_DIR}/loader/_torch_accel" CACHE PATH
+set(TORCH_ACCEL_OUTPUT_DIR "${PROJECT_SOURCE_DIR}/deviceless/_torch_accel" CACHE PATH
     "Where the extension is put")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -37,9 +37,8 @@ if(TORCH_ACCEL_SANITIZE)
 endif()
 
 # The engines: everything that needs no torch header.
-file(GLOB engine_sources CONFIGURE_DEPENDS
-     csrc/core/*.cpp csrc/graph/*.cpp csrc/pim/*.cpp csrc/pim/sim/*.cpp csrc/opencl/*.cpp
-     csrc/opencl/ops/*.cpp csrc/texture/*.cpp)
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/graph/*.cpp
+     csrc/policy/*.cpp csrc/cpu/*.cpp csrc/opencl/*.cpp csrc/engines/*.cpp)
 
 find_path(XXHASH_INCLUDE_DIR xxhash.h HINTS "$ENV{CONDA_PREFIX}/include")
 if(NOT XXHASH_INCLUDE_DIR)
@@ -57,8 +56,8 @@ else()
 endif()
 
 # Only these files get wider instructions; the CPU is asked at run time.
-set(avx2_sources csrc/core/hash_avx2.cpp csrc/pim/host_kernels_avx2.cpp csrc/pim/sim/kernels_avx2.cpp)
-set(avx512_sources csrc/pim/host_kernels_avx512.cpp csrc/pim/sim/kernels_avx512.cpp)
+set(avx2_sources csrc/core/hash_avx2.cpp csrc/engines/pim/host_kernels_avx2.cpp csrc/engines/pim/sim/kernels_avx2.cpp)
+set(avx512_sources csrc/engines/pim/host_kernels_avx512.cpp csrc/engines/pim/sim/kernels_avx512.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_property(SOURCE ${avx2_sources} PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
   set_property(SOURCE ${avx512_sources} PROPERTY COMPILE_OPTIONS -mavx512f -mfma -mf16c)
@@ -69,13 +68,13 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   list(FILTER engine_sources EXCLUDE REGEX "kernels_neon\\.cpp$")
 endif()
 # The simulators round where the device does, so no multiply may be fused with an add.
-file(GLOB simulated_arithmetic csrc/pim/sim/kernels_*.cpp csrc/pim/sim/units.cpp)
+file(GLOB simulated_arithmetic csrc/engines/pim/sim/kernels_*.cpp csrc/engines/pim/sim/units.cpp)
 set_property(SOURCE ${simulated_arithmetic} APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 
-foreach(folder texture opencl/ops)
-  string(REPLACE "/" "::" namespace "${folder}")
-  string(MAKE_C_IDENTIFIER "${folder}_source" name)
-  file(GLOB kernel_files CONFIGURE_DEPENDS "csrc/${folder}/kernels/*")
+foreach(namespace texture opencl::ops)
+  string(REGEX MATCH "^[a-z]+" folder "${namespace}")
+  set(name ${folder}_source)
+  file(GLOB kernel_files CONFIGURE_DEPENDS "csrc/engines/${folder}/kernels/*")
   add_custom_command(
     OUTPUT ${name}.cpp
     COMMAND "${CMAKE_COMMAND}" "-DFILES=${kernel_files}" -DNAMESPACE=${namespace} -DOUTPUT=${name}.cpp
@@ -112,7 +111,7 @@ if(TORCH_ACCEL_TESTS)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   if(CMAKE_CROSSCOMPILING)
     # An emulator has no OpenCL runtime, and the instruction set matters only to pim.
-    list(FILTER test_sources INCLUDE REGEX "/tests/cpp/pim/")
+    list(FILTER test_sources INCLUDE REGEX "/tests/cpp/engines/pim/")
   endif()
   add_executable(engine_tests ${test_sources})
   target_include_directories(engine_tests PRIVATE tests/cpp)
@@ -122,7 +121,7 @@ if(TORCH_ACCEL_TESTS)
 
   if(TORCH_ACCEL_SANITIZE MATCHES fuzzer)
     # Not all of the engines, since each file takes long with these checks.
-    file(GLOB parsing_sources csrc/core/*.cpp csrc/graph/*.cpp)
+    file(GLOB parsing_sources csrc/core/*.cpp csrc/graph/*.cpp csrc/policy/*.cpp)
     add_executable(fuzz_parsers tests/cpp/fuzz/parsers.cpp ${parsing_sources})
     target_include_directories(fuzz_parsers PRIVATE csrc tests/cpp)
   endif()

@@ -111,7 +111,7 @@ all-packages:
 	@$(APT) $(BUILD_PACKAGES) $(DEMO_PACKAGES) $(TEST_PACKAGES)
 
 clean:
-	rm -rf build .venv/install.done loader/_torch_accel/*.so
+	rm -rf build .venv/install.done deviceless/_torch_accel/*.so
 
 .venv/torch.done:
 	@$(APT) $(BUILD_PACKAGES)

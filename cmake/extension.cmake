@@ -19,8 +19,7 @@ list(GET torch_facts 2 torch_has_distributed)
 # Configure again, and so rebuild, when torch is replaced.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${torch_dir}/version.py")
 
-file(GLOB extension_sources CONFIGURE_DEPENDS 
-     csrc/trace/*.cpp csrc/aten/*.cpp csrc/aten/native/*.cpp csrc/jit/*.cpp csrc/python/*.cpp)
+file(GLOB_RECURSE extension_sources CONFIGURE_DEPENDS csrc/torch/*.cpp csrc/python/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${extension_sources})
 target_include_directories(_C SYSTEM PRIVATE "${torch_dir}/include" "${torch_dir}/include/kineto")
 # Their checks quote the file's path.
@@ -28,10 +27,10 @@ target_compile_options(_C PRIVATE "-ffile-prefix-map=${torch_dir}=torch")
 # Parsing these is half of each file's time.
 target_precompile_headers(_C PRIVATE <ATen/core/dispatch/Dispatcher.h> <ATen/core/ivalue.h>
                           <ATen/core/jit_type.h> <torch/library.h> <deque> <future> <map> <span>)
-set_source_files_properties(csrc/aten/profiler.cpp PROPERTIES
+set_source_files_properties(csrc/torch/explain/profiler.cpp PROPERTIES
   COMPILE_DEFINITIONS "USE_KINETO;FMT_HEADER_ONLY" SKIP_PRECOMPILE_HEADERS ON)
 if(torch_has_distributed)
-  set_source_files_properties(csrc/aten/collectives.cpp PROPERTIES COMPILE_DEFINITIONS USE_DISTRIBUTED)
+  set_source_files_properties(csrc/torch/device/collectives.cpp PROPERTIES COMPILE_DEFINITIONS USE_DISTRIBUTED)
 endif()
 target_link_directories(_C PRIVATE "${torch_dir}/lib")
 target_link_libraries(_C PRIVATE engines torch_python torch_cpu c10 OpenMP::OpenMP_CXX)

@@ -1,4 +1,4 @@
-"""`place` and `placement`. A module's pin is kept on its weights; csrc/aten/pins.h says why."""
+"""`place` and `placement`. A module's pin is kept on its weights; csrc/torch/runtime/pins.h says why."""
 
 import functools
 import threading

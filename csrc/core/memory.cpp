@@ -176,7 +176,7 @@ std::vector<Memory::Lock> Memory::begin_device_writes(std::span<Memory* const> a
 
 void Memory::reuse(size_t bytes) {
   if (mirror_ && mirror_->is_outdated()) mirror_.reset();
-  shelf_.reset();
+  pack_cache_.reset();
   watch_.reset();
   is_exposed_ = false;
   owners_ = 1;
@@ -194,10 +194,10 @@ bool Memory::zero_if_blank() {
   return true;
 }
 
-std::shared_ptr<PackShelf> Memory::shelf() {
+std::shared_ptr<PackCache> Memory::pack_cache() {
   const std::scoped_lock lock(mutex_);
-  if (!shelf_) shelf_ = std::make_shared<PackShelf>(bytes_);
-  return shelf_;
+  if (!pack_cache_) pack_cache_ = std::make_shared<PackCache>(bytes_);
+  return pack_cache_;
 }
 
 }  // namespace torch_accel::core

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/fork.h"
-#include "core/pack_shelf.h"
+#include "core/pack_cache.h"
 
 namespace torch_accel::core {
 
@@ -102,7 +102,7 @@ class Memory {
   // Blank memory becomes zeros on whichever side is asked for first. False if it is not blank.
   bool zero_if_blank();
 
-  std::shared_ptr<PackShelf> shelf();
+  std::shared_ptr<PackCache> pack_cache();
 
   // It has one owner to begin with. `drop_owner` is true for the last, who disposes of it.
   void add_owner() { ++owners_; }
@@ -134,7 +134,7 @@ class Memory {
   bool host_current_ = true;
   bool device_current_ = false;
   bool host_was_current_ = false;  // Before the last write on the device.
-  std::shared_ptr<PackShelf> shelf_;
+  std::shared_ptr<PackCache> pack_cache_;
   std::unique_ptr<WriteWatch> watch_;  // Of exposed bytes, since they were copied to the device.
 };
 

@@ -51,8 +51,8 @@ std::optional<uint64_t> digest_of(Frame& frame, const Graph& graph, ValueId id, 
   thread_local core::Key key;  // This runs for every weight on every call.
   key.clear();
   append_view(key, frame, graph, id);
-  auto slot = storage.shelf->digests.find(key);
-  if (!slot) slot = storage.shelf->digests.insert(key, std::make_shared<core::DigestSlot>(), bytes);
+  auto slot = storage.cache->digests.find(key);
+  if (!slot) slot = storage.cache->digests.insert(key, std::make_shared<core::DigestSlot>(), bytes);
   const auto lock = slot->locked();
   auto& [digest, version, hashed_at, watch] = slot->state;
   if (version == storage.version &&

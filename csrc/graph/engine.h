@@ -5,7 +5,7 @@
 #include <string>
 
 #include "core/settings.h"
-#include "graph/costs.h"
+#include "graph/work.h"
 #include "graph/frame.h"
 
 namespace torch_accel::graph {
@@ -90,7 +90,7 @@ class Executable {
 };
 
 // Why not, or nothing if there is no objection.
-using Objection = std::optional<std::string>;
+using WhyNot = std::optional<std::string>;
 
 // A short run whose time is ruled by one term of its work.
 struct Probe {
@@ -113,10 +113,10 @@ class Engine {
   [[nodiscard]] virtual bool overlaps_host(const Context& /*context*/) const { return false; }
 
   // Can it run this node, whose head it implements?
-  [[nodiscard]] virtual Objection unable(const Graph& graph, const Node& node,
+  [[nodiscard]] virtual WhyNot unable(const Graph& graph, const Node& node,
                                          const Context& context) const = 0;
   // Would it beat ATen on this anchor, by a fixed rule? Asked under `auto` only.
-  [[nodiscard]] virtual Objection not_faster(const Graph& graph, const Node& node,
+  [[nodiscard]] virtual WhyNot not_faster(const Graph& graph, const Node& node,
                                              const Context& context) const = 0;
   // `graph` and `partition` outlive the result.
   [[nodiscard]] virtual std::unique_ptr<Executable> compile(const Graph& graph,
@@ -124,7 +124,7 @@ class Engine {
                                                             const Context& context) const = 0;
 
   // Why `auto` should not even measure it.
-  [[nodiscard]] virtual Objection unsuited(const Context& /*context*/) const { return {}; }
+  [[nodiscard]] virtual WhyNot unsuited(const Context& /*context*/) const { return {}; }
   [[nodiscard]] virtual Work work(const Graph& graph, const Partition& partition,
                                   const Context& /*context*/) const {
     return fused_work(graph, partition.nodes);

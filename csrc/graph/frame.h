@@ -22,7 +22,7 @@ struct Location {
 
 // What is known of a weight's storage without a look at its bytes.
 struct WeightState {
-  std::shared_ptr<core::PackShelf> shelf;
+  std::shared_ptr<core::PackCache> cache;
   int64_t version = 0;      // If it has changed, the storage may have been written.
   bool is_trusted = false;  // Whether no other write has to be looked for.
   bool is_from_malloc = false;

@@ -30,10 +30,10 @@ Lookup look_up(Frame& frame, const Graph& graph, const PackRequest& request) {
   key.assign(request.format.begin(), request.format.end());
   key.push_back(static_cast<int64_t>(request.kind));
   append_view(key, frame, graph, owner);
-  const auto shelf = frame.weight_state(owner).shelf;
-  if (auto slot = shelf->packs.find(key)) return {std::move(slot), false};
+  const auto cache = frame.weight_state(owner).cache;
+  if (auto slot = cache->packs.find(key)) return {std::move(slot), false};
   const size_t cost = graph[owner].elements() * bytes_of(graph[owner].type) / request.parts;
-  return {shelf->packs.insert(key, std::make_shared<core::PackSlot>(), cost), true};
+  return {cache->packs.insert(key, std::make_shared<core::PackSlot>(), cost), true};
 }
 
 std::optional<uint64_t> digest_of_sources(Frame& frame, const Graph& graph,

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/engine.h"
-#include "graph/placement.h"
+#include "policy/placement.h"
 
 namespace torch_accel::graph {
 

@@ -8,7 +8,7 @@
 #include "graph/lifetimes.h"
 #include "graph/partition.h"
 #include "graph/passes.h"
-#include "graph/placement.h"
+#include "policy/placement.h"
 #include "graph/schedule.h"
 
 namespace torch_accel::graph {

@@ -19,7 +19,7 @@ class ScratchFrame final : public Frame {
     return {own(graph_.root(id)).bytes.data() + graph_[id].offset * bytes_of(graph_[id].type)};
   }
   Location allocate(ValueId id) override { return locate(id); }
-  WeightState weight_state(ValueId id) override { return {own(graph_.root(id)).shelf, 1, true}; }
+  WeightState weight_state(ValueId id) override { return {own(graph_.root(id)).cache, 1, true}; }
 
   [[nodiscard]] int64_t thread_count() const override { return threads_->thread_count(); }
   void run_together(int64_t count, const RangeTask& task) override {
@@ -29,15 +29,15 @@ class ScratchFrame final : public Frame {
  private:
   struct Zeros {
     std::vector<std::byte> bytes;
-    std::shared_ptr<core::PackShelf> shelf;
+    std::shared_ptr<core::PackCache> cache;
   };
 
   Zeros& own(ValueId id) {
     Zeros& zeros = values_[id];
-    if (zeros.shelf) return zeros;
+    if (zeros.cache) return zeros;
     const Value& value = graph_[id];
     zeros.bytes.resize(std::max(value.extent(), value.elements()) * bytes_of(value.type));
-    zeros.shelf = std::make_shared<core::PackShelf>(zeros.bytes.size());
+    zeros.cache = std::make_shared<core::PackCache>(zeros.bytes.size());
     return zeros;
   }
 

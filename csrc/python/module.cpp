@@ -3,8 +3,8 @@
 
 #include <utility>
 
-#include "aten/autograd_threads.h"
-#include "aten/backend.h"
+#include "torch/device/autograd_threads.h"
+#include "torch/device/device.h"
 #include "core/background.h"
 #include "core/counters.h"
 #include "core/cpu_features.h"
@@ -12,10 +12,10 @@
 #include "core/fork.h"
 #include "core/page_tracking.h"
 #include "core/settings.h"
-#include "jit/pass.h"
+#include "torch/frontends/torchscript/pass.h"
 #include "opencl/devices.h"
 #include "python/front_ends.h"
-#include "texture/tuner.h"
+#include "engines/texture/tuner.h"
 
 namespace torch_accel {
 namespace {

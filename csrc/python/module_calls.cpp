@@ -1,7 +1,7 @@
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "aten/recurrent_module.h"
+#include "torch/frontends/recurrent_module.h"
 #include "python/front_ends.h"
 #include "python/values.h"
 

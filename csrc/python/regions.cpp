@@ -1,11 +1,11 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "aten/guarded_call.h"
-#include "aten/stock_scope.h"
+#include "torch/runtime/guarded_call.h"
+#include "torch/runtime/stock_scope.h"
 #include "python/front_ends.h"
 #include "python/values.h"
-#include "trace/interception.h"
+#include "torch/trace/interception.h"
 
 namespace torch_accel {
 namespace {

@@ -1,9 +1,9 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "pim/sim/scheduler.h"
-#include "pim/sim/simulator.h"
-#include "pim/targets.h"
+#include "engines/pim/sim/scheduler.h"
+#include "engines/pim/sim/simulator.h"
+#include "engines/pim/targets.h"
 #include "python/front_ends.h"
 
 namespace torch_accel {

@@ -1,12 +1,12 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "aten/allocator.h"
-#include "aten/backend.h"
-#include "aten/pins.h"
-#include "aten/recorder.h"
-#include "jit/pass.h"
-#include "opencl/ops/clblast.h"
+#include "torch/device/allocator.h"
+#include "torch/device/device.h"
+#include "torch/runtime/pins.h"
+#include "torch/explain/recorder.h"
+#include "torch/frontends/torchscript/pass.h"
+#include "engines/opencl/clblast.h"
 #include "opencl/streams.h"
 #include "python/front_ends.h"
 

@@ -2,7 +2,7 @@
 
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "trace/values.h"
+#include "torch/trace/values.h"
 
 namespace torch_accel {
 

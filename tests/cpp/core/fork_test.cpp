@@ -4,7 +4,7 @@
 
 #include <future>
 
-#include "core/pack_shelf.h"
+#include "core/pack_cache.h"
 #include "support/sandbox.h"
 
 namespace torch_accel::core {

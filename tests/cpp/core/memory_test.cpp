@@ -108,8 +108,8 @@ TEST_F(OneByte, ZerosAppearOnTheSideThatAsksFirst) {
 TEST(MemoryPool, ReusesABlockForASimilarSizeAsNewContents) {
   MemoryPool pool(0);
   auto first = pool.take(10'000);
-  const auto [address, version, shelf] =
-      std::tuple(first->address(), first->version(), first->shelf());
+  const auto [address, version, cache] =
+      std::tuple(first->address(), first->version(), first->pack_cache());
   pool.give_back(std::move(first));
   EXPECT_EQ(Memory::containing(address), nullptr);
   EXPECT_NE(pool.lend(5'000)->address(), address);
@@ -117,7 +117,7 @@ TEST(MemoryPool, ReusesABlockForASimilarSizeAsNewContents) {
   EXPECT_EQ(second->address(), address);
   EXPECT_EQ(second->bytes(), 9'900);
   EXPECT_NE(second->version(), version);
-  EXPECT_NE(second->shelf(), shelf);
+  EXPECT_NE(second->pack_cache(), cache);
 }
 
 TEST(MemoryPool, GivesUpItsIdleBlocksBeforeItFails) {

@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "core/disk_cache.h"
-#include "graph/calibration.h"
+#include "policy/calibration.h"
 #include "support/sandbox.h"
 
 namespace torch_accel::testing {

@@ -5,7 +5,7 @@
 
 #include <random>
 
-#include "graph/calibration.h"
+#include "policy/calibration.h"
 
 namespace torch_accel::testing {
 namespace {

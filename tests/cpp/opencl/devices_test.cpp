@@ -6,7 +6,7 @@
 #include "opencl/program_cache.h"
 #include "opencl/scratch_pool.h"
 #include "support/sandbox.h"
-#include "texture/limited_device.h"
+#include "engines/texture/limited_device.h"
 
 namespace torch_accel::opencl {
 namespace {

@@ -24,7 +24,7 @@ class VectorFrame final : public graph::Frame {
     for (size_t id = 0; id < graph.input_count; ++id) {
       values_[id].resize(core::product(graph.values[id].shape));
       for (float& element : values_[id]) element = uniform(random);
-      states_[id] = {std::make_shared<core::PackShelf>(values_[id].size() * sizeof(float)),
+      states_[id] = {std::make_shared<core::PackCache>(values_[id].size() * sizeof(float)),
                      core::next_version()};
     }
   }

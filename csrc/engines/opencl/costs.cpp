@@ -1,0 +1,93 @@
+#include "engines/opencl/costs.h"
+
+#include "core/text.h"
+#include "policy/calibration.h"
+#include "engines/opencl/elementwise.h"
+#include "engines/opencl/products.h"
+
+namespace torch_accel::opencl::ops {
+namespace {
+
+using graph::Probe;
+
+Array zeros(Runner& runner, const Shape& sizes) {
+  Array array = runner.scratch(sizes);
+  array.memory->zero_if_blank();
+  return array;
+}
+
+// `count` commands and a wait.
+Probe probe_of(Runner& runner, graph::Term term, int count, const std::function<void()>& command) {
+  Probe probe{term, {}, [&runner, count, command](core::Threads& /*own*/) {
+                for (int i = 0; i < count; ++i) command();
+                runner.queue().finish();
+              }};
+  probe.work[graph::kRuns] = 1;
+  probe.work[graph::kLaunches] = count;
+  return probe;
+}
+
+Probe sum_probe(Runner& runner, graph::Term term, int64_t elements, int count) {
+  const Array x = zeros(runner, {elements});
+  Probe probe = probe_of(runner, term, count, [&runner, x] { map(runner, x, Function::neg, {x}); });
+  probe.work[graph::kBytes] = 2.0 * count * static_cast<double>(x.memory->bytes());
+  return probe;
+}
+
+Probe product_probe(Runner& runner) {
+  constexpr int64_t kSide = 512;
+  const Array x = zeros(runner, {1, kSide, kSide});
+  const Array y = zeros(runner, x.sizes);
+  Probe probe =
+      probe_of(runner, graph::kMultiplyAdds, 1, [&runner, x, y] { multiply(runner, y, x, x); });
+  probe.work[graph::kMultiplyAdds] = kSide * kSide * kSide;
+  probe.work[graph::kBytes] = 3 * static_cast<double>(x.memory->bytes());
+  return probe;
+}
+
+Probe transfer_probe(Runner& runner) {
+  const Array x = zeros(runner, {1 << 19});
+  Probe probe = probe_of(runner, graph::kBytesMoved, 1, [&runner, x] {
+    copy(runner, x.narrowed(0, 0, 1), Array::constant(0.0));
+    x.memory->on_host(core::Access::kRead);
+  });
+  probe.work[graph::kBytesMoved] = static_cast<double>(x.memory->bytes());
+  return probe;
+}
+
+}  // namespace
+
+bool Demand::is_heavy() const {
+  return work[graph::kBytes] >= 1 << 20 || work[graph::kMultiplyAdds] >= 1 << 23;
+}
+
+bool is_faster_on_device(const Demand& demand, const graph::Rates& device,
+                         const graph::Rates& aten) {
+  // What is copied to the device stays valid there, and the result can feed the next op.
+  constexpr double kUsesOfAnUpload = 8;
+  graph::Work natively = demand.work;
+  natively[graph::kBytesMoved] = demand.bytes_only_on_host / kUsesOfAnUpload;
+  graph::Work fetch;
+  fetch[graph::kRuns] = demand.bytes_only_on_device > 0 ? 1 : 0;
+  fetch[graph::kBytesMoved] = demand.bytes_only_on_device;
+  graph::Work stock = demand.work;
+  stock[graph::kLaunches] = 1;
+  return device.seconds(natively) < aten.seconds(stock) + device.seconds(fetch);
+}
+
+graph::Rates rates_of(int device) {
+  Runner runner(device);
+  const core::Settings settings = core::settings();
+  const std::string identity =
+      core::concat("opencl\n", runner.info().name, "\n", runner.info().driver, "\n",
+                   runner.family().is_gpu_shaped, static_cast<int>(settings.gemm),
+                   static_cast<int>(settings.copies));
+  if (const auto known = graph::known_calibration(identity)) return known->rates;
+  const std::array probes{
+      sum_probe(runner, graph::kRuns, 16, 1), sum_probe(runner, graph::kLaunches, 16, 32),
+      sum_probe(runner, graph::kBytes, 1 << 20, 4), product_probe(runner), transfer_probe(runner)};
+  core::OneThread alone;
+  return graph::calibrate(identity, probes, alone);
+}
+
+}  // namespace torch_accel::opencl::ops

@@ -1,0 +1,122 @@
+#include "engines/pim/engine.h"
+
+#include "core/text.h"
+#include "policy/calibration.h"
+#include "engines/pim/auto_limits.h"
+#include "engines/pim/executable.h"
+#include "engines/pim/targets.h"
+
+namespace torch_accel::pim {
+namespace {
+
+using graph::WhyNot;
+using graph::Op;
+using graph::Step;
+
+// Light ops run on one thread, out of the cache. Beyond this, ATen is better at them.
+constexpr int64_t kMostLightElements = int64_t{1} << 15;
+
+// A larger matrix that lies column by column defeats the prefetcher.
+constexpr int64_t kMostElementsByColumn = int64_t{1} << 16;
+
+WhyNot over(std::string_view what, int64_t found, int64_t limit, std::string_view advice = "") {
+  if (found <= limit) return std::nullopt;
+  return core::concat(what, " ", found, " is over ", limit, advice);
+}
+
+WhyNot slower_over(std::string_view what, int64_t found, int64_t limit) {
+  return over(what, found, limit, ", where aten may be faster; placement='always' overrules this");
+}
+
+// Of a matmul or a conv1d: how many input vectors meet each weight.
+int64_t rows_of(const graph::Graph& graph, const Step& step) {
+  return graph[step.outputs[0]].elements() / graph[step.inputs[1]].shape[0];
+}
+
+bool is_grouped(const Step& step) {
+  return step.op == Op::kConv1d && std::get<graph::ConvParams>(step.params).groups > 1;
+}
+
+bool has_computed_matrix(const graph::Graph& graph, const Step& step) {
+  if (step.op != Op::kRecurrent) return !graph.is_input(step.inputs[1]);
+  return std::any_of(
+      step.inputs.begin() + sweep_input(0, graph::kInputWeights), step.inputs.end(),
+      [&](graph::ValueId id) { return id != graph::kAbsent && !graph.is_input(id); });
+}
+
+}  // namespace
+
+Engine::Engine() : Engine(host_kernels(core::supported_isas().back())) {}
+
+bool Engine::implements(Op op) const {
+  return op != Op::kConv2d && !is_resampling(op) && op != Op::kOpaque;
+}
+
+WhyNot Engine::unable(const graph::Graph& graph, const graph::Node& node,
+                         const graph::Context& /*context*/) const {
+  const Step& step = node.head();
+  if (step.op == Op::kConv1d && std::get<graph::ConvParams>(step.params).transposed) {
+    return "the conv is transposed";
+  }
+  if (is_grouped(step)) {
+    return over("the count of products", rows_of(graph, step) * graph[step.inputs[1]].elements(),
+                kMostLightElements);
+  }
+  if (!is_anchor(step.op)) {
+    int64_t largest = graph[step.outputs[0]].elements();
+    for (const graph::ValueId id : node.operands())
+      largest = std::max(largest, graph[id].elements());
+    return over("the element count", largest, kMostLightElements);
+  }
+  if (has_computed_matrix(graph, step)) return "the weights are computed in the same graph";
+  if (step.op == Op::kRecurrent) return std::nullopt;
+  return over("the count of rows", rows_of(graph, step), kMostMatMulRows);
+}
+
+WhyNot Engine::not_faster(const graph::Graph& graph, const graph::Node& node,
+                             const graph::Context& context) const {
+  const Step& step = node.head();
+  if (step.op == Op::kRecurrent) {
+    const graph::Shape& state = graph[step.inputs[1]].shape;
+    return slower_over(
+        "batch", state[state.size() - 2],
+        largest_auto_batch(std::get<graph::RecurrentParams>(step.params).cell, state.size() == 2,
+                           graph[step.inputs[0]].shape.back(), state.back()));
+  }
+  if (step.op == Op::kConv1d) {
+    return slower_over("the count of positions", rows_of(graph, step), kMostAutoPositions);
+  }
+  const graph::Value& weights = graph[step.inputs[1]];
+  if (!wants_copy(weights, context)) {
+    const auto form = in_place_form(weights, {1, weights.shape[0], weights.shape[1]});
+    if (!form || (form->input_stride != 1 && weights.elements() > kMostElementsByColumn)) {
+      return "the weights do not lie row by row";
+    }
+  }
+  return slower_over("the count of rows", rows_of(graph, step),
+                     context.weights_recur
+                         ? most_auto_resident_rows(weights.shape[0], weights.shape[1])
+                         : kMostAutoRows);
+}
+
+std::unique_ptr<graph::Executable> Engine::compile(const graph::Graph& graph,
+                                                   const graph::Partition& partition,
+                                                   const graph::Context& context) const {
+  Driver& driver = context.settings.pim_on_host() ? host_ : *target_of(context.settings.pim).driver;
+  return make_executable(kernels_, driver, graph, partition, context);
+}
+
+std::string Engine::identity(const graph::Context& context) const {
+  return core::concat("pim\n", core::cpu_identity(), "\n", context.threads, "\n",
+                      static_cast<int>(context.settings.precision));
+}
+
+std::vector<graph::Probe> Engine::probes(const graph::Context& context) const {
+  const auto probe = [&](graph::Term term, int64_t channels, int64_t side, int64_t layers) {
+    return graph::layer_probe(*this, context, term, Op::kMatMul, channels, side, layers);
+  };
+  return {probe(graph::kRuns, 16, 1, 1), probe(graph::kLaunches, 16, 1, 32),
+          probe(graph::kBytes, 512, 1, 2), probe(graph::kMultiplyAdds, 256, 8, 2)};
+}
+
+}  // namespace torch_accel::pim

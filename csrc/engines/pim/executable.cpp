@@ -1,0 +1,170 @@
+#include "engines/pim/executable.h"
+
+#include <deque>
+
+#include "core/counters.h"
+#include "core/text.h"
+#include "graph/packs.h"
+#include "engines/pim/interpreter.h"
+#include "engines/pim/lower.h"
+
+namespace torch_accel::pim {
+namespace {
+
+// Beyond the caches, a copy is read no faster than the original and only doubles the memory.
+constexpr int64_t kLargestCopiedBytes = int64_t{64} << 20;
+// With this many vectors, a copy gains more than it costs to hash the original on every call.
+constexpr int64_t kLeastVectorsToCompare = 8;
+
+// A few vectors lose less by reading a small matrix in place than it takes to ask the kernel
+// whether its copy is still true. A tiny one is hashed instead, which costs less than both.
+bool is_not_worth_a_proof(const graph::Value& weights, const Program::Matrix& matrix,
+                          const core::Settings& settings) {
+  constexpr size_t kLargestBytes = 800 << 10;
+  constexpr int64_t kMostVectors = 4;
+  const size_t bytes = weights.elements() * bytes_of(weights.type);
+  return settings.precision == core::Precision::kFp32 &&
+         settings.weights != core::Weights::kTrusted && graph::is_row_major(weights) &&
+         bytes > core::kMostBytesToCompare &&
+         bytes * std::max<int64_t>(matrix.vectors / 2, 1) <= kLargestBytes &&
+         matrix.vectors <= kMostVectors;
+}
+
+class Weights {
+ public:
+  Weights(Driver& driver, const graph::Graph& graph, const Program::Matrix& matrix,
+          const graph::Context& context)
+      : driver_(driver),
+        graph_(graph),
+        matrix_(matrix),
+        precision_(context.settings.precision),
+        must_load_(!driver.reads_in_place()),
+        wants_copy_(wants_copy(graph[matrix.value], context) &&
+                    !is_not_worth_a_proof(graph[matrix.value], matrix, context.settings)),
+        in_place_(in_place_form(graph[matrix.value], matrix.shape)),
+        resident_(matrix.vectors >= kLeastVectorsToCompare || !in_place_) {}
+
+  BoundMatrix bind(graph::Frame& frame) const {
+    auto resident = must_load_ || wants_copy_ ? find_or_load(frame) : nullptr;
+    if (resident && !must_load_) return {std::move(resident)};
+    const graph::ValueId id = matrix_.value;
+    BoundMatrix bound =
+        in_place_.value_or(BoundMatrix{nullptr, nullptr, graph_[id].type, matrix_.shape.inputs, 1});
+    bound.origin = frame.locate(id).on_host(core::Access::kRead);
+    bound.elements = in_place_ ? bound.origin : frame.read(id);
+    bound.resident = std::move(resident);
+    return bound;
+  }
+
+ private:
+  std::shared_ptr<const Allocation> find_or_load(graph::Frame& frame) const {
+    const graph::ValueId& id = matrix_.value;
+    const graph::Type type = graph_[id].type;
+    const auto load = [&]() -> std::shared_ptr<const void> {
+      std::shared_ptr<Allocation> room = driver_.allocate(matrix_.shape);
+      if (!room) return nullptr;
+      core::count(core::Counter::kPimWeightLoads);
+      driver_.load(*room, {frame.read(id), type, matrix_.shape}, precision_);
+      return room;
+    };
+    const std::array format{reinterpret_cast<intptr_t>(&driver_), matrix_.shape.gates,
+                            type == graph::Type::kFloat32 ? static_cast<int64_t>(precision_) : 0};
+    const graph::PackRequest request{{&id, 1}, graph::PackKind::kPimBanks, format, std::cref(load)};
+    return std::static_pointer_cast<const Allocation>(
+        must_load_ ? graph::current_pack(frame, graph_, request)
+                   : resident_.get(frame, graph_, request));
+  }
+
+  Driver& driver_;
+  const graph::Graph& graph_;
+  const Program::Matrix& matrix_;
+  core::Precision precision_;
+  bool must_load_;
+  bool wants_copy_;
+  std::optional<BoundMatrix> in_place_;
+  mutable graph::OptionalPack resident_;
+};
+
+class Executable final : public graph::Executable {
+ public:
+  Executable(const HostKernels& kernels, Driver& driver, const graph::Graph& graph,
+             const graph::Partition& partition, const graph::Context& context)
+      : kernels_(kernels),
+        driver_(driver),
+        program_(lower(graph, partition)),
+        op_count_(partition.op_count()) {
+    for (const auto& matrix : program_.matrices)
+      weights_.emplace_back(driver, graph, matrix, context);
+  }
+
+  void run(graph::Frame& frame) const override {
+    thread_local bool descending = false;
+    descending = !descending;
+    Bindings bindings{{}, {}, frame, descending};
+    bindings.matrices.reserve(weights_.size());
+    for (const Weights& weights : weights_) bindings.matrices.push_back(weights.bind(frame));
+
+    const auto scratch = program_.scratch_bytes == 0
+                             ? nullptr
+                             : core::allocate_aligned<std::byte>(program_.scratch_bytes);
+    bindings.slots.reserve(program_.buffers.size() + 1);
+    bindings.slots.push_back(scratch.get());
+    for (const auto& [value, is_output] : program_.buffers) {
+      bindings.slots.push_back(static_cast<std::byte*>(
+          is_output ? frame.allocate(value).on_host(core::Access::kOverwrite)
+                    : frame.locate(value).on_host(core::Access::kRead)));
+    }
+    if (graph::Profiler* profiler = frame.profiler()) {
+      profiler->time("pim_program", [&] { interpret({kernels_, program_, bindings}, driver_); });
+    } else {
+      interpret({kernels_, program_, bindings}, driver_);
+    }
+    core::count(core::Counter::kPimOps, op_count_);
+  }
+
+  [[nodiscard]] std::string details() const override {
+    return core::concat("\n    ", program_.instructions.size(), " instructions, ", weights_.size(),
+                        " matrices, ", program_.scratch_bytes, " bytes of scratch");
+  }
+
+ private:
+  const HostKernels& kernels_;
+  Driver& driver_;
+  Program program_;
+  std::deque<Weights> weights_;
+  int64_t op_count_;
+};
+
+}  // namespace
+
+bool wants_copy(const graph::Value& weights, const graph::Context& context) {
+  if (context.settings.precision == core::Precision::kFp16 &&
+      weights.type == graph::Type::kFloat32) {
+    return true;
+  }
+  return context.weights_recur &&
+         (weights.strides.back() != 1 ||
+          weights.elements() * bytes_of(weights.type) <= kLargestCopiedBytes);
+}
+
+std::optional<BoundMatrix> in_place_form(const graph::Value& weights, const MatrixShape& shape) {
+  graph::Shape dense_rows = graph::row_major(weights.shape);
+  dense_rows[0] = weights.strides[0];
+  if (graph::same_layout(weights.shape, weights.strides, dense_rows)) {
+    return BoundMatrix{nullptr, nullptr, weights.type, weights.strides[0], 1};
+  }
+  if (weights.shape.size() == 2 && weights.strides[0] == 1 && shape.gates == 1 &&
+      shape.units % kBankRows == 0) {
+    return BoundMatrix{nullptr, nullptr, weights.type, 1, weights.strides[1]};
+  }
+  return std::nullopt;
+}
+
+std::unique_ptr<graph::Executable> make_executable(const HostKernels& kernels, Driver& driver,
+                                                   const graph::Graph& graph,
+                                                   const graph::Partition& partition,
+                                                   const graph::Context& context) {
+  return std::make_unique<Executable>(kernels, driver, graph, partition, context);
+}
+
+}  // namespace torch_accel::pim

@@ -1,0 +1,86 @@
+#include "engines/pim/host_matrix.h"
+
+#include <cstring>
+
+namespace torch_accel::pim {
+namespace {
+
+// A thread must get this many multiply-adds to be worth starting, and this many per wait.
+constexpr int64_t kWorkPerStart = int64_t{96} * 1024;
+constexpr int64_t kWorkPerWait = int64_t{24} * 1024;
+
+}  // namespace
+
+HostMatrix::HostMatrix(const HostKernels& kernels, const BoundMatrix& bound,
+                       const MatrixShape& shape)
+    : shape_(shape) {
+  const BankedMatrix* banked =
+      bound.resident ? &static_cast<const HostAllocation&>(*bound.resident).matrix : nullptr;
+  is_resident_ = banked != nullptr;
+  is_by_row_ = !is_resident_ && bound.input_stride == 1;
+  if (is_resident_) {
+    elements_ = banked->banks.get();
+    stride_ = shape_.inputs * kBankRows;
+    input_stride_ = kBankRows;
+  } else {
+    // A matrix that lies column by column is banks already, only with other strides.
+    elements_ = static_cast<const std::byte*>(bound.elements);
+    stride_ = is_by_row_ ? bound.row_stride : kBankRows;
+    input_stride_ = bound.input_stride;
+  }
+  const graph::Type type = is_resident_ ? banked->type : bound.type;
+  element_bytes_ = bytes_of(type);
+  multiply_ =
+      (is_by_row_ ? kernels.multiply_rows : kernels.multiply_banks)[static_cast<size_t>(type)];
+}
+
+void HostMatrix::multiply(int64_t group, Range inputs, InputRows x, float* sums) const {
+  x.first += inputs.begin;
+  const auto block = [&](int64_t first, int64_t count) {
+    return WeightBlock{
+        elements_ + (first * stride_ + inputs.begin * input_stride_) * element_bytes_, stride_,
+        count, input_stride_, inputs.end - inputs.begin};
+  };
+  if (!is_by_row_)
+    return multiply_(block(shape_.banks_before(group), shape_.banks_in(group)), x, sums);
+  for (int64_t i = 0; i < shape_.banks_in(group); ++i) {
+    const auto [first_row, rows] = shape_.bank(group, i);
+    multiply_(block(first_row, rows), x, sums + i * kBankRows);
+  }
+}
+
+void HostMatrix::multiply_into(int64_t group, const float* bias, InputRows x, float* to,
+                               int64_t to_stride) const {
+  constexpr int64_t kRowsAtOnce = 48;
+  alignas(core::kCacheLineBytes) float sums[kRowsAtOnce * kGroupRows];
+  for (int64_t first = 0; first < x.count; first += kRowsAtOnce) {
+    const int64_t rows = std::min(kRowsAtOnce, x.count - first);
+    start_sums(group, bias, rows, sums);
+    multiply(group, {x.first + first * x.stride, x.stride, rows}, sums);
+    for (int64_t row = 0; row < rows; ++row) {
+      copy_units(sums + row * kGroupRows, shape_.units_in(group),
+                 to + (first + row) * to_stride + group * kGroupRows);
+    }
+  }
+}
+
+void HostMatrix::start_sums(int64_t group, const float* bias, int64_t count, float* sums) const {
+  const int64_t banks = bias == nullptr ? 0 : shape_.banks_in(group);
+  for (int64_t i = 0; i < kMostGroupBanks; ++i) {
+    const auto [first_row, rows] = shape_.bank(group, i);
+    float* bank = sums + i * kBankRows;
+    if (i >= banks || rows < kBankRows) std::memset(bank, 0, kBankRows * sizeof(float));
+    if (i < banks) copy_units(bias + first_row, rows, bank);
+  }
+  for (int64_t row = 1; row < count; ++row) {
+    std::memcpy(sums + row * kGroupRows, sums, kGroupRows * sizeof(float));
+  }
+}
+
+int64_t HostMatrix::shares(const core::Threads& threads, int64_t work, int64_t waits) const {
+  const int64_t useful =
+      std::min({work / kWorkPerWait, work * waits / kWorkPerStart, shape_.groups()});
+  return useful < 2 ? 1 : std::min(useful, threads.thread_count());
+}
+
+}  // namespace torch_accel::pim

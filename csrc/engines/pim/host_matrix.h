@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstring>
+
+#include "engines/pim/bindings.h"
+
+namespace torch_accel::pim {
+
+// What every instruction of one run on the host has at hand.
+struct HostRun {
+  const HostKernels& kernels;
+  const Program& program;
+  const Bindings& bindings;
+};
+
+struct HostAllocation final : Allocation {
+  BankedMatrix matrix{};
+};
+
+struct Range {
+  int64_t begin;
+  int64_t end;
+
+  template <typename Visit>
+  void for_each(bool descending, const Visit& visit) const {
+    for (int64_t i = begin; i < end; ++i) visit(descending ? end - 1 - (i - begin) : i);
+  }
+};
+
+// A constant size keeps the usual case in line.
+inline void copy_units(const float* from, int64_t count, float* to) {
+  if (count == kBankRows) {
+    std::memcpy(to, from, kBankRows * sizeof(float));
+  } else {
+    std::memcpy(to, from, count * sizeof(float));
+  }
+}
+
+// One of a run's matrices, resident or in place.
+class HostMatrix {
+ public:
+  HostMatrix(const HostKernels& kernels, const BoundMatrix& bound, const MatrixShape& shape);
+  HostMatrix(const HostRun& run, size_t index)
+      : HostMatrix(run.kernels, run.bindings.matrices[index], run.program.matrices[index].shape) {}
+
+  [[nodiscard]] const MatrixShape& shape() const { return shape_; }
+  [[nodiscard]] bool is_resident() const { return is_resident_; }
+
+  // sums[row][kGroupRows] += x[row][inputs] * the group's weights for those inputs
+  void multiply(int64_t group, Range inputs, InputRows x, float* sums) const;
+  void multiply(int64_t group, InputRows x, float* sums) const {
+    multiply(group, {0, shape_.inputs}, x, sums);
+  }
+  // For a matrix without gates: the group's units of to[row] = x[row] * weights + bias?
+  void multiply_into(int64_t group, const float* bias, InputRows x, float* to,
+                     int64_t to_stride) const;
+  // Starts `count` rows of sums at the group's share of `bias`, which may be null.
+  void start_sums(int64_t group, const float* bias, int64_t count, float* sums) const;
+
+  // Into how many shares to cut the groups, for `waits` phases of `work` multiply-adds each.
+  [[nodiscard]] int64_t shares(const core::Threads& threads, int64_t work, int64_t waits) const;
+  [[nodiscard]] Range groups_of(Range own_shares, int64_t shares) const {
+    return {own_shares.begin * shape_.groups() / shares, own_shares.end * shape_.groups() / shares};
+  }
+
+ private:
+  MatrixShape shape_;
+  bool is_resident_;
+  bool is_by_row_;
+  const std::byte* elements_;
+  int64_t element_bytes_;
+  int64_t stride_;  // Between rows, or else between banks.
+  int64_t input_stride_;
+  Multiply multiply_;
+};
+
+}  // namespace torch_accel::pim

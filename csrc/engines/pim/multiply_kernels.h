@@ -1,0 +1,150 @@
+#pragma once
+
+#include "engines/pim/host_kernels.h"
+#include "engines/pim/layout.h"
+#include "engines/pim/simd.h"
+
+namespace torch_accel::pim {
+namespace {  // NOLINT(misc-anonymous-namespace-in-header): see simd.h.
+
+// Every sum takes its terms in the same order whatever tile it is in, so a row's result does not
+// depend on its neighbours.
+template <int Lanes, int Accumulators, typename Weight>
+class MultiplyKernels {
+ public:
+  static void banks(const WeightBlock& weights, InputRows x, float* sums) {
+    bank_tiles<kBankTileRows>(weights, x, sums);
+  }
+  static void rows(const WeightBlock& weights, InputRows x, float* sums) {
+    row_tiles<kRowTileRows>(weights, x, sums);
+  }
+
+ private:
+  using V = Simd<Lanes>;
+  using Floats = V::Floats;
+
+  static constexpr int at_most(int limit, int value) { return value < limit ? value : limit; }
+  static constexpr int kVectorsPerBank = kBankRows / Lanes;
+  static constexpr int kBankTileRows = at_most(6, Accumulators / kVectorsPerBank);
+  static constexpr int kRowTileUnits = 4;
+  static constexpr int kRowTileRows = at_most(4, Accumulators / kRowTileUnits);
+
+  template <int Rows, int Banks>
+  static void bank_tile(const Weight* bank, const WeightBlock& block, InputRows x, float* sums) {
+    constexpr int kVectors = Banks * kVectorsPerBank;
+    const auto [first, stride, count, input_stride, inputs] = block;
+    Floats tile[Rows][kVectors];
+#pragma GCC unroll 32
+    for (int i = 0; i < Rows * kVectors; ++i) tile[i / kVectors][i % kVectors] = Floats{};
+
+#pragma GCC unroll 2
+    for (int64_t k = 0; k < inputs; ++k, bank += input_stride) {
+      // The smaller side of the tile stays in registers while the other passes.
+#pragma GCC unroll 32
+      for (int i = 0; i < Rows * kVectors; ++i) {
+        const int row = Rows < kVectors ? i % Rows : i / kVectors;
+        const int v = Rows < kVectors ? i / Rows : i % kVectors;
+        const Weight* weights = bank + v / kVectorsPerBank * stride + v % kVectorsPerBank * Lanes;
+        tile[row][v] += V::splat(x.first[row * x.stride + k]) * V::load(weights);
+      }
+    }
+
+#pragma GCC unroll 32
+    for (int i = 0; i < Rows * kVectors; ++i) {
+      float* sum = sums + i / kVectors * kGroupRows + i % kVectors * Lanes;
+      V::store(sum, V::load(sum) + tile[i / kVectors][i % kVectors]);
+    }
+  }
+
+  // Few input rows read several banks at once, which hides the latency of memory and of the sums.
+  template <int Rows, int Banks>
+  static void whole_bank_tiles(const WeightBlock& block, InputRows x, float* sums) {
+    if constexpr (Banks > 1) {
+      if (block.count % Banks != 0) return whole_bank_tiles<Rows, Banks - 1>(block, x, sums);
+    }
+    for (int64_t bank = 0; bank < block.count; bank += Banks) {
+      for (int64_t row = 0; row + Rows <= x.count; row += Rows) {
+        bank_tile<Rows, Banks>(static_cast<const Weight*>(block.first) + bank * block.stride, block,
+                               {x.first + row * x.stride, x.stride, Rows},
+                               sums + row * kGroupRows + bank * kBankRows);
+      }
+    }
+  }
+
+  // Takes the rows in tiles of `Rows`, and what is left in one smaller tile.
+  template <int Rows>
+  static void bank_tiles(const WeightBlock& block, InputRows x, float* sums) {
+    constexpr int kBanks = at_most(kMostGroupBanks, Accumulators / (Rows * kVectorsPerBank));
+    const int64_t tiled = x.count - x.count % Rows;
+    if (tiled > 0) whole_bank_tiles<Rows, kBanks>(block, x, sums);
+    if constexpr (Rows > 1) {
+      if (tiled == x.count) return;
+      bank_tiles<Rows - 1>(block, {x.first + tiled * x.stride, x.stride, x.count - tiled},
+                           sums + tiled * kGroupRows);
+    }
+  }
+
+  // Dot products of `Rows` input rows with four rows of weights.
+  template <int Rows>
+  static void row_tile(const WeightBlock& block, int64_t first_unit, InputRows x, float* sums) {
+    const Weight* units[kRowTileUnits];
+    for (int i = 0; i < kRowTileUnits; ++i) {
+      // Past the end, the last row again; its sums land in the padding.
+      const int64_t unit = first_unit + i < block.count ? first_unit + i : block.count - 1;
+      units[i] = static_cast<const Weight*>(block.first) + unit * block.stride;
+    }
+    Floats tile[Rows][kRowTileUnits];
+#pragma GCC unroll 16
+    for (int i = 0; i < Rows * kRowTileUnits; ++i) tile[i % Rows][i / Rows] = Floats{};
+
+    const int64_t inputs = block.inputs;
+    const int64_t whole = inputs - inputs % Lanes;
+    // Several short runs within a page defeat the CPU's prefetcher, so this fetches the next rows.
+    const auto* ahead = reinterpret_cast<const char*>(units[0] + kRowTileUnits * block.stride);
+    constexpr size_t kStepBytes = kRowTileUnits * Lanes * sizeof(Weight);
+    const size_t step = block.stride * sizeof(Weight) < core::kPageBytes ? kStepBytes : 0;
+#pragma GCC unroll 2
+    for (int64_t k = 0; k < whole; k += Lanes, ahead += step) {
+      for (size_t line = 0; line < kStepBytes; line += core::kCacheLineBytes)
+        __builtin_prefetch(ahead + line);
+#pragma GCC unroll 16
+      for (int i = 0; i < Rows * kRowTileUnits; ++i) {
+        tile[i % Rows][i / Rows] +=
+            V::load(units[i / Rows] + k) * V::load(x.first + i % Rows * x.stride + k);
+      }
+    }
+
+    using Four = Simd<kRowTileUnits>;
+#pragma GCC unroll 4
+    for (int row = 0; row < Rows; ++row) {
+      Four::Floats total = V::sum_each(tile[row][0], tile[row][1], tile[row][2], tile[row][3]);
+      for (int64_t k = whole; k < inputs; ++k) {
+        const Weight column[]{units[0][k], units[1][k], units[2][k], units[3][k]};
+        total += Four::load(column) * x.first[row * x.stride + k];
+      }
+      float* sum = sums + row * kGroupRows + first_unit;
+      Four::store(sum, Four::load(sum) + total);
+    }
+  }
+
+  template <int Rows>
+  static void row_tiles(const WeightBlock& block, InputRows x, float* sums) {
+    // A lone row has too few sums to hide their latency, so two tiles of two beat three and one.
+    const bool splits = Rows == 3 && x.count % Rows == 1 && x.count > Rows;
+    const int64_t tiled = x.count - x.count % Rows - (splits ? Rows : 0);
+    for (int64_t unit = 0; tiled > 0 && unit < block.count; unit += kRowTileUnits) {
+      for (int64_t row = 0; row < tiled; row += Rows) {
+        row_tile<Rows>(block, unit, {x.first + row * x.stride, x.stride, Rows},
+                       sums + row * kGroupRows);
+      }
+    }
+    if constexpr (Rows > 1) {
+      if (tiled == x.count) return;
+      row_tiles<Rows - 1>(block, {x.first + tiled * x.stride, x.stride, x.count - tiled},
+                          sums + tiled * kGroupRows);
+    }
+  }
+};
+
+}  // namespace
+}  // namespace torch_accel::pim

@@ -1,0 +1,78 @@
+#include "core/team.h"
+#include "engines/pim/sim/kernels.h"
+#include "engines/pim/sim/loaded_matrix.h"
+
+namespace torch_accel::pim::sim {
+namespace {
+
+// A thread must get this many multiply-adds to be worth starting.
+constexpr int64_t kWorkPerThread = int64_t{32} * 1024;
+
+const Kernels& kernels_for([[maybe_unused]] core::Isa isa) {
+#ifdef __x86_64__
+  if (isa == core::Isa::kAvx512) return kAvx512Kernels;
+  if (isa == core::Isa::kAvx2) return kAvx2Kernels;
+#endif
+#ifdef __aarch64__
+  if (isa == core::Isa::kNeon) return kNeonKernels;
+#endif
+  return kPortableKernels;
+}
+
+// An output's bits do not depend on where it lies, and padding adds only zeros. So the host's own
+// layout will do, in which a vector holds neighbouring outputs.
+class FastPath final : public LoadedMatrix {
+ public:
+  FastPath(const Preset& preset, const Cost& product, const RowMajorMatrix& matrix, core::Isa isa)
+      : format_(preset.format),
+        product_(product),
+        shape_(matrix.shape.without_gates()),
+        weights_(round_into_banks(
+            {matrix.rows, matrix.type, shape_},
+            format_ == Format::kFp16 ? graph::Type::kHalf : graph::Type::kBFloat16)),
+        kernel_(kernels_for(isa).multiply[static_cast<size_t>(preset.reduction)]
+                                         [static_cast<size_t>(format_)]) {}
+
+  Cost multiply(InputRows x, float* sums, core::Threads& threads) override {
+    const int64_t inputs = shape_.inputs;
+    std::vector<float> rounded(x.count * inputs);
+    for (int64_t i = 0; i < x.count; ++i) {
+      std::transform(x.first + i * x.stride, x.first + i * x.stride + inputs, &rounded[i * inputs],
+                     [&](float value) { return widen(format_, narrow(format_, value)); });
+    }
+    const int64_t banks = core::ceil_div(shape_.units, kBankRows);
+    const int64_t shares = std::clamp<int64_t>(x.count * shape_.units * inputs / kWorkPerThread, 1,
+                                               std::min(banks, threads.thread_count()));
+    const auto task = [&](int64_t /*phase*/, int64_t begin, int64_t end) {
+      for (int64_t bank = begin * banks / shares; bank < end * banks / shares; ++bank) {
+        const int64_t first = bank * kBankRows;
+        const auto* weights =
+            reinterpret_cast<const uint16_t*>(weights_.banks.get()) + first * inputs;
+        for (int64_t i = 0; i < x.count; ++i) {
+          float results[kBankRows];
+          kernel_(weights, &rounded[i * inputs], inputs, results);
+          std::copy_n(results, std::min(kBankRows, shape_.units - first),
+                      sums + i * shape_.units + first);
+        }
+      }
+    };
+    core::run_phases(threads, shares, 1, std::cref(task));
+    return product_ * x.count;
+  }
+
+ private:
+  Format format_;
+  Cost product_;
+  MatrixShape shape_;
+  BankedMatrix weights_;
+  Kernel kernel_;
+};
+
+}  // namespace
+
+std::unique_ptr<LoadedMatrix> load_for_speed(const Preset& preset, const Cost& product,
+                                             const RowMajorMatrix& matrix, core::Isa isa) {
+  return std::make_unique<FastPath>(preset, product, matrix, isa);
+}
+
+}  // namespace torch_accel::pim::sim

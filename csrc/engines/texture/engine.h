@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "graph/engine.h"
+#include "engines/texture/kernels.h"
+
+namespace torch_accel::texture {
+
+// Takes conv chains. It opens OpenCL when a node first needs it.
+class Engine final : public graph::Engine {
+ public:
+  [[nodiscard]] core::EngineKind kind() const override { return core::EngineKind::kTexture; }
+  [[nodiscard]] bool implements(graph::Op op) const override;
+  [[nodiscard]] bool works_on_host() const override { return false; }
+  [[nodiscard]] bool attracts(graph::Op op) const override { return graph::is_conv(op); }
+  [[nodiscard]] bool overlaps_host(const graph::Context& context) const override;
+  [[nodiscard]] graph::WhyNot unable(const graph::Graph& graph, const graph::Node& node,
+                                        const graph::Context& context) const override;
+  [[nodiscard]] graph::WhyNot not_faster(const graph::Graph& graph, const graph::Node& node,
+                                            const graph::Context& context) const override;
+  [[nodiscard]] std::unique_ptr<graph::Executable> compile(
+      const graph::Graph& graph, const graph::Partition& partition,
+      const graph::Context& context) const override;
+
+  [[nodiscard]] graph::WhyNot unsuited(const graph::Context& context) const override;
+  [[nodiscard]] graph::Work work(const graph::Graph& graph, const graph::Partition& partition,
+                                 const graph::Context& context) const override;
+  [[nodiscard]] std::string identity(const graph::Context& context) const override;
+  [[nodiscard]] std::vector<graph::Probe> probes(const graph::Context& context) const override;
+
+ private:
+  // Throws core::Error if there is no device.
+  Kernels& kernels(const graph::Context& context) const;
+
+  mutable std::mutex mutex_;
+  mutable std::map<std::pair<opencl::Device*, Variant>, Kernels> kernels_;
+};
+
+}  // namespace torch_accel::texture

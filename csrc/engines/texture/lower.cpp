@@ -1,0 +1,179 @@
+#include "engines/texture/lower.h"
+
+#include <algorithm>
+
+#include "graph/inference.h"
+
+namespace torch_accel::texture {
+namespace {
+
+using graph::Function;
+using graph::kAbsent;
+using graph::Op;
+using graph::require;
+using graph::Step;
+using graph::ValueId;
+
+View read_broadcast(Emitter& out, ValueId id, const graph::Shape& shape, const Axes& roles,
+                    Emitter::Reader reader) {
+  Emitter::Source source = out.source(id);
+  source.layout.strides = graph::broadcast_strides(source.layout, shape);
+  source.layout.shape = shape;
+  return out.read(source, roles, reader);
+}
+
+Axes roles_of(const graph::Value& value) {
+  require(value.shape.size() <= Axes().size(), "a value has more than four axes");
+  return usual_roles(value.shape.size());
+}
+
+void lower_elementwise(Emitter& out, const graph::Node& node) {
+  constexpr auto kReader = Emitter::Reader::kElementwise;
+  const ValueId result = node.writes().front();
+  const graph::Value& y = out.graph()[result];
+  const Axes roles = roles_of(y);
+  const View x = read_broadcast(out, node.head().inputs[0], y.shape, roles, kReader);
+  const Epilogue epilogue = lower_epilogue(out, node, 0, roles, kReader);
+  out.add({node.head().name, Elementwise{}, x, out.write(result, form_of(y, roles)), epilogue});
+}
+
+arguments::Pooling pooling_of(const Step& step, const Axes& output) {
+  const auto* fixed = std::get_if<graph::PoolParams>(&step.params);
+  const graph::PoolParams params = fixed != nullptr ? *fixed : graph::PoolParams{};
+  require_small_window(params.window, output);
+  const int64_t divisor = params.divisor.value_or(0);
+  require(divisor >= -kMostElements && divisor <= kMostElements, "the divisor is too large");
+  return {slide_of(params.window, 0),
+          slide_of(params.window, 1),
+          static_cast<int>(step.op == Op::kMaxPool2d || step.op == Op::kAdaptiveMaxPool2d),
+          static_cast<int>(fixed == nullptr),
+          static_cast<int>(params.count_include_pad),
+          static_cast<int>(divisor)};
+}
+
+void lower_resampling(Emitter& out, const Step& step) {
+  const graph::Value& result = out.graph()[step.outputs[0]];
+  const Axes roles = roles_of(result);
+  const View x = out.read(step.inputs[0], roles);
+  const View y = out.write(step.outputs[0], form_of(result, roles));
+  const auto* upsample = std::get_if<graph::UpsampleParams>(&step.params);
+  if (upsample == nullptr) return out.add({step.name, pooling_of(step, y.shape), x, y});
+  using Mode = graph::UpsampleParams::Mode;
+  const int axes = static_cast<int>(result.shape.size()) - 2;
+  const arguments::Upsampling upsampling{upsample->mode == Mode::kNearest ? 0 : axes,
+                                         upsample->steps[0], upsample->steps[1],
+                                         upsample->mode == Mode::kLinear ? 0.5F : 0.0F};
+  out.add({step.name, upsampling, x, y});
+}
+
+// The reduced axes play columns and rows. The channels stay channels unless they are reduced.
+Axes reduction_roles(const graph::Shape& shape, const std::vector<bool>& is_reduced) {
+  std::vector<int64_t> kept;
+  std::vector<int64_t> reduced;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] > 1 || (axis == 1 && !is_reduced[axis])) {
+      (is_reduced[axis] ? reduced : kept).push_back(axis);
+    }
+  }
+  require(reduced.size() <= 2 && kept.size() + reduced.size() <= Axes().size(),
+          "the reduction has more than two axes, or its input more than four");
+  Axes roles{kNoAxis, kNoAxis, kNoAxis, kNoAxis};
+  std::ranges::copy(reduced, roles.end() - std::ssize(reduced));
+  if (kept.empty()) return roles;
+  roles[kChannel] = std::ranges::count(kept, 1) > 0 ? 1 : kept.back();
+  std::erase(kept, roles[kChannel]);
+  for (const int64_t axis : kept) *std::ranges::find(roles, kNoAxis) = axis;
+  return roles;
+}
+
+// As an adaptive pool.
+void lower_reduce(Emitter& out, const Step& step) {
+  using Kind = graph::ReduceParams::Kind;
+  const auto& params = std::get<graph::ReduceParams>(step.params);
+  require(params.kind != Kind::kEuclidean, "the reduction is a norm");
+  graph::Value result = out.graph()[step.outputs[0]];
+  for (size_t axis = 0; axis < params.axes.size(); ++axis) {
+    if (!params.axes[axis] || params.keeps_axes) continue;
+    result.shape.insert(result.shape.begin() + axis, 1);
+    result.strides.insert(result.strides.begin() + axis, 0);
+  }
+  const Axes roles = reduction_roles(out.graph()[step.inputs[0]].shape, params.axes);
+  const View x = out.read(step.inputs[0], roles);
+  const View y = out.write(step.outputs[0], form_of(result, roles));
+  arguments::Pooling pooling = pooling_of(step, y.shape);
+  pooling.take_max = static_cast<int>(params.kind == Kind::kMax);
+  pooling.divisor = static_cast<int>(params.kind == Kind::kSum);
+  out.add({step.name, pooling, x, y});
+}
+
+void lower_node(Emitter& out, const graph::Node& node) {
+  const Step& head = node.head();
+  if (is_anchor(head.op)) return lower_layer(out, node);
+  if (is_resampling(head.op)) return lower_resampling(out, head);
+  if (head.op == Op::kReduce) return lower_reduce(out, head);
+  if (head.op == Op::kAssemble) return lower_assemble(out, head);
+  lower_elementwise(out, node);
+}
+
+}  // namespace
+
+void require_weight(const graph::Graph& graph, ValueId id) {
+  require(id == kAbsent || graph.is_input(id), "the weights are computed in the same graph");
+}
+
+void require_small_window(const graph::Window& window, const Axes& output) {
+  require(window.span(0, output[kRow]) <= kMostElements &&
+              window.span(1, output[kColumn]) <= kMostElements,
+          "the windows span more than 2^30 positions");
+}
+
+arguments::Slide slide_of(const graph::Window& window, size_t axis) {
+  // Unused at size 1, where it could overflow the kernel's products.
+  const int64_t dilation = window.size[axis] == 1 ? 1 : window.dilation[axis];
+  return {static_cast<int>(window.size[axis]), static_cast<int>(window.stride[axis]),
+          static_cast<int>(dilation), static_cast<int>(window.pad_before[axis])};
+}
+
+Epilogue lower_epilogue(Emitter& out, const graph::Node& node, size_t first, const Axes& roles,
+                        Emitter::Reader reader) {
+  const graph::Shape& shape = out.graph()[node.writes().front()].shape;
+  Epilogue epilogue;
+  auto& terms = epilogue.terms.values;
+  for (size_t i = first; i < node.steps.size(); ++i) {
+    const Step& step = node.steps[i];
+    const auto& in = step.inputs;
+    if (step.op == Op::kBatchNorm) {
+      terms = {in[4], in[3], in[1], in[2], kAbsent, kAbsent};
+      epilogue.terms.epsilon = std::get<graph::NormParams>(step.params).epsilon;
+      continue;
+    }
+    const graph::Mapping mapping = mapping_of(step);
+    if (in.size() == 1) {
+      epilogue.activation = mapping;
+    } else if (i > 0 && mapping.function == Function::kPrelu) {
+      epilogue.activation = mapping;
+      terms[ChannelTerms::kSlopes] = in[1];
+    } else {
+      // Only a plain sum follows another step, and it may have that on either side.
+      const bool is_swapped = i > 0 && in[1] == node.steps[i - 1].outputs[0];
+      epilogue.combination = mapping;
+      epilogue.operand = read_broadcast(out, in[is_swapped ? 0 : 1], shape, roles, reader);
+    }
+  }
+  for (const ValueId id : terms) require_weight(out.graph(), id);
+  return epilogue;
+}
+
+Program lower(const graph::Graph& graph, std::span<const graph::Node> nodes,
+              std::span<const ValueId> outputs, bool on_accel) {
+  Emitter out(graph, outputs, on_accel);
+  for (const graph::Node& node : nodes) {
+    const ValueId result = node.writes().front();
+    require(graph[result].type == graph::Type::kFloat32, "the result is not float32");
+    lower_node(out, node);
+    out.done(result);
+  }
+  return std::move(out).finish();
+}
+
+}  // namespace torch_accel::texture

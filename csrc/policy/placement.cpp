@@ -1,0 +1,211 @@
+#include "policy/placement.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/text.h"
+#include "graph/partition.h"
+#include "graph/pins.h"
+
+namespace torch_accel::graph {
+namespace {
+
+using core::EngineKind;
+
+// Estimates are rough, and what they propose is measured before it is kept.
+constexpr double kOptimism = 2;
+
+constexpr const char* kSwitchedOff = "it is not in TORCH_ACCEL_ENABLE";
+
+// Inputs that only a device has must be fetched for ATen.
+bool seems_faster(const Engine& engine, const Rates& rates, const Graph& graph,
+                  const Partition& part, const Context& context) {
+  Work fetched;
+  for (const ValueId id : part.inputs) {
+    if (context.side_of(id) != Side::kDevice) continue;
+    fetched[kBytesMoved] += static_cast<double>(bytes_in(graph[id]));
+  }
+  const Rates aten = context.costs.of(EngineKind::kAten).value_or(Rates{});
+  return rates.seconds(engine.work(graph, part, context)) <
+         kOptimism * (aten.seconds(aten_work(graph, part.nodes)) + rates.seconds(fetched));
+}
+
+class Placer {
+ public:
+  // `too_slow` has the first results of the nodes that a device should not get.
+  Placer(const Graph& graph, std::span<const Engine* const> engines, const Context& context,
+         const std::set<ValueId>& too_slow)
+      : graph_(graph),
+        engines_(engines),
+        context_(context),
+        too_slow_(too_slow),
+        homes_(graph.values.size(), nullptr),
+        assignments_(graph.nodes.size()) {}
+
+  std::vector<Assignment> place_all() && {
+    // Anchors go first, and light ops follow them into a device's memory.
+    for (size_t i = 0; i < graph_.nodes.size(); ++i) {
+      if (try_to_meet_pin(i)) continue;
+      const Engine* holder = device_holding_an_operand(graph_.nodes[i]);
+      const bool is_layer = is_anchor(graph_.nodes[i].head().op);
+      const bool may_follow = !is_layer || context_.settings.pim_on_host();
+      if (holder != nullptr && may_follow && try_to_place(i, *holder)) continue;
+      if (is_layer) choose(i);
+    }
+    place_light_ops_that_only_devices_read();
+    for (size_t i = 0; i < graph_.nodes.size(); ++i) {
+      if (!is_placed(i)) choose(i);
+    }
+    return std::move(assignments_);
+  }
+
+ private:
+  [[nodiscard]] bool is_placed(size_t index) const {
+    return !assignments_[index].reason.empty() || assignments_[index].engine != EngineKind::kAten;
+  }
+
+  [[nodiscard]] const Engine* device_holding_an_operand(const Node& node) const {
+    for (const ValueId id : graph_.reads(node)) {
+      if (homes_[id] != nullptr && !homes_[id]->works_on_host()) return homes_[id];
+    }
+    return nullptr;
+  }
+
+  // An op that only follows its data has no reason of its own.
+  void assign(size_t index, const Engine& engine, std::string reason = "") {
+    assignments_[index] = {engine.kind(), std::move(reason)};
+    for (const ValueId id : graph_.nodes[index].writes()) homes_[id] = &engine;
+    in_use_.insert(engine.kind());
+  }
+
+  [[nodiscard]] WhyNot cannot_take(const Engine* engine, const Node& node) const {
+    if (const auto* opaque = std::get_if<OpaqueParams>(&node.head().params)) return opaque->reason;
+    if (engine == nullptr || !engine->implements(node.head().op)) return "it has no such op";
+    if (!context_.settings.enabled(engine->kind())) return kSwitchedOff;
+    return engine->unable(graph_, node, context_);
+  }
+
+  // A pin binds a layer. A light op goes along if it can.
+  bool try_to_meet_pin(size_t index) {
+    const Step& step = graph_.nodes[index].head();
+    if (!step.pin) return false;
+    if (step.pin == EngineKind::kAten) {
+      assignments_[index] = {EngineKind::kAten, kPinned};
+      return true;
+    }
+    // That engine takes the stock ops as they come, and so is asked only then.
+    if (step.pin == EngineKind::kOpencl && context_.on_accel()) {
+      assignments_[index] = {EngineKind::kOpencl, kPinned};
+      return true;
+    }
+    const Engine* engine = engine_of(*step.pin, engines_);
+    const WhyNot objection =
+        step.pin == EngineKind::kOpencl ? kNeedsAccel : cannot_take(engine, graph_.nodes[index]);
+    if (objection && step.is_layer()) throw UnmetPin(step.name, step.module, *step.pin, *objection);
+    if (!objection) assign(index, *engine, kPinned);
+    return !objection;
+  }
+
+  bool try_to_place(size_t index, const Engine& engine) {
+    if (cannot_take(&engine, graph_.nodes[index])) return false;
+    assign(index, engine);
+    return true;
+  }
+
+  // Such as the scaling of an input. Elsewhere they could cut the device's partition in two.
+  void place_light_ops_that_only_devices_read() {
+    std::vector<std::set<const Engine*>> readers(graph_.values.size());
+    for (const ValueId id : graph_.outputs) readers[id].insert(nullptr);
+    for (size_t i = graph_.nodes.size(); i-- > 0;) {
+      const Node& node = graph_.nodes[i];
+      const ValueId result = node.writes().front();
+      const Engine* reader = readers[result].size() == 1 ? *readers[result].begin() : nullptr;
+      if (!is_placed(i) && reader != nullptr && !reader->works_on_host()) try_to_place(i, *reader);
+      for (const ValueId id : graph_.reads(node)) readers[id].insert(homes_[result]);
+    }
+  }
+
+  // A device is judged by whole partitions, so a node stays with it until its partition has lost.
+  [[nodiscard]] WhyNot not_faster(const Engine& engine, const Node& node) const {
+    const auto& rates = context_.costs.of(engine.kind());
+    if (rates && !engine.works_on_host()) {
+      if (too_slow_.contains(node.writes().front())) return "it is estimated to be slower";
+      return std::nullopt;
+    }
+    WhyNot objection = engine.not_faster(graph_, node, context_);
+    const bool is_overruled =
+        objection && rates && seems_faster(engine, *rates, graph_, {.nodes = {node}}, context_);
+    return is_overruled ? std::nullopt : objection;
+  }
+
+  [[nodiscard]] WhyNot object(const Engine& engine, const Node& node) const {
+    if (!context_.settings.enabled(engine.kind())) return kSwitchedOff;
+    if (!context_.allows(engine.kind())) return "CPU tensors need TORCH_ACCEL_ENABLE=1";
+    if (device_holding_an_operand(node) == &engine) return engine.unable(graph_, node, context_);
+    if (!engine.attracts(node.head().op)) {
+      const bool is_at_hand = engine.works_on_host() && in_use_.contains(engine.kind());
+      if (!is_at_hand) return "the input is not there";
+    } else if (!context_.settings.takes_all(engine.kind())) {
+      if (WhyNot objection = not_faster(engine, node)) return objection;
+    }
+    return engine.unable(graph_, node, context_);
+  }
+
+  [[nodiscard]] const char* reason_for(const Engine& engine, const Node& node) const {
+    if (!engine.attracts(node.head().op)) return "";
+    if (context_.settings.placement == core::Placement::kAlways) return "placement is 'always'";
+    if (context_.settings.takes_all(engine.kind())) return "a simulator gets all that it can run";
+    return context_.costs.of(engine.kind()) ? "it is faster than aten on this machine"
+                                            : "it is expected to be faster than aten";
+  }
+
+  void choose(size_t index) {
+    const Node& node = graph_.nodes[index];
+    if (const auto* opaque = std::get_if<OpaqueParams>(&node.head().params)) {
+      assignments_[index] = {EngineKind::kAten, opaque->reason};
+      return;
+    }
+    std::vector<std::string> objections;
+    for (const Engine* engine : engines_) {
+      if (!engine->implements(node.head().op)) continue;
+      const WhyNot objection = object(*engine, node);
+      if (!objection) return assign(index, *engine, reason_for(*engine, node));
+      objections.push_back(
+          core::concat("not on ", core::engine_name(engine->kind()), " because ", *objection));
+    }
+    assignments_[index] = {EngineKind::kAten, objections.empty() ? "no engine has this op"
+                                                                 : core::join(objections, "; ")};
+  }
+
+  const Graph& graph_;
+  std::span<const Engine* const> engines_;
+  const Context& context_;
+  const std::set<ValueId>& too_slow_;
+  std::vector<const Engine*> homes_;  // Null for a value that no engine has been given yet.
+  std::set<EngineKind> in_use_;
+  std::vector<Assignment> assignments_;
+};
+
+}  // namespace
+
+const Engine* engine_of(EngineKind kind, std::span<const Engine* const> engines) {
+  const auto found = std::ranges::find(engines, kind, &Engine::kind);
+  return found == engines.end() ? nullptr : *found;
+}
+
+std::vector<Assignment> place(const Graph& graph, std::span<const Engine* const> engines,
+                              const Context& context) {
+  std::set<ValueId> too_slow;
+  std::vector<Assignment> assignments = Placer(graph, engines, context, too_slow).place_all();
+  if (!context.costs.of(EngineKind::kAten)) return assignments;
+  for (const Partition& part : partition(graph, assignments)) {
+    const Engine* engine = engine_of(part.engine, engines);
+    const auto& rates = context.costs.of(part.engine);
+    if (engine == nullptr || engine->works_on_host() || !rates) continue;
+    if (seems_faster(*engine, *rates, graph, part, context)) continue;
+    for (const Node& node : part.nodes) too_slow.insert(node.writes().front());
+  }
+  return too_slow.empty() ? assignments : Placer(graph, engines, context, too_slow).place_all();
+}
+
+}  // namespace torch_accel::graph

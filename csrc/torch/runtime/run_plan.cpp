@@ -1,0 +1,199 @@
+#include "torch/runtime/run_plan.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty_strided.h>
+
+#include "torch/device/allocator.h"
+#include "torch/runtime/engines.h"
+#include "torch/runtime/pins.h"
+#include "torch/explain/profiler.h"
+#include "torch/explain/recorder.h"
+#include "torch/runtime/stock_scope.h"
+#include "torch/runtime/weight_watch.h"
+#include "core/counters.h"
+
+namespace torch_accel::aten {
+namespace {
+
+using graph::ValueId;
+
+// Asking for a mutable pointer would count as a write.
+graph::Location location_of(const at::Tensor& tensor, int64_t offset = 0) {
+  const auto* first = static_cast<const std::byte*>(tensor.const_data_ptr());
+  return {const_cast<std::byte*>(first) + offset * tensor.element_size(), memory_behind(tensor)};
+}
+
+class TensorFrame final : public graph::Frame {
+ public:
+  TensorFrame(const graph::Graph& graph, trace::Tensors inputs, c10::Device device)
+      : graph_(graph), values_(std::move(inputs)), device_(device) {
+    values_.resize(graph.values.size());
+  }
+
+  // A view is made on request.
+  [[nodiscard]] at::Tensor tensor(ValueId id) const {
+    if (values_[id].defined()) return values_[id];
+    const graph::Value& view = graph_[id];
+    const at::Tensor& base = values_.at(view.base);
+    return base.as_strided(view.shape, view.strides, base.storage_offset() + view.offset);
+  }
+  const at::Tensor& keep(ValueId id) { return values_[id] = tensor(id); }
+  void release(ValueId id) { values_[id].reset(); }
+
+  // Everything after relies on the strides that the graph predicted.
+  void store(ValueId id, at::Tensor tensor) {
+    const graph::Value& value = graph_[id];
+    TORCH_INTERNAL_ASSERT(tensor.sizes() == value.shape, "torch_accel mispredicted a shape");
+    values_[id] = graph::same_layout(value.shape, value.strides, tensor.strides())
+                      ? std::move(tensor)
+                      : tensor.new_empty_strided(value.shape, value.strides).copy_(tensor);
+  }
+
+  const void* read(ValueId id) override {
+    if (id == graph::kAbsent) return nullptr;
+    if (is_row_major(graph_[id])) return locate(id).on_host(core::Access::kRead);
+    const ScopedRegionPin on_host(core::EngineKind::kAten);
+    return location_of(copies_.emplace_back(tensor(id).contiguous())).on_host(core::Access::kRead);
+  }
+
+  graph::Location locate(ValueId id) override {
+    return location_of(values_[graph_.root(id)], graph_[id].offset);
+  }
+
+  graph::Location allocate(ValueId id) override {
+    const auto& [shape, strides, type, foreign, base, offset] = graph_[id];
+    const c10::ScalarType dtype = trace::dtype_of(type);
+    values_[id] = device_.is_cpu()
+                      ? at::detail::empty_strided_cpu(shape, strides, dtype)
+                      : at::empty_strided(shape, strides, at::TensorOptions(dtype).device(device_));
+    return location_of(values_[id]);
+  }
+
+  graph::WeightState weight_state(ValueId id) override {
+    return weight_state_of(values_[graph_.root(id)]);
+  }
+
+  graph::Profiler* profiler() override { return profiler_; }
+
+  [[nodiscard]] int64_t thread_count() const override { return host().threads.thread_count(); }
+  void run_together(int64_t count, const RangeTask& task) override {
+    host().threads.run_together(count, task);
+  }
+
+ private:
+  const graph::Graph& graph_;
+  trace::Tensors values_;
+  c10::Device device_;
+  trace::Tensors copies_;
+  graph::Profiler* profiler_ = active_profiler();
+};
+
+void run_stock_ops(const graph::Node& node, const trace::Trace& trace, TensorFrame& frame) {
+  const StockScope stock;
+  for (const graph::Step& step : node.steps) {
+    const auto& [operands, run] = trace.stock_steps.at(step.outputs.front());
+    trace::Tensors tensors;
+    for (const ValueId id : operands) tensors.push_back(frame.tensor(id));
+    tensors = run(tensors);
+    for (size_t i = 0; i < step.outputs.size(); ++i)
+      frame.store(step.outputs[i], std::move(tensors.at(i)));
+    // Nothing else reads the result of a step that was fused.
+    if (&step != &node.head()) frame.release(std::prev(&step)->outputs.front());
+  }
+}
+
+std::string label_of(const graph::Step& step) {
+  return step.module.empty() ? step.name : step.name + " of '" + step.module + "'";
+}
+
+// Before anything has run.
+void report_fallbacks(const graph::Plan& plan) {
+  for (const graph::Plan::Stage& stage : plan.stages()) {
+    if (stage.executable) continue;
+    for (const graph::Node& node : stage.partition.nodes) {
+      if (!node.computes() || node.head().pin == core::EngineKind::kAten) continue;
+      report_fallback(label_of(node.head()), stage.partition.reason);
+    }
+  }
+}
+
+// Runs stages in their order, each while a device may still be working on an earlier one.
+class Runner {
+ public:
+  Runner(const trace::Trace& trace, TensorFrame& frame, c10::Device device)
+      : trace_(trace), frame_(frame), device_(device) {}
+
+  void run(const graph::Plan::Stage& stage, bool may_overlap) {
+    if (stage.executable) {
+      if (stage.independent_nodes == 0) wait();
+      if (stage.overlaps && may_overlap) {
+        pending_ = stage.executable->start(frame_);
+      } else {
+        stage.executable->run(frame_);
+      }
+    } else if (device_.is_cpu()) {  // On accel tensors the fallback counts them.
+      core::count(core::Counter::kAtenOps, stage.op_count);
+    }
+    for (size_t i = 0; i < stage.dead.size(); ++i) {
+      if (!stage.executable) {
+        if (i >= stage.independent_nodes) wait();
+        run_node(stage.partition.nodes[i], stage.partition);
+      }
+      for (const ValueId id : stage.dead[i]) pending_ ? dead_.push_back(id) : frame_.release(id);
+    }
+  }
+
+  void wait() {
+    if (!pending_) return;
+    std::exchange(pending_, nullptr)->wait();
+    for (const ValueId id : std::exchange(dead_, {})) frame_.release(id);
+  }
+
+ private:
+  void run_node(const graph::Node& node, const graph::Partition& partition) {
+    if (device_.is_cpu() || !is_watched()) return run_stock_ops(node, trace_, frame_);
+    defer_fallback(label_of(node.head()), partition.reason);
+    const ScopedRegionPin pin(node.head().pin);
+    run_stock_ops(node, trace_, frame_);
+    if (Recorder* recorder = Recorder::current()) recorder->end_node();
+  }
+
+  const trace::Trace& trace_;
+  TensorFrame& frame_;
+  c10::Device device_;
+  std::unique_ptr<graph::Pending> pending_;
+  std::vector<ValueId> dead_;  // But perhaps still read by the device.
+};
+
+}  // namespace
+
+trace::Values run_plan(const graph::Plan& plan, const trace::Trace& trace, trace::Tensors inputs,
+                       c10::Device device) {
+  if (device.is_cpu() && core::settings().fallback != core::Fallback::kAllow)
+    report_fallbacks(plan);
+  TensorFrame frame(plan.graph(), std::move(inputs), device);
+  Runner runner(trace, frame, device);
+  Recorder* recorder = Recorder::current();
+  for (const graph::Plan::Stage& stage : plan.stages()) {
+    if (recorder != nullptr) {
+      recorder->add_stage(stage, [&] { runner.run(stage, false); });
+    } else if (frame.profiler() != nullptr) {
+      profile_range("accel::" + title_of(stage.partition), [&] { runner.run(stage, false); });
+    } else {
+      runner.run(stage, true);
+    }
+  }
+  runner.wait();
+  if (recorder != nullptr) {
+    trace::Tensors outputs;
+    for (const ValueId id : plan.graph().outputs) outputs.push_back(frame.tensor(id));
+    recorder->end_plan(outputs);
+  }
+  auto next = trace.result_tensors.begin();
+  return trace::replace_all_tensors(trace.results, [&](const at::Tensor& /*placeholder*/) {
+    const auto [id, is_detached] = *next++;
+    return is_detached ? frame.keep(id).detach() : frame.keep(id);
+  });
+}
+
+}  // namespace torch_accel::aten

@@ -1,0 +1,74 @@
+#include "torch/trace/interception.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include "torch/trace/op_names.h"
+
+namespace torch_accel::trace {
+namespace {
+
+// The one mode key above autograd that PyTorch itself leaves free.
+constexpr auto kKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
+
+thread_local Interception* innermost = nullptr;
+
+void intercept(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const c10::impl::ExcludeDispatchKeyGuard below(kKey);
+  const c10::FunctionSchema& schema = op.schema();
+  Values results = innermost->apply(schema.name(), schema.overload_name(),
+                                    torch::jit::pop(*stack, schema.arguments().size()));
+  std::ranges::move(results, std::back_inserter(*stack));
+}
+
+c10::DispatchKey registered_key() {
+  static const auto* library = [] {
+    auto* made = new torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__);
+    made->fallback(torch::CppFunction::makeFromBoxedFunction<intercept>());
+    return made;
+  }();
+  static_cast<void>(library);
+  return kKey;
+}
+
+bool is_wrapped_number(const c10::IValue& value) {
+  return value.isTensor() && value.toTensor().defined() &&
+         value.toTensor().unsafeGetTensorImpl()->is_wrapped_number();
+}
+
+}  // namespace
+
+Interception::Interception(Tracer& tracer)
+    : tracer_(tracer), outer_(std::exchange(innermost, this)), key_(registered_key()) {}
+
+Interception::~Interception() { innermost = outer_; }
+
+Interception* Interception::current() { return innermost; }
+
+Values Interception::apply(const std::string& name, std::string overload, Values arguments) {
+  try {
+    // Python passes `x + 1` a tensor that it has made on the spot.
+    if (overload == "Tensor" && arguments.size() > 1 && is_wrapped_number(arguments[1])) {
+      arguments[1] = arguments[1].toTensor().item();
+      overload = "Scalar";
+    }
+    // Such a device was copied from the first operand, which is what None means.
+    for (c10::IValue& argument : arguments) {
+      if (argument.isDevice() && argument.toDevice().is_meta()) {
+        graph::require(arguments[0].isTensor(), "a new tensor is on the meta device");
+        argument = {};
+      }
+    }
+    const auto op = name.starts_with("aten::") ? find_op(bare_name(name), overload) : std::nullopt;
+    if (!op) throw graph::Unplannable("no engine has " + name);
+    graph::require(std::ranges::all_of(tensors_in(arguments), &at::Tensor::is_meta), name,
+                   " has a constant tensor");
+    ops_.push_back(*op);
+    return (*op)(tracer_, arguments);
+  } catch (const std::exception& error) {
+    failure_ = error.what();
+    throw;
+  }
+}
+
+}  // namespace torch_accel::trace

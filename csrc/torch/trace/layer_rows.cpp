@@ -1,0 +1,152 @@
+// Convs and matrix products.
+
+#include "engines/pim/program.h"
+#include "torch/trace/op_table.h"
+
+namespace torch_accel::trace {
+namespace {
+
+using c10::IValue;
+using graph::Op;
+using graph::require;
+
+// input, weight, bias, stride, padding, dilation. A transposed conv has an `output_padding`.
+Values conv(Tracer& tracer, Arguments in, int64_t groups, int64_t axes,
+            const IValue& output_padding = {}) {
+  const auto filter = in[1].toTensor().sizes();
+  require(std::ssize(filter) == axes + 2 && (axes == 1 || axes == 2),
+          "the conv has other axes than expected");
+  graph::Window window{{axes == 2 ? filter[2] : 1, filter.back()},
+                       window_term(in[3], axes, 1),
+                       window_term(in[5], axes, 1)};
+  if (!in[4].isString()) {
+    window.pad_before = window.pad_after = window_term(in[4], axes, 0);
+  } else if (in[4].toStringRef() != "valid") {
+    require(in[4].toStringRef() == "same" && window.stride == graph::Pair{1, 1},
+            "the padding is invalid");
+    for (const size_t axis : {0, 1}) {
+      const int64_t total = window.span(axis) - 1;
+      window.pad_before[axis] = total / 2;
+      window.pad_after[axis] = total - total / 2;
+    }
+  }
+  const bool transposed = !output_padding.isNone();
+  for (size_t axis = 0; transposed && axis < 2; ++axis) {
+    window.pad_after[axis] -= window_term(output_padding, axes, 0)[axis];
+  }
+  tracer.rename_next(core::concat(transposed ? "conv_transpose" : "conv", axes, "d"));
+  return tracer.emit(axes == 2 ? Op::kConv2d : Op::kConv1d, tracer.values_of(in.slice(0, 3)),
+                     graph::ConvParams{window, groups, transposed});
+}
+
+// As ATen runs an input without a batch axis.
+Values as_batch_of_one(Tracer& tracer, const TableOp& op, Arguments in) {
+  Values batched = in.vec();
+  batched[0] = in[0].toTensor().unsqueeze(0);
+  return {op(tracer, batched)[0].toTensor().squeeze(0)};
+}
+
+// input, weight, bias, stride, padding, output_padding, groups, dilation
+template <int64_t Axes>
+Values transposed_conv(Tracer& tracer, Arguments in) {
+  if (in[0].toTensor().dim() == Axes + 1) {
+    const auto op = find_op(core::concat("conv_transpose", Axes, "d"), Axes == 2 ? "input" : "");
+    return as_batch_of_one(tracer, op.value(), in);
+  }
+  return conv(tracer, {in[0], in[1], in[2], in[3], in[4], in[7]}, in[6].toInt(), Axes, in[5]);
+}
+
+// ..., groups
+template <int64_t Axes>
+Values fixed_conv(Tracer& tracer, Arguments in) {
+  if (in[0].toTensor().dim() == Axes + 1) {
+    const auto op = find_op(core::concat("conv", Axes, "d"), in[4].isString() ? "padding" : "");
+    return as_batch_of_one(tracer, op.value(), in);
+  }
+  return conv(tracer, in, in[6].toInt(), Axes);
+}
+
+Values convolution_mode(Tracer& tracer, Arguments in) {
+  return conv(tracer, in, in[6].toInt(), in[1].toTensor().dim() - 2);
+}
+
+// ..., transposed, output_padding, groups
+Values convolution(Tracer& tracer, Arguments in) {
+  const bool transposed = in[6].toBool();
+  require(transposed || window_term(in[7], 2, 0) == graph::Pair{0, 0},
+          "the conv has an output padding");
+  return conv(tracer, in, in[8].toInt(), in[1].toTensor().dim() - 2, transposed ? in[7] : IValue());
+}
+
+// input, weight, bias
+Values linear(Tracer& tracer, Arguments in) {
+  require(in[2].isNone() || !in[2].toTensor().defined() || in[2].toTensor().dim() == 1,
+          "the bias is not a vector");
+  return tracer.emit(Op::kMatMul, tracer.values_of(in), graph::MatMulParams{});
+}
+
+// A simulator reports by layer, so it keeps the roles that an eager linear layer has given.
+bool is_simulated_linear(const at::Tensor& a, const at::Tensor& b) {
+  return !core::settings().pim_on_host() && a.size(0) <= pim::kMostMatMulRows && b.stride(0) == 1 &&
+         b.stride(1) == b.size(0);
+}
+
+// The operand with more rows or columns plays the weights.
+Values product(Tracer& tracer, const at::Tensor& a, const at::Tensor& b, const IValue& bias = {}) {
+  const bool a_is_larger =
+      a.dim() == 2 &&
+      (b.dim() == 1 || (b.dim() == 2 && a.size(0) > b.size(1) && !is_simulated_linear(a, b)));
+  require(a_is_larger || b.dim() == 2, "neither operand of the product is a matrix");
+  if (!a_is_larger) {
+    return tracer.emit(Op::kMatMul, tracer.values_of({a, b.t(), bias}), graph::MatMulParams{});
+  }
+  return tracer.emit(Op::kMatMul, tracer.values_of({b.t(), a, bias}),
+                     graph::MatMulParams{b.dim() == 2});
+}
+
+Values matmul(Tracer& tracer, Arguments in) {
+  return product(tracer, in[0].toTensor(), in[1].toTensor());
+}
+
+template <int64_t SecondRank>
+Values ranked_product(Tracer& tracer, Arguments in) {
+  require(in[0].toTensor().dim() == 2 && in[1].toTensor().dim() == SecondRank,
+          "an operand has an unexpected number of axes");
+  return matmul(tracer, in);
+}
+
+// bias, a, b, beta, alpha
+template <int64_t SecondRank>
+Values added_product(Tracer& tracer, Arguments in) {
+  require(in[1].toTensor().dim() == 2 && in[2].toTensor().dim() == SecondRank,
+          "an operand has an unexpected number of axes");
+  require(number(in[3]) == 1 && number(in[4]) == 1, "the product has a beta or an alpha");
+  return product(tracer, in[1].toTensor(), in[2].toTensor(), in[0]);
+}
+
+constexpr auto kPure = OpRow::Kind::kPure;
+
+// A conv that has its rank in its arguments is listed as a conv2d.
+constexpr auto kRows = std::to_array<OpRow>({
+    {"conv1d", kPure, fixed_conv<1>, Op::kConv1d},
+    {"conv1d.padding", kPure, fixed_conv<1>, Op::kConv1d},
+    {"conv2d", kPure, fixed_conv<2>, Op::kConv2d},
+    {"conv2d.padding", kPure, fixed_conv<2>, Op::kConv2d},
+    {"conv_transpose1d", kPure, transposed_conv<1>, Op::kConv1d},
+    {"conv_transpose2d.input", kPure, transposed_conv<2>, Op::kConv2d},
+    {"_convolution_mode", kPure, convolution_mode, Op::kConv2d},
+    {"convolution", kPure, convolution, Op::kConv2d},
+    {"_convolution", kPure, convolution, Op::kConv2d},
+    {"linear", kPure, linear, Op::kMatMul},
+    {"matmul", kPure, matmul, Op::kMatMul},
+    {"mm", kPure, ranked_product<2>, Op::kMatMul},
+    {"mv", kPure, ranked_product<1>, Op::kMatMul},
+    {"addmm", kPure, added_product<2>, Op::kMatMul},
+    {"addmv", kPure, added_product<1>, Op::kMatMul},
+});
+
+}  // namespace
+
+std::span<const OpRow> layer_rows() { return kRows; }
+
+}  // namespace torch_accel::trace

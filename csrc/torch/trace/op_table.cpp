@@ -1,0 +1,184 @@
+#include "torch/trace/op_table.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/empty.h>
+
+#include <cmath>
+#include <map>
+
+#include "torch/trace/op_names.h"
+
+namespace torch_accel::trace {
+namespace {
+
+using c10::IValue;
+using graph::require;
+
+// An opaque step is run once on dummies, which for a large product would double the call's time.
+constexpr int64_t kLargestOpaqueAnchor = int64_t{1} << 16;
+// Beyond this, the inferred strides have to do. They are right for whole images in either layout.
+constexpr int64_t kLargestDummyBytes = int64_t{1} << 24;
+
+const OpRow* find_row(const std::string& name) {
+  static const auto* rows = [] {
+    auto* all = new std::map<std::string_view, const OpRow*>;
+    for (const auto& part : {layer_rows(), resampling_rows(), recurrent_rows(), pointwise_rows(),
+                             reduction_rows(), layout_rows(), padding_rows()}) {
+      for (const OpRow& row : part) all->emplace(row.name, &row);
+    }
+    return all;
+  }();
+  const auto found = rows->find(name);
+  return found == rows->end() ? nullptr : found->second;
+}
+
+// The row's op, with arguments whose tensors are given later.
+class StockCall {
+ public:
+  StockCall(const OpRow& row, Arguments arguments)
+      : op_(handle_of(row.name)), arguments_(replace_all_tensors(arguments, std::identity())) {}
+
+  [[nodiscard]] Values results(const Tensors& tensors) const {
+    auto next = tensors.begin();
+    Values stack =
+        replace_all_tensors(arguments_, [&](const at::Tensor& /*old*/) { return *next++; });
+    op_.callBoxed(stack);
+    return stack;
+  }
+  Tensors operator()(const Tensors& tensors) const { return tensors_in(results(tensors)); }
+
+ private:
+  c10::OperatorHandle op_;
+  Values arguments_;
+};
+
+// Ones, so that no division fails.
+at::Tensor dummy_for(const at::Tensor& placeholder) {
+  const int64_t extent =
+      graph::Value{placeholder.sizes().vec(), placeholder.strides().vec()}.extent();
+  at::Tensor dummy = at::empty({extent}, placeholder.scalar_type())
+                         .fill_(1)
+                         .as_strided(placeholder.sizes(), placeholder.strides());
+  if (placeholder.unsafeGetTensorImpl()->is_wrapped_number()) {
+    dummy.unsafeGetTensorImpl()->set_wrapped_number(true);
+  }
+  return dummy;
+}
+
+Tensors dummies_for(const Tensors& placeholders) {
+  Tensors dummies;
+  std::ranges::transform(placeholders, std::back_inserter(dummies), dummy_for);
+  return dummies;
+}
+
+// Learns the shapes and types of the results by running the op. PyTorch's own shape functions are
+// partly in Python, which this thread may not enter.
+Values trace_opaque(Tracer& tracer, const OpRow& row, Arguments arguments,
+                    const std::string& reason) {
+  const Tensors operands = tensors_in(arguments);
+  c10::Device device(c10::kCPU);
+  for (const at::Tensor& tensor : operands) {
+    require(!row.anchor || tensor.numel() <= kLargestOpaqueAnchor, reason);
+    if (device.is_cpu()) device = tracer.device_of(tensor);
+  }
+  const Tensors dummies = dummies_for(operands);
+  const Tensors models = StockCall(row, arguments)(dummies);
+  for (const at::Tensor& model : models) {
+    const auto is_alias = [&](const at::Tensor& dummy) { return model.is_alias_of(dummy); };
+    require(model.is_non_overlapping_and_dense() && std::ranges::none_of(dummies, is_alias),
+            reason);
+  }
+  return tracer.emit_opaque(reason, models, device, row.anchor.has_value());
+}
+
+// With an unusual operand, each of ATen's kernels has its own rule for the result's strides. They
+// decide whether a later reshape is a view, so they are learnt by running the op on dummies.
+void learn_strides(Tracer& tracer, const OpRow& row, Arguments arguments) {
+  const auto is_unusual = [](const at::Tensor& tensor) {
+    return tensor.dim() > 2 && tensor.strides() != graph::row_major(tensor.sizes().vec());
+  };
+  const auto is_large = [](const at::Tensor& tensor) {
+    return static_cast<int64_t>(tensor.storage().nbytes()) > kLargestDummyBytes;
+  };
+  const Tensors operands = tensors_in(arguments);
+  if (row.kind != OpRow::Kind::kPure || (row.anchor && !is_conv(*row.anchor)) ||
+      std::ranges::none_of(operands, is_unusual) || std::ranges::any_of(operands, is_large)) {
+    return;
+  }
+  const at::Tensor model = StockCall(row, arguments)(dummies_for(operands)).front();
+  if (model.is_non_overlapping_and_dense()) tracer.set_next_strides(model.strides().vec());
+}
+
+Values trace_plain(Tracer& tracer, const OpRow& row, Arguments arguments) {
+  if (row.translate == nullptr) return StockCall(row, arguments).results(tensors_in(arguments));
+  tracer.set_stock(std::string(row.name.substr(0, row.name.find('.'))), arguments,
+                   StockCall(row, arguments));
+  learn_strides(tracer, row, arguments);
+  try {
+    return row.translate(tracer, arguments);
+  } catch (const graph::Unplannable& error) {
+    if (row.kind == OpRow::Kind::kStrict) throw;
+    return trace_opaque(tracer, row, arguments, error.what());
+  }
+}
+
+}  // namespace
+
+Values TableOp::operator()(Tracer& tracer, Arguments arguments) const {
+  Values results = trace_plain(tracer, *row, arguments);
+  if (!in_place || results[0].isSameIdentity(arguments[0])) return results;
+  const at::Tensor& target = arguments[0].toTensor();
+  for (const at::Tensor& operand : tensors_in(arguments)) {
+    require(Tracer::can_write_while_reading(target, operand),
+            "an in-place op overlaps its operand");
+  }
+  tracer.write(target, results[0].toTensor());
+  return {target};
+}
+
+std::optional<TableOp> find_op(std::string_view name, std::string_view overload) {
+  const bool in_place = name.ends_with('_');
+  std::string plain(name.substr(0, name.size() - static_cast<size_t>(in_place)));
+  if (!overload.empty()) plain.append(".").append(overload);
+  const OpRow* row = find_row(plain);
+  // An in-place view op changes the tensor's shape, not its elements.
+  if (row == nullptr ||
+      (in_place && row->kind == OpRow::Kind::kView && !name.ends_with("dropout_"))) {
+    return std::nullopt;
+  }
+  return TableOp{row, in_place};
+}
+
+Values with_indices(Tracer& tracer, const IValue& largest, const IValue& x,
+                    std::function<at::Tensor(const at::Tensor&)> find_indices) {
+  tracer.set_stock("argmax", x, [find = std::move(find_indices)](const Tensors& in) {
+    return Tensors{find(in[0])};
+  });
+  const at::Tensor& model = largest.toTensor();
+  const at::Tensor indices =
+      at::detail::empty_strided_meta(model.sizes(), model.strides(), at::kLong);
+  return {largest, tracer.emit_opaque("no engine gives indices", {indices}, tracer.device())[0]};
+}
+
+float number(const IValue& scalar) {
+  require(scalar.isInt() || scalar.isDouble(), "a scalar is not a real number");
+  const double value = scalar.toScalar().toDouble();
+  require(std::isinf(value) || std::isfinite(static_cast<float>(value)),
+          "a scalar is NaN or too large");
+  return static_cast<float>(value);
+}
+
+graph::Pair window_term(const IValue& list, int64_t axes, int64_t neutral) {
+  // ATen lets one number stand for both axes.
+  const std::vector<int64_t> numbers = list.toIntVector();
+  require(numbers.size() == 1 || std::ssize(numbers) == axes, "a window has other axes");
+  return {axes == 2 ? numbers.front() : neutral, numbers.back()};
+}
+
+int64_t axis_of(int64_t axis, int64_t rank) {
+  require(axis >= -rank && axis < rank, "an axis is out of range");
+  return axis < 0 ? axis + rank : axis;
+}
+
+}  // namespace torch_accel::trace

@@ -1,0 +1,181 @@
+// Activations and arithmetic.
+
+#include <cmath>
+
+#include "torch/trace/op_table.h"
+
+namespace torch_accel::trace {
+namespace {
+
+using c10::IValue;
+using graph::Function;
+using graph::Op;
+using graph::require;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+Values map(Tracer& tracer, Arguments operands, graph::Mapping mapping) {
+  return tracer.emit(Op::kMap, tracer.values_of(operands), mapping);
+}
+
+// Adding minus zero changes nothing, not even a zero's sign.
+Values scale(Tracer& tracer, const IValue& x, float factor, float term = -0.0F) {
+  return map(tracer, x, {Function::kAffine, factor, term});
+}
+
+template <Function Kind>
+Values plain(Tracer& tracer, Arguments in) {
+  return map(tracer, in, {Kind});
+}
+
+Values relu(Tracer& tracer, Arguments in) { return tracer.emit(Op::kRelu, tracer.values_of(in)); }
+Values neg(Tracer& tracer, Arguments in) { return scale(tracer, in[0], -1); }
+
+// a, b, alpha
+template <int Sign>
+Values add(Tracer& tracer, Arguments in) {
+  if (!in[1].isTensor()) return scale(tracer, in[0], 1, Sign * number(in[2]) * number(in[1]));
+  require(Sign > 0 || in[1].toTensor().scalar_type() != at::kBool, "a bool is subtracted");
+  return tracer.emit(Op::kAdd, tracer.values_of(in.slice(0, 2)),
+                     graph::AddParams{Sign * number(in[2])});
+}
+
+Values subtract_from(Tracer& tracer, Arguments in) {
+  if (in[1].isTensor()) return add<-1>(tracer, {in[1], in[0], in[2]});
+  return scale(tracer, in[0], -number(in[2]), number(in[1]));
+}
+
+Values times_number(Tracer& tracer, Arguments in) { return scale(tracer, in[0], number(in[1])); }
+
+Values by_number(Tracer& tracer, Arguments in) {
+  require(std::isnormal(1 / number(in[1])), "the divisor is extreme");
+  return scale(tracer, in[0], 1 / number(in[1]));
+}
+
+Values power(Tracer& tracer, Arguments in) {
+  const float exponent = number(in[1]);
+  if (exponent == 2) return map(tracer, in[0], {Function::kSquare});
+  if (exponent == 0.5F) return map(tracer, in[0], {Function::kSqrt});
+  if (exponent == -0.5F) return map(tracer, in[0], {Function::kRsqrt});
+  require(exponent == -1, "the exponent is not 2, 0.5, -0.5 or -1");
+  return map(tracer, in[0], {Function::kReciprocal});
+}
+
+// Base 0 stands for e.
+template <int Base>
+Values logarithm(Tracer& tracer, Arguments in) {
+  return map(tracer, in, {Function::kLog, Base == 0 ? 1 : static_cast<float>(1 / std::log(Base))});
+}
+
+Values clamp(Tracer& tracer, Arguments in) {
+  require(!in[1].isNone() || !in[2].isNone(), "clamp has no bound");
+  return map(tracer, in[0],
+             {Function::kClamp, in[1].isNone() ? -kInfinity : number(in[1]),
+              in[2].isNone() ? kInfinity : number(in[2])});
+}
+
+Values clamp_min(Tracer& tracer, Arguments in) { return clamp(tracer, {in[0], in[1], {}}); }
+Values clamp_max(Tracer& tracer, Arguments in) { return clamp(tracer, {in[0], {}, in[1]}); }
+Values relu6(Tracer& tracer, Arguments in) { return clamp(tracer, {in[0], 0, 6}); }
+
+Values hardtanh(Tracer& tracer, Arguments in) {
+  require(number(in[1]) <= number(in[2]), "hardtanh's bounds are in the wrong order");
+  return clamp(tracer, in);
+}
+
+Values leaky_relu(Tracer& tracer, Arguments in) {
+  return map(tracer, in[0], {Function::kLeakyRelu, number(in[1])});
+}
+
+// x, alpha, scale, input_scale
+Values elu(Tracer& tracer, Arguments in) {
+  require(number(in[2]) == 1 && number(in[3]) == 1, "the elu is scaled");
+  return map(tracer, in[0], {Function::kElu, number(in[1])});
+}
+
+Values softplus(Tracer& tracer, Arguments in) {
+  return map(tracer, in[0], {Function::kSoftplus, number(in[1]), number(in[2])});
+}
+
+Values gelu(Tracer& tracer, Arguments in) {
+  const std::string& approximation = in[1].toStringRef();
+  require(approximation == "none" || approximation == "tanh", "the gelu is of an unknown kind");
+  return map(tracer, in[0], {approximation == "none" ? Function::kGelu : Function::kGeluTanh});
+}
+
+Values prelu(Tracer& tracer, Arguments in) {
+  const at::Tensor& x = in[0].toTensor();
+  const at::Tensor& slopes = in[1].toTensor();
+  require(x.dim() > 0 && slopes.dim() == 1 &&
+              (slopes.numel() == 1 || (x.dim() > 1 && slopes.numel() == x.size(1))),
+          "prelu's slopes do not match its channels");
+  graph::Shape shape(std::max<int64_t>(x.dim() - 1, 1), 1);
+  shape.front() = slopes.numel();
+  return map(tracer, {x, slopes.view(shape)}, {Function::kPrelu});
+}
+
+// x, p, train
+Values dropout(Tracer& /*tracer*/, Arguments in) {
+  // Not Unplannable, which would make it an opaque step and draw random numbers for the dummies.
+  const bool is_probability = in[1].toDouble() >= 0 && in[1].toDouble() <= 1;
+  if (in[2].toBool() || !is_probability) {
+    throw std::invalid_argument("dropout is active; call eval()");
+  }
+  return {in[0]};
+}
+
+constexpr auto kPure = OpRow::Kind::kPure;
+
+constexpr auto kRows = std::to_array<OpRow>({
+    {"add.Tensor", kPure, add<1>},
+    {"add.Scalar", kPure, add<1>},
+    {"sub.Tensor", kPure, add<-1>},
+    {"sub.Scalar", kPure, add<-1>},
+    {"rsub.Tensor", kPure, subtract_from},
+    {"rsub.Scalar", kPure, subtract_from},
+    {"mul.Tensor", kPure, plain<Function::kMultiply>},
+    {"mul.Scalar", kPure, times_number},
+    {"div.Tensor", kPure, plain<Function::kDivide>},
+    {"div.Scalar", kPure, by_number},
+    {"maximum", kPure, plain<Function::kMaximum>},
+    {"max.other", kPure, plain<Function::kMaximum>},
+    {"minimum", kPure, plain<Function::kMinimum>},
+    {"min.other", kPure, plain<Function::kMinimum>},
+    {"neg", kPure, neg},
+    {"abs", kPure, plain<Function::kAbs>},
+    {"square", kPure, plain<Function::kSquare>},
+    {"sqrt", kPure, plain<Function::kSqrt>},
+    {"rsqrt", kPure, plain<Function::kRsqrt>},
+    {"reciprocal", kPure, plain<Function::kReciprocal>},
+    {"pow.Tensor_Scalar", kPure, power},
+    {"exp", kPure, plain<Function::kExp>},
+    {"log", kPure, logarithm<0>},
+    {"log2", kPure, logarithm<2>},
+    {"log10", kPure, logarithm<10>},
+    {"log1p", kPure, plain<Function::kLog1p>},
+    {"clamp", kPure, clamp},
+    {"clip", kPure, clamp},
+    {"clamp_min", kPure, clamp_min},
+    {"clamp_max", kPure, clamp_max},
+    {"hardtanh", kPure, hardtanh},
+    {"relu", kPure, relu},
+    {"relu6", kPure, relu6},
+    {"leaky_relu", kPure, leaky_relu},
+    {"prelu", kPure, prelu},
+    {"elu", kPure, elu},
+    {"softplus", kPure, softplus},
+    {"gelu", kPure, gelu},
+    {"sigmoid", kPure, plain<Function::kSigmoid>},
+    {"tanh", kPure, plain<Function::kTanh>},
+    {"silu", kPure, plain<Function::kSilu>},
+    {"hardsigmoid", kPure, plain<Function::kHardsigmoid>},
+    {"hardswish", kPure, plain<Function::kHardswish>},
+    {"dropout", OpRow::Kind::kView, dropout},
+    {"feature_dropout", OpRow::Kind::kView, dropout},
+});
+
+}  // namespace
+
+std::span<const OpRow> pointwise_rows() { return kRows; }
+
+}  // namespace torch_accel::trace

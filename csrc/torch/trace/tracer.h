@@ -1,0 +1,98 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "graph/builder.h"
+#include "torch/trace/values.h"
+
+namespace torch_accel::trace {
+
+// Computes a step's results on ATen, from the tensors of the values that it names.
+struct StockStep {
+  std::vector<graph::ValueId> operands;
+  std::function<Tensors(const Tensors&)> run;
+};
+
+// Of any type but kOther.
+c10::ScalarType dtype_of(graph::Type type);
+
+struct Trace {
+  struct Result {
+    graph::ValueId value;
+    bool is_detached;
+  };
+
+  graph::Graph graph;
+  std::unordered_map<graph::ValueId, StockStep> stock_steps;  // By the step's first output.
+  Values results;                                             // With placeholders for tensors.
+  std::vector<Result> result_tensors;                         // Of those, in order.
+};
+
+// Builds a graph by running a program on placeholders: meta tensors with the real shapes and
+// strides. Each of their storages stands for a value. So views need no translation, and an
+// in-place op makes a storage stand for a new value, which every alias then sees.
+class Tracer {
+ public:
+  explicit Tracer(c10::Device device) : device_(device) {}
+
+  // The argument with a placeholder for a new graph input in place of each tensor.
+  c10::IValue add_input(const c10::IValue& argument);
+
+  [[nodiscard]] c10::Device device() const { return device_; }
+  [[nodiscard]] c10::Device device_of(const at::Tensor& placeholder) const;
+  // A value like `model`, if that were on `device`.
+  [[nodiscard]] graph::Value describe(const at::Tensor& model, c10::Device device) const;
+
+  // The value that it stands for at present; kAbsent for None.
+  graph::ValueId value_of(const c10::IValue& placeholder);
+  std::vector<graph::ValueId> values_of(Arguments placeholders);
+
+  // How ATen runs the next step: `run` gets the tensors in `arguments`.
+  void set_stock(std::string name, Arguments arguments, std::function<Tensors(const Tensors&)> run);
+  // Of the steps from now on.
+  void set_module(std::string module) { builder_.set_module(std::move(module)); }
+  void rename_next(std::string name) { next_name_ = std::move(name); }
+  // The strides that ATen is known to give its first result.
+  void set_next_strides(graph::Shape strides) { next_strides_ = std::move(strides); }
+  // Adds that step, and returns placeholders for its results.
+  Values emit(graph::Op op, std::vector<graph::ValueId> inputs, const graph::Params& params = {},
+              const std::vector<graph::Value>& declared = {});
+  // Adds it as one that only ATen runs. `models` are like its results, which are on `device`.
+  Values emit_opaque(std::string reason, const Tensors& models, c10::Device device,
+                     bool is_layer = false);
+
+  // Stores `source` in `target`, which may be a view. Throws Unplannable if that belongs to an
+  // input, since a graph is pure.
+  void write(const at::Tensor& target, const at::Tensor& source);
+  // Whether an in-place op on `target` that reads `operand` does not depend on its own order.
+  [[nodiscard]] static bool can_write_while_reading(const at::Tensor& target,
+                                                    const at::Tensor& operand);
+  void note_detached(const at::Tensor& placeholder) { root_of(placeholder).is_detached = true; }
+
+  Trace finish(Values results) &&;
+
+ private:
+  struct Root {
+    at::Tensor placeholder;  // Over the whole storage; kept, so that its address stays unique.
+    graph::ValueId value;
+    c10::Device device;
+    bool is_detached = false;
+  };
+
+  Root& root_of(const at::Tensor& placeholder) {
+    return roots_.at(placeholder.storage().unsafeGetStorageImpl());
+  }
+  at::Tensor add_root(graph::ValueId id, c10::ScalarType dtype, c10::Device device);
+  graph::ValueId view_for(const at::Tensor& placeholder);
+
+  c10::Device device_;
+  graph::Builder builder_;
+  std::unordered_map<const c10::StorageImpl*, Root> roots_;
+  Values inputs_;
+  std::string next_name_;
+  graph::Shape next_strides_;
+  StockStep next_stock_;
+  std::unordered_map<graph::ValueId, StockStep> stock_steps_;
+};
+
+}  // namespace torch_accel::trace

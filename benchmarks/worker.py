@@ -25,7 +25,7 @@ def settle(job):
         job()
         return
     deadline = time.monotonic() + MOST_SETTLING_SECONDS
-    while not native.rehearse(job):
+    while not native.dry_run(job):
         assert time.monotonic() < deadline, "`auto` does not settle"
 
 

@@ -4,27 +4,38 @@ import re
 import sys
 from pathlib import Path
 
-# A folder may include from itself and from lower levels.
-LEVELS = {
-    **{"core": 0, "graph": 1, "pim": 2, "opencl": 2, "texture": 3},
-    **{"trace": 4, "aten": 5, "jit": 6, "python": 7},
-}
-TORCH_FOLDERS = ("ATen", "c10", "torch", "pybind11")
+# A folder includes only those before it. Each folder of `engines` counts as one of its own.
+ORDER = (
+    *("core", "graph", "policy", "cpu", "opencl", "engines"),
+    *("torch/trace", "torch/runtime", "torch/device", "torch/frontends", "torch/explain", "python"),
+)
+PYTORCH = ("ATen", "c10", "torch", "pybind11")
+# The list of the engines, the ops that reach `opencl` without a plan, and the bindings.
+MAY_NAME_ENGINES = ("torch/runtime/machine.cpp", "torch/device/opencl_ops/", "python/")
 
 
-def may_include(folder: str, other: str) -> bool:
-    if other in TORCH_FOLDERS:
-        return LEVELS[folder] >= LEVELS["trace"]
-    return other == folder or LEVELS.get(other, -1) < LEVELS[folder]
+def level(name: str) -> int:
+    return next((i for i, each in enumerate(ORDER) if name.startswith(each + "/")), len(ORDER))
+
+
+def may_include(name: str, bracket: str, header: str) -> bool:
+    if bracket == "<":
+        return header.split("/")[0] not in PYTORCH or level(name) > ORDER.index("engines")
+    if header.startswith("engines/"):
+        return name.split("/")[:2] == header.split("/")[:2] or name.startswith(MAY_NAME_ENGINES)
+    return level(header) <= level(name) < len(ORDER)
 
 
 def faults(root: Path) -> list[str]:
     found = []
     for path in sorted([*root.rglob("*.h"), *root.rglob("*.cpp")]):
-        name = path.relative_to(root)
-        for other in re.findall(r'^#include [<"](\w+)/', path.read_text(), re.MULTILINE):
-            if not may_include(name.parts[0], other):
-                found.append(f"{name} must not include from {other}/")
+        name = path.relative_to(root).as_posix()
+        includes = re.findall(r'^#include ([<"])(\w+/[^>"]+)', path.read_text(), re.MULTILINE)
+        found += [
+            f"{name} must not include {header}"
+            for bracket, header in includes
+            if not may_include(name, bracket, header)
+        ]
     return found
 
 

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def native_op_table() -> str:
     """As Markdown, without the overloads. `add(_)` stands for `add` and `add_`."""
     rows = ["| Family | Ops |", "|---|---|"]
-    for family, overloads in native.native_ops():
+    for family, overloads in native.opencl_ops():
         names = {name.partition(".")[0] for name in overloads}
         shown = [
             f"`{name}(_)`" if f"{name}_" in names else f"`{name}`"

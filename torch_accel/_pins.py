@@ -147,12 +147,12 @@ def _enter_region(engine: str) -> None:
             TracerWarning,
             stacklevel=4,
         )
-    vars(_regions).setdefault("outer", []).append(native.pin_region(engine))
+    vars(_regions).setdefault("outer", []).append(native.set_default_pin(engine))
 
 
 @_as_a_graph_break
 def _leave_region(_: None) -> None:
-    native.pin_region(_regions.outer.pop())
+    native.set_default_pin(_regions.outer.pop())
 
 
 _parse = _as_a_graph_break(_engine_name)

@@ -70,7 +70,7 @@ void parse_pim(Settings& out, std::string_view text) {
 }
 
 std::string pim_text(const Settings& settings) {
-  return settings.pim_on_host() ? "host" : pim_target_names.name_of(settings.pim);
+  return settings.simulates() ? pim_target_names.name_of(settings.pim) : "host";
 }
 
 // `names` are in the order of the enum, whose first member is the default.
@@ -165,7 +165,7 @@ Settings settings_from_environment() {
   if (!alias.empty() && alias != "0" && alias != "1") {
     reject("ENABLE_PIM", environment("ENABLE_PIM"), "1, 0");
   }
-  const bool implies_pim = alias == "1" || !result.pim_on_host();
+  const bool implies_pim = alias == "1" || result.simulates();
   if (implies_pim && trim(environment("TORCH_ACCEL_ENABLE")).empty()) parse_enable(result, "pim");
   return result;
 }

@@ -24,6 +24,10 @@ enum class LogLevel : uint8_t { kWarning, kInfo, kDebug };
 // The number of a pim driver. The host's is 0, and the others are added as they are asked for.
 using PimTarget = uint16_t;
 
+constexpr size_t kEngineCount = static_cast<size_t>(EngineKind::kAten) + 1;
+// The others take ops one by one.
+constexpr bool runs_partitions(EngineKind engine) { return engine < EngineKind::kOpencl; }
+
 std::string_view engine_name(EngineKind engine);
 // Nothing for "auto". Throws std::invalid_argument for a name that is no engine's.
 std::optional<EngineKind> parse_engine(std::string_view text);
@@ -54,11 +58,7 @@ struct alignas(8) Settings {
   [[nodiscard]] bool enabled(EngineKind engine) const {
     return ((engines >> static_cast<int>(engine)) & 1) != 0;
   }
-  [[nodiscard]] bool pim_on_host() const { return pim == 0; }
-  // Whether the engine gets all that it is able to run. Nobody asks a simulator for its speed.
-  [[nodiscard]] bool takes_all(EngineKind engine) const {
-    return placement == Placement::kAlways || (engine == EngineKind::kPim && !pim_on_host());
-  }
+  [[nodiscard]] bool simulates() const { return pim != 0; }
 };
 
 // Inline, because every eager layer of a script asks, and pays for each line of code that it

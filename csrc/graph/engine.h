@@ -1,12 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "core/settings.h"
-#include "graph/work.h"
 #include "graph/frame.h"
+#include "graph/work.h"
 
 namespace torch_accel::graph {
 
@@ -21,7 +23,6 @@ struct Context {
   // False for a lone matrix product, whose operands may be anything.
   bool weights_recur = true;
   int64_t threads = 1;
-  Costs costs{};              // Fixed rules decide for an engine that has no rates here.
   std::vector<Side> sides{};  // Of the graph's inputs, when the plan was asked for.
 
   [[nodiscard]] Side side_of(ValueId id) const {
@@ -89,7 +90,7 @@ class Executable {
   [[nodiscard]] virtual std::string details() const { return ""; }
 };
 
-// Why not, or nothing if there is no objection.
+// Why not, or nothing if it is all right.
 using WhyNot = std::optional<std::string>;
 
 // A short run whose time is ruled by one term of its work.
@@ -109,15 +110,17 @@ class Engine {
   [[nodiscard]] virtual bool works_on_host() const = 0;
   // Whether the op is worth moving data here for. Others come only to the data.
   [[nodiscard]] virtual bool attracts(Op op) const { return is_anchor(op) && implements(op); }
+  // Whether its time is modelled, so that its speed here is beside the point.
+  [[nodiscard]] virtual bool is_simulated(const Context& /*context*/) const { return false; }
   // Whether the host should go on with other work while a partition runs here.
   [[nodiscard]] virtual bool overlaps_host(const Context& /*context*/) const { return false; }
 
   // Can it run this node, whose head it implements?
   [[nodiscard]] virtual WhyNot unable(const Graph& graph, const Node& node,
-                                         const Context& context) const = 0;
+                                      const Context& context) const = 0;
   // Would it beat ATen on this anchor, by a fixed rule? Asked under `auto` only.
   [[nodiscard]] virtual WhyNot not_faster(const Graph& graph, const Node& node,
-                                             const Context& context) const = 0;
+                                          const Context& context) const = 0;
   // `graph` and `partition` outlive the result.
   [[nodiscard]] virtual std::unique_ptr<Executable> compile(const Graph& graph,
                                                             const Partition& partition,
@@ -134,5 +137,13 @@ class Engine {
   // Ready to run. Making them may take seconds.
   [[nodiscard]] virtual std::vector<Probe> probes(const Context& context) const = 0;
 };
+
+using Engines = std::span<const Engine* const>;
+
+// Null for ATen, or an engine that is not among them.
+inline const Engine* engine_of(core::EngineKind kind, Engines engines) {
+  const auto found = std::ranges::find(engines, kind, &Engine::kind);
+  return found == engines.end() ? nullptr : *found;
+}
 
 }  // namespace torch_accel::graph

@@ -67,7 +67,7 @@ UnmetPin::UnmetPin(std::string_view op, std::string_view module, core::EngineKin
                   ". Pin it to another engine, or to 'auto'.") {}
 
 void apply_pins(Graph& graph, std::span<const std::optional<Pin>> inputs,
-                std::optional<core::EngineKind> region) {
+                std::optional<core::EngineKind> default_pin) {
   std::vector<Step*> steps;
   std::vector<std::optional<Claim>> claims;
   for (Node& node : graph.nodes) {
@@ -83,7 +83,7 @@ void apply_pins(Graph& graph, std::span<const std::optional<Pin>> inputs,
   }
   for (size_t i = 0; i < steps.size(); ++i) {
     const auto& claim = claims[i];
-    steps[i]->pin = claim ? claim->engine : region;
+    steps[i]->pin = claim ? claim->engine : default_pin;
   }
 }
 

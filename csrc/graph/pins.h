@@ -23,8 +23,8 @@ class UnmetPin : public core::Error {
 };
 
 // Pins each step that reads a pinned input, and the light steps around it that come from the placed
-// module. The rest get `region`.
+// module. The rest get `default_pin`.
 void apply_pins(Graph& graph, std::span<const std::optional<Pin>> inputs,
-                std::optional<core::EngineKind> region);
+                std::optional<core::EngineKind> default_pin);
 
 }  // namespace torch_accel::graph

@@ -6,9 +6,6 @@
 
 #include "core/text.h"
 #include "graph/lifetimes.h"
-#include "graph/partition.h"
-#include "graph/passes.h"
-#include "policy/placement.h"
 #include "graph/schedule.h"
 
 namespace torch_accel::graph {
@@ -36,8 +33,7 @@ bool overlaps_host(const Engine* engine, const Context& context) {
 }
 
 // So that the host has something to do while a device works.
-std::vector<Partition> devices_first(std::vector<Partition> parts,
-                                     std::span<const Engine* const> engines,
+std::vector<Partition> devices_first(std::vector<Partition> parts, Engines engines,
                                      const Context& context) {
   std::vector<std::vector<MemoryUse>> accesses(parts.size());
   std::vector<bool> urgent;
@@ -59,12 +55,11 @@ std::string title_of(const Partition& partition) {
   return core::concat(core::engine_name(partition.engine), ": ", summarize_ops(partition));
 }
 
-Plan::Plan(Graph graph, std::span<const Engine* const> engines, const Context& context)
+Plan::Plan(Graph graph, const std::vector<Assignment>& assignments, Engines engines,
+           const Context& context)
     : graph_(std::move(graph)) {
-  optimize(graph_);
   std::vector<Node> in_run_order;
-  for (Partition& part :
-       devices_first(partition(graph_, place(graph_, engines, context)), engines, context)) {
+  for (Partition& part : devices_first(partition(graph_, assignments), engines, context)) {
     in_run_order.insert(in_run_order.end(), part.nodes.begin(), part.nodes.end());
     const Engine* engine = engine_of(part.engine, engines);
     stages_.push_back({std::move(part), engine, nullptr, {}});
@@ -103,18 +98,6 @@ void Plan::find_overlaps(const Context& context) {
       if (!is_whole) break;
     }
   }
-}
-
-bool Plan::pays_off() const {
-  // A graph cannot write in place, which costs large values more than fusing saves on small ones.
-  constexpr int64_t kMostElementsOnAten = int64_t{1} << 17;
-  int64_t elements = 0;
-  for (const Stage& stage : stages_) {
-    if (stage.partition.engine == core::EngineKind::kTexture) return true;
-    if (stage.executable) continue;
-    for (const Node& node : stage.partition.nodes) elements += graph_[node.writes()[0]].elements();
-  }
-  return elements <= kMostElementsOnAten;
 }
 
 std::string Plan::describe(bool with_details) const {

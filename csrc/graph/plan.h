@@ -1,12 +1,10 @@
 #pragma once
 
-#include <span>
-
-#include "graph/engine.h"
+#include "graph/partition.h"
 
 namespace torch_accel::graph {
 
-// A graph that has been optimised, placed, partitioned and compiled.
+// A placed graph that has been partitioned and compiled.
 class Plan {
  public:
   struct Stage {
@@ -20,7 +18,8 @@ class Plan {
     size_t independent_nodes = 0;
   };
 
-  Plan(Graph graph, std::span<const Engine* const> engines, const Context& context);
+  Plan(Graph graph, const std::vector<Assignment>& assignments, Engines engines,
+       const Context& context);
   // Executables refer to the graph and the partitions.
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
@@ -29,8 +28,6 @@ class Plan {
   [[nodiscard]] const std::vector<Stage>& stages() const { return stages_; }
   // The number of partitions that have an executable.
   [[nodiscard]] int64_t engine_partitions() const { return engine_partitions_; }
-  // Whether running it beats running the ops one by one, which also reaches the host's engines.
-  [[nodiscard]] bool pays_off() const;
   // A line per partition, with its engine, ops and reason.
   [[nodiscard]] std::string describe(bool with_details) const;
 

@@ -61,11 +61,6 @@ Work& Work::operator+=(const Work& more) {
   return *this;
 }
 
-double Rates::seconds(const Work& work) const {
-  return std::inner_product(work.amounts.begin(), work.amounts.end(), per_unit.amounts.begin(),
-                            0.0);
-}
-
 int64_t bytes_in(const Value& value) {
   return std::min(value.elements(), value.extent()) * std::max<int64_t>(bytes_of(value.type), 1);
 }

@@ -3,7 +3,6 @@
 #include <array>
 #include <span>
 
-#include "core/settings.h"
 #include "graph/ir.h"
 
 namespace torch_accel::graph {
@@ -25,25 +24,6 @@ struct Work {
   double& operator[](Term term) { return amounts.at(term); }
   double operator[](Term term) const { return amounts.at(term); }
   Work& operator+=(const Work& more);
-};
-
-// The seconds for one of each term.
-struct Rates {
-  Work per_unit;
-
-  [[nodiscard]] double seconds(const Work& work) const;
-};
-
-// The rates of the engines that placement should go by, and ATen's.
-struct Costs {
-  std::array<std::optional<Rates>, 4> rates;
-
-  std::optional<Rates>& of(core::EngineKind engine) {
-    return rates.at(static_cast<size_t>(engine));
-  }
-  [[nodiscard]] const std::optional<Rates>& of(core::EngineKind engine) const {
-    return rates.at(static_cast<size_t>(engine));
-  }
 };
 
 // Of its elements, counting those of a broadcast once.

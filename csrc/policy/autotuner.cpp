@@ -7,10 +7,10 @@
 #include "core/background.h"
 #include "core/log.h"
 #include "core/text.h"
-#include "policy/calibration.h"
 #include "graph/scratch_frame.h"
+#include "policy/calibration.h"
 
-namespace torch_accel::graph {
+namespace torch_accel::policy {
 namespace {
 
 using core::concat;
@@ -23,14 +23,14 @@ constexpr int64_t kFewCalls = 3;
 constexpr double kSecondsOfFewCalls = 0.05;
 // A launch and a wait take most of this, so a shorter call does not even open a device.
 constexpr double kLeastSecondsForADevice = 100e-6;
-// Of all contested calls, before a device is opened, and before one that has never been calibrated
-// builds its kernels.
+// Of all calls that are being tuned, before a device is opened, and before one that has never been
+// calibrated builds its kernels.
 constexpr double kSecondsBeforeOpening = 0.1;
 constexpr double kSecondsBeforeFirstBuild = 1;
-// Layers of one shape share a contest, and each packs its weights in its first call.
+// Layers of one shape share an autotuner, and each packs its weights in its first call.
 constexpr int64_t kCallsToPackEveryLayer = 64;
 
-std::atomic<double> contested_seconds{0};
+std::atomic<double> tuned_seconds{0};
 
 template <typename Result>
 bool is_ready(const std::future<Result>& future) {
@@ -57,9 +57,9 @@ std::vector<std::pair<ValueId, EngineKind>> engine_nodes(const Plan* plan) {
 }
 
 // "texture and pim"
-std::string engines_of(const Plan* plan, const Host& host) {
+std::string engines_of(const Plan* plan, const Machine& machine) {
   std::vector<std::string_view> names;
-  for (const Engine* engine : host.engines) {
+  for (const Engine* engine : machine.engines) {
     if (uses(plan, *engine)) names.push_back(core::engine_name(engine->kind()));
   }
   return names.empty() ? "aten" : core::join(names, " and ");
@@ -74,15 +74,15 @@ std::optional<Rates> fresh_rates(const std::string& identity) {
   return is_fresh ? std::optional(known->rates) : std::nullopt;
 }
 
-WhyNot objection_to(const Engine& engine, const Graph& graph, const Context& context) {
-  WhyNot objection = engine.unsuited(context);
-  if (objection) return objection;
+WhyNot why_not_try(const Engine& engine, const Graph& graph, const Context& context) {
+  WhyNot why_not = engine.unsuited(context);
+  if (why_not) return why_not;
   for (const Node& node : graph.nodes) {
     if (!engine.attracts(node.head().op)) continue;
-    objection = engine.unable(graph, node, context);
-    if (!objection) break;
+    why_not = engine.unable(graph, node, context);
+    if (!why_not) break;
   }
-  return objection;
+  return why_not;
 }
 
 // Some drivers finish compiling a kernel at its first launch.
@@ -97,10 +97,10 @@ void warm_up(const Plan& plan) {
 
 }  // namespace
 
-std::deque<const Engine*> Contest::rivals(const Plan& ruled, bool host_runs, const Host& host,
-                                          const Context& context) {
+std::deque<const Engine*> Autotuner::candidates(const Plan& ruled, bool host_runs,
+                                                const Machine& machine, const Context& context) {
   std::deque<const Engine*> found;
-  for (const Engine* engine : host.engines) {
+  for (const Engine* engine : machine.engines) {
     const auto is_open = [&](const Plan::Stage& stage) {
       // A host engine's rules hold; they only leave out cases that depend on the machine.
       if (host_runs && stage.engine != nullptr && stage.engine->works_on_host()) return false;
@@ -117,17 +117,17 @@ std::deque<const Engine*> Contest::rivals(const Plan& ruled, bool host_runs, con
   return found;
 }
 
-Contest::Contest(Graph graph, Context context, const Host& host, Entrant ruled,
-                 std::deque<const Engine*> rivals)
+Autotuner::Autotuner(Graph graph, Context context, const Machine& machine, SharedPlan ruled,
+                     std::deque<const Engine*> candidates)
     : graph_(std::move(graph)),
       context_(std::move(context)),
-      host_(host),
-      rivals_(std::move(rivals)),
-      retry_at_(host.seconds_to_retry),
+      machine_(machine),
+      candidates_(std::move(candidates)),
+      retry_at_(machine.seconds_to_retry),
       ruled_(std::move(ruled)),
       champion_(ruled_) {}
 
-Contest::Turn Contest::begin_turn(Pace pace) {
+Turn Autotuner::begin_turn(Pace pace) {
   const std::scoped_lock lock(mutex_);
   if (pace == Pace::kPaused) return {champion_, 0, false, phase_ == Phase::kSettled};
   if (phase_ == Phase::kSettled && !losers_.empty() && age_.seconds() > retry_at_) recall_losers();
@@ -135,40 +135,40 @@ Contest::Turn Contest::begin_turn(Pace pace) {
   }
   if (phase_ == Phase::kSettled)
     return {champion_, turn_number_, champion_ && champion_ != ruled_, true};
-  if (phase_ != Phase::kTrial) return {champion_, turn_number_, true, false};
+  if (phase_ != Phase::kBenchmark) return {champion_, turn_number_, true, false};
   if (core::background_is_busy()) return {champion_, -1, true, false};
-  return {trial_.is_challengers_turn() ? challenger_ : champion_, turn_number_, true, false};
+  return {benchmark_.is_challengers_turn() ? challenger_ : champion_, turn_number_, true, false};
 }
 
-void Contest::end_turn(const Turn& turn, double seconds, bool packed) {
+void Autotuner::end_turn(const Turn& turn, double seconds, bool packed) {
   const std::scoped_lock lock(mutex_);
-  if (phase_ != Phase::kSettled && phase_ != Phase::kTrial) {
+  if (phase_ != Phase::kSettled && phase_ != Phase::kBenchmark) {
     ++calls_;
     seconds_ += seconds;
     least_seconds_ = std::min(least_seconds_, seconds);
-    contested_seconds += seconds;
+    tuned_seconds += seconds;
   }
   if (turn.number != turn_number_) return;  // Another thread has taken this turn.
-  if (phase_ == Phase::kTrial) {
+  if (phase_ == Phase::kBenchmark) {
     ++turn_number_;
-    trial_.record(seconds, packed);
-    if (const auto verdict = trial_.verdict()) conclude(*verdict);
+    benchmark_.record(seconds, packed);
+    if (const auto verdict = benchmark_.verdict()) conclude(*verdict);
   } else if (phase_ == Phase::kSettled && champion_ != ruled_) {
-    watch_winner(seconds, packed);
+    monitor_winner(seconds, packed);
   }
 }
 
-void Contest::recall_losers() {
+void Autotuner::recall_losers() {
   constexpr double kBackOff = 4;
   retry_at_ = kBackOff * age_.seconds();
-  rivals_ = std::exchange(losers_, {});
+  candidates_ = std::exchange(losers_, {});
   findings_.clear();
   has_doubted_ = false;
   phase_ = Phase::kWaiting;
 }
 
 // The weights may have begun to change between calls, or the device to be shared.
-void Contest::watch_winner(double seconds, bool packed) {
+void Autotuner::monitor_winner(double seconds, bool packed) {
   if (++calls_as_winner_ <= kCallsToPackEveryLayer && packed) return;
   seconds_behind_ = std::max(seconds_behind_ + seconds - ruled_seconds_, 0.0);
   if (seconds_behind_ < most_calls_behind_ * ruled_seconds_) return;
@@ -176,63 +176,63 @@ void Contest::watch_winner(double seconds, bool packed) {
   most_calls_behind_ *= 2;
   findings_.clear();
   challenger_ = std::exchange(champion_, ruled_);
-  start_trial();
+  start_benchmark();
 }
 
-bool Contest::forfeit(const Turn& turn, const std::string& problem) {
+bool Autotuner::drop_failed(const Turn& turn, const std::string& problem) {
   const std::scoped_lock lock(mutex_);
   if (turn.plan == ruled_) return false;
-  note(concat("the plan with ", engines_of(turn.plan.get(), host_), " failed: ", problem));
+  note(concat("the plan with ", engines_of(turn.plan.get(), machine_), " failed: ", problem));
   champion_ = ruled_;
   challenger_ = nullptr;
-  rivals_.clear();
+  candidates_.clear();
   losers_.clear();
   ++turn_number_;
   phase_ = Phase::kSettled;
   return true;
 }
 
-std::string Contest::findings() const {
+std::string Autotuner::findings() const {
   const std::scoped_lock lock(mutex_);
   return core::join(findings_, "; ");
 }
 
-bool Contest::advance(bool hurried) {
+bool Autotuner::advance(bool hurried) {
   try {
-    if (phase_ == Phase::kWaiting) return meet_rival(hurried);
+    if (phase_ == Phase::kWaiting) return try_next_candidate(hurried);
     if (phase_ == Phase::kProbing) return take_probes(hurried);
     return phase_ == Phase::kPlanning && take_plan(hurried);
   } catch (const std::exception& error) {
-    dismiss_rival("failed: " + core::first_line(error.what()));
+    dismiss_candidate("failed: " + core::first_line(error.what()));
     return true;
   }
 }
 
 template <typename Job>
-auto Contest::prepare(bool hurried, Job job) const {
-  const bool is_quick = hurried || rivals_.front()->works_on_host();
+auto Autotuner::prepare(bool hurried, Job job) const {
+  const bool is_quick = hurried || candidates_.front()->works_on_host();
   return is_quick ? std::async(std::launch::deferred, std::move(job))
                   : core::in_background(std::move(job));
 }
 
-bool Contest::meet_rival(bool hurried) {
-  if (rivals_.empty()) {
+bool Autotuner::try_next_candidate(bool hurried) {
+  if (candidates_.empty()) {
     phase_ = Phase::kSettled;
     return false;
   }
   const bool recurs = (calls_ >= kFewCalls && (hurried || seconds_ >= kSecondsOfFewCalls)) ||
                       (calls_ >= kManyCalls && seconds_ >= kSecondsOfManyCalls);
   if (!recurs) return false;
-  const Engine& rival = *rivals_.front();
-  const bool opens_device = !rival.works_on_host() && !uses(champion_.get(), rival);
+  const Engine& candidate = *candidates_.front();
+  const bool opens_device = !candidate.works_on_host() && !uses(champion_.get(), candidate);
   const double due = is_new_machine_ ? kSecondsBeforeFirstBuild : kSecondsBeforeOpening;
   if (opens_device && least_seconds_ < kLeastSecondsForADevice) {
-    dismiss_rival("cannot gain on so short a call");
-  } else if (opens_device && !hurried && contested_seconds < due) {
+    dismiss_candidate("cannot gain on so short a call");
+  } else if (opens_device && !hurried && tuned_seconds < due) {
     return false;
-  } else if (const WhyNot objection = objection_to(rival, graph_, context_)) {
-    dismiss_rival("was not tried, because " + *objection);
-  } else if (const auto known = known_calibration(rival.identity(context_))) {
+  } else if (const WhyNot why_not = why_not_try(candidate, graph_, context_)) {
+    dismiss_candidate("was not tried, because " + *why_not);
+  } else if (const auto known = known_calibration(candidate.identity(context_))) {
     start_planning(hurried, known->rates);
   } else if (!std::exchange(is_new_machine_, true)) {
     return true;
@@ -242,86 +242,88 @@ bool Contest::meet_rival(bool hurried) {
   return true;
 }
 
-void Contest::start_probing(bool hurried) {
-  probes_ = prepare(
-      hurried, [&rival = *rivals_.front(), context = context_] { return rival.probes(context); });
+void Autotuner::start_probing(bool hurried) {
+  probes_ = prepare(hurried, [&candidate = *candidates_.front(), context = context_] {
+    return candidate.probes(context);
+  });
   phase_ = Phase::kProbing;
 }
 
-bool Contest::take_probes(bool hurried) {
+bool Autotuner::take_probes(bool hurried) {
   if (!hurried && (!is_ready(probes_) || core::background_is_busy())) return false;
   const std::vector<Probe> probes = probes_.get();
-  const std::string identity = rivals_.front()->identity(context_);
-  const auto known = fresh_rates(identity);  // Another contest may have been quicker.
-  start_planning(hurried, known ? *known : calibrate(identity, probes, host_.threads));
+  const std::string identity = candidates_.front()->identity(context_);
+  const auto known = fresh_rates(identity);  // Another autotuner may have been quicker.
+  start_planning(hurried, known ? *known : calibrate(identity, probes, machine_.threads));
   return true;
 }
 
-void Contest::start_planning(bool hurried, const Rates& rates) {
-  context_.costs.of(EngineKind::kAten) = host_.aten_rates();
-  context_.costs.of(rivals_.front()->kind()) = rates;
-  // The job holds copies, since the contest may be gone before it ends.
-  proposal_ = prepare(
-      hurried,
-      [graph = graph_, context = context_, engines = host_.engines, hurried]() mutable -> Entrant {
-        auto plan = std::make_shared<const Plan>(std::move(graph), engines, context);
-        if (!hurried) warm_up(*plan);
-        return plan->engine_partitions() > 0 ? plan : nullptr;
-      });
+void Autotuner::start_planning(bool hurried, const Rates& rates) {
+  costs_.of(EngineKind::kAten) = machine_.aten_rates();
+  costs_.of(candidates_.front()->kind()) = rates;
+  // The job holds copies, since the autotuner may be gone before it ends.
+  proposal_ = prepare(hurried,
+                      [graph = graph_, context = context_, costs = costs_,
+                       engines = machine_.engines, hurried]() mutable -> SharedPlan {
+                        auto plan = make_plan(std::move(graph), engines, context, costs);
+                        if (!hurried) warm_up(*plan);
+                        return plan->engine_partitions() > 0 ? plan : nullptr;
+                      });
   phase_ = Phase::kPlanning;
 }
 
-bool Contest::take_plan(bool hurried) {
+bool Autotuner::take_plan(bool hurried) {
   if (!hurried && !is_ready(proposal_)) return false;
-  Entrant proposed = proposal_.get();
+  SharedPlan proposed = proposal_.get();
   if (engine_nodes(proposed.get()) != engine_nodes(champion_.get())) {
     challenger_ = std::move(proposed);
-    start_trial();
+    start_benchmark();
     return false;
   }
-  const Engine& rival = *rivals_.front();
-  if (uses(champion_.get(), rival)) {
-    dismiss_rival("");
-  } else if (std::exchange(has_doubted_, true) || fresh_rates(rival.identity(context_))) {
-    losers_.push_back(&rival);
-    dismiss_rival("is estimated to be slower");
+  const Engine& candidate = *candidates_.front();
+  if (uses(champion_.get(), candidate)) {
+    dismiss_candidate("");
+  } else if (std::exchange(has_doubted_, true) || fresh_rates(candidate.identity(context_))) {
+    losers_.push_back(&candidate);
+    dismiss_candidate("is estimated to be slower");
   } else {
     start_probing(hurried);
   }
   return true;
 }
 
-void Contest::dismiss_rival(const std::string& why) {
-  const EngineKind rival = rivals_.front()->kind();
-  if (!why.empty()) note(concat(core::engine_name(rival), " ", why));
-  context_.costs.of(rival).reset();
-  rivals_.pop_front();
+void Autotuner::dismiss_candidate(const std::string& why) {
+  const EngineKind candidate = candidates_.front()->kind();
+  if (!why.empty()) note(concat(core::engine_name(candidate), " ", why));
+  costs_.of(candidate).reset();
+  candidates_.pop_front();
   phase_ = Phase::kWaiting;
 }
 
-void Contest::start_trial() {
-  trial_ = Trial(rivals_.empty());
+void Autotuner::start_benchmark() {
+  benchmark_ = Benchmark(candidates_.empty());
   ++turn_number_;
-  phase_ = Phase::kTrial;
+  phase_ = Phase::kBenchmark;
 }
 
-void Contest::conclude(const Trial::Verdict& verdict) {
-  const bool is_rematch = rivals_.empty();
-  const auto result = [&](const Entrant& plan, double seconds) {
-    return concat(core::time_text(seconds), " with ", engines_of(plan.get(), host_));
+void Autotuner::conclude(const Benchmark::Verdict& verdict) {
+  const bool is_rematch = candidates_.empty();
+  const auto result = [&](const SharedPlan& plan, double seconds) {
+    return concat(core::time_text(seconds), " with ", engines_of(plan.get(), machine_));
   };
   note(concat("a call was measured at ", result(challenger_, verdict.challenger_seconds),
               ", against ", result(champion_, verdict.champion_seconds)));
   if (champion_ == ruled_) ruled_seconds_ = verdict.champion_seconds;
-  const Entrant challenger = std::exchange(challenger_, nullptr);
+  const SharedPlan challenger = std::exchange(challenger_, nullptr);
   if (verdict.challenger_wins) champion_ = challenger;
-  for (const Engine* engine : host_.engines) {
-    const bool was_tried = is_rematch ? uses(challenger.get(), *engine) : engine == rivals_.front();
+  for (const Engine* engine : machine_.engines) {
+    const bool was_tried =
+        is_rematch ? uses(challenger.get(), *engine) : engine == candidates_.front();
     if (verdict.challenger_wins || !was_tried) continue;
-    context_.costs.of(engine->kind()).reset();
+    costs_.of(engine->kind()).reset();
     if (std::ranges::count(losers_, engine) == 0) losers_.push_back(engine);
   }
-  if (!is_rematch) rivals_.pop_front();
+  if (!is_rematch) candidates_.pop_front();
   phase_ = Phase::kWaiting;
   if (verdict.challenger_wins && champion_ && core::logs(core::LogLevel::kInfo)) {
     core::log(core::LogLevel::kInfo,
@@ -329,9 +331,9 @@ void Contest::conclude(const Trial::Verdict& verdict) {
   }
 }
 
-void Contest::note(const std::string& finding) {
+void Autotuner::note(const std::string& finding) {
   findings_.push_back(finding);
   core::log(core::LogLevel::kInfo, finding);
 }
 
-}  // namespace torch_accel::graph
+}  // namespace torch_accel::policy

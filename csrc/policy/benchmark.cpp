@@ -4,13 +4,14 @@
 #include <numeric>
 #include <utility>
 
-namespace torch_accel::graph {
+namespace torch_accel::policy {
 namespace {
 
 constexpr double kLeastGain = 1.04;
 constexpr size_t kMostRounds = 11;
 
-// Layers of one shape share a trial and pack one by one. Beyond this, the weights keep changing.
+// Layers of one shape share a benchmark and pack one by one. Beyond this, the weights keep
+// changing.
 constexpr int64_t kMostPackingCalls = 64;
 constexpr int64_t kFewestPackingCalls = 2;
 constexpr double kMostPackingSeconds = 0.5;
@@ -26,7 +27,7 @@ double median(std::vector<double> values) {
 
 }  // namespace
 
-void Trial::record(double seconds, bool packed) {
+void Benchmark::record(double seconds, bool packed) {
   const bool is_patient =
       packing_calls_ < kFewestPackingCalls ||
       (packing_calls_ < kMostPackingCalls && packing_seconds_ < kMostPackingSeconds);
@@ -43,7 +44,7 @@ void Trial::record(double seconds, bool packed) {
   position_ = (position_ + 1) % (2 * kCallsPerTurn);
 }
 
-std::optional<Trial::Verdict> Trial::verdict() const {
+std::optional<Benchmark::Verdict> Benchmark::verdict() const {
   const size_t rounds = champion_.size();
   if (rounds < (is_rematch_ ? kMostRounds : 2) || position_ != 0) return std::nullopt;
   std::vector<double> gains(rounds);
@@ -57,4 +58,4 @@ std::optional<Trial::Verdict> Trial::verdict() const {
   return Verdict{gain >= kLeastGain, seconds, seconds / gain};
 }
 
-}  // namespace torch_accel::graph
+}  // namespace torch_accel::policy

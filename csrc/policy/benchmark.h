@@ -4,14 +4,14 @@
 #include <optional>
 #include <vector>
 
-namespace torch_accel::graph {
+namespace torch_accel::policy {
 
 // Compares two ways to run a call on the program's own calls. They take turns of two calls, of
 // which the first only refills the caches. Rounds are compared, since a machine's speed drifts.
-class Trial {
+class Benchmark {
  public:
   // A rematch counts all that a call costs, packing and cold caches included.
-  explicit Trial(bool is_rematch = false) : is_rematch_(is_rematch) {}
+  explicit Benchmark(bool is_rematch = false) : is_rematch_(is_rematch) {}
 
   [[nodiscard]] bool is_challengers_turn() const { return position_ < kCallsPerTurn; }
   // Of the side whose turn it is. `packed` says that the call had to pack weights.
@@ -37,4 +37,4 @@ class Trial {
   double packing_seconds_ = 0;
 };
 
-}  // namespace torch_accel::graph
+}  // namespace torch_accel::policy

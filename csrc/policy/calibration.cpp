@@ -13,7 +13,7 @@
 #include "graph/partition.h"
 #include "graph/scratch_frame.h"
 
-namespace torch_accel::graph {
+namespace torch_accel::policy {
 namespace {
 
 // The number changes with the terms or the probes.
@@ -136,4 +136,11 @@ Rates calibrate(const std::string& identity, std::span<const Probe> probes,
   return (memo().known[identity] = made).rates;
 }
 
-}  // namespace torch_accel::graph
+Rates rates_of(const Engine& engine, const Context& context, core::Threads& threads) {
+  const core::OwnCounters unseen;
+  const std::string identity = engine.identity(context);
+  const auto known = known_calibration(identity);
+  return known ? known->rates : calibrate(identity, engine.probes(context), threads);
+}
+
+}  // namespace torch_accel::policy

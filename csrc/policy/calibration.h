@@ -2,9 +2,9 @@
 
 #include <chrono>
 
-#include "graph/engine.h"
+#include "policy/costs.h"
 
-namespace torch_accel::graph {
+namespace torch_accel::policy {
 
 // A probe of `term` that runs a chain of `layers` products or 1x1 convs on the engine, each with
 // `channels` inputs and outputs at `side` by `side` positions.
@@ -26,5 +26,7 @@ std::optional<Calibration> known_calibration(const std::string& identity);
 // Times the probes, which takes some hundredths of a second, and makes their rates known. Known
 // rates that are faster stay, since a busy machine only makes things slower.
 Rates calibrate(const std::string& identity, std::span<const Probe> probes, core::Threads& threads);
+// The known rates, or else new ones.
+Rates rates_of(const Engine& engine, const Context& context, core::Threads& threads);
 
-}  // namespace torch_accel::graph
+}  // namespace torch_accel::policy

@@ -4,10 +4,11 @@
 #include <set>
 
 #include "core/text.h"
-#include "graph/partition.h"
+#include "graph/passes.h"
 #include "graph/pins.h"
+#include "policy/rules.h"
 
-namespace torch_accel::graph {
+namespace torch_accel::policy {
 namespace {
 
 using core::EngineKind;
@@ -15,17 +16,15 @@ using core::EngineKind;
 // Estimates are rough, and what they propose is measured before it is kept.
 constexpr double kOptimism = 2;
 
-constexpr const char* kSwitchedOff = "it is not in TORCH_ACCEL_ENABLE";
-
 // Inputs that only a device has must be fetched for ATen.
 bool seems_faster(const Engine& engine, const Rates& rates, const Graph& graph,
-                  const Partition& part, const Context& context) {
+                  const Partition& part, const Context& context, const Costs& costs) {
   Work fetched;
   for (const ValueId id : part.inputs) {
     if (context.side_of(id) != Side::kDevice) continue;
     fetched[kBytesMoved] += static_cast<double>(bytes_in(graph[id]));
   }
-  const Rates aten = context.costs.of(EngineKind::kAten).value_or(Rates{});
+  const Rates aten = costs.of(EngineKind::kAten).value_or(Rates{});
   return rates.seconds(engine.work(graph, part, context)) <
          kOptimism * (aten.seconds(aten_work(graph, part.nodes)) + rates.seconds(fetched));
 }
@@ -33,11 +32,12 @@ bool seems_faster(const Engine& engine, const Rates& rates, const Graph& graph,
 class Placer {
  public:
   // `too_slow` has the first results of the nodes that a device should not get.
-  Placer(const Graph& graph, std::span<const Engine* const> engines, const Context& context,
+  Placer(const Graph& graph, Engines engines, const Context& context, const Costs& costs,
          const std::set<ValueId>& too_slow)
       : graph_(graph),
         engines_(engines),
         context_(context),
+        costs_(costs),
         too_slow_(too_slow),
         homes_(graph.values.size(), nullptr),
         assignments_(graph.nodes.size()) {}
@@ -48,7 +48,7 @@ class Placer {
       if (try_to_meet_pin(i)) continue;
       const Engine* holder = device_holding_an_operand(graph_.nodes[i]);
       const bool is_layer = is_anchor(graph_.nodes[i].head().op);
-      const bool may_follow = !is_layer || context_.settings.pim_on_host();
+      const bool may_follow = !is_layer || !context_.settings.simulates();
       if (holder != nullptr && may_follow && try_to_place(i, *holder)) continue;
       if (is_layer) choose(i);
     }
@@ -99,11 +99,11 @@ class Placer {
       return true;
     }
     const Engine* engine = engine_of(*step.pin, engines_);
-    const WhyNot objection =
+    const WhyNot why_not =
         step.pin == EngineKind::kOpencl ? kNeedsAccel : cannot_take(engine, graph_.nodes[index]);
-    if (objection && step.is_layer()) throw UnmetPin(step.name, step.module, *step.pin, *objection);
-    if (!objection) assign(index, *engine, kPinned);
-    return !objection;
+    if (why_not && step.is_layer()) throw UnmetPin(step.name, step.module, *step.pin, *why_not);
+    if (!why_not) assign(index, *engine, kPinned);
+    return !why_not;
   }
 
   bool try_to_place(size_t index, const Engine& engine) {
@@ -127,36 +127,42 @@ class Placer {
 
   // A device is judged by whole partitions, so a node stays with it until its partition has lost.
   [[nodiscard]] WhyNot not_faster(const Engine& engine, const Node& node) const {
-    const auto& rates = context_.costs.of(engine.kind());
+    const auto& rates = costs_.of(engine.kind());
     if (rates && !engine.works_on_host()) {
       if (too_slow_.contains(node.writes().front())) return "it is estimated to be slower";
       return std::nullopt;
     }
-    WhyNot objection = engine.not_faster(graph_, node, context_);
+    WhyNot why_not = engine.not_faster(graph_, node, context_);
     const bool is_overruled =
-        objection && rates && seems_faster(engine, *rates, graph_, {.nodes = {node}}, context_);
-    return is_overruled ? std::nullopt : objection;
+        why_not && rates &&
+        seems_faster(engine, *rates, graph_, {.nodes = {node}}, context_, costs_);
+    return is_overruled ? std::nullopt : why_not;
   }
 
-  [[nodiscard]] WhyNot object(const Engine& engine, const Node& node) const {
+  // Null if its speed decides.
+  [[nodiscard]] const char* reason_to_take_all(const Engine& engine) const {
+    if (context_.settings.placement == core::Placement::kAlways) return kAlways;
+    return engine.is_simulated(context_) ? "a simulator gets all that it can run" : nullptr;
+  }
+
+  [[nodiscard]] WhyNot why_not_on(const Engine& engine, const Node& node) const {
     if (!context_.settings.enabled(engine.kind())) return kSwitchedOff;
     if (!context_.allows(engine.kind())) return "CPU tensors need TORCH_ACCEL_ENABLE=1";
     if (device_holding_an_operand(node) == &engine) return engine.unable(graph_, node, context_);
     if (!engine.attracts(node.head().op)) {
       const bool is_at_hand = engine.works_on_host() && in_use_.contains(engine.kind());
       if (!is_at_hand) return "the input is not there";
-    } else if (!context_.settings.takes_all(engine.kind())) {
-      if (WhyNot objection = not_faster(engine, node)) return objection;
+    } else if (reason_to_take_all(engine) == nullptr) {
+      if (WhyNot why_not = not_faster(engine, node)) return why_not;
     }
     return engine.unable(graph_, node, context_);
   }
 
   [[nodiscard]] const char* reason_for(const Engine& engine, const Node& node) const {
     if (!engine.attracts(node.head().op)) return "";
-    if (context_.settings.placement == core::Placement::kAlways) return "placement is 'always'";
-    if (context_.settings.takes_all(engine.kind())) return "a simulator gets all that it can run";
-    return context_.costs.of(engine.kind()) ? "it is faster than aten on this machine"
-                                            : "it is expected to be faster than aten";
+    if (const char* reason = reason_to_take_all(engine)) return reason;
+    return costs_.of(engine.kind()) ? "it is faster than aten on this machine"
+                                    : "it is expected to be faster than aten";
   }
 
   void choose(size_t index) {
@@ -165,47 +171,51 @@ class Placer {
       assignments_[index] = {EngineKind::kAten, opaque->reason};
       return;
     }
-    std::vector<std::string> objections;
+    std::vector<std::string> reasons;
     for (const Engine* engine : engines_) {
       if (!engine->implements(node.head().op)) continue;
-      const WhyNot objection = object(*engine, node);
-      if (!objection) return assign(index, *engine, reason_for(*engine, node));
-      objections.push_back(
-          core::concat("not on ", core::engine_name(engine->kind()), " because ", *objection));
+      const WhyNot why_not = why_not_on(*engine, node);
+      if (!why_not) return assign(index, *engine, reason_for(*engine, node));
+      reasons.push_back(
+          core::concat("not on ", core::engine_name(engine->kind()), " because ", *why_not));
     }
-    assignments_[index] = {EngineKind::kAten, objections.empty() ? "no engine has this op"
-                                                                 : core::join(objections, "; ")};
+    assignments_[index] = {EngineKind::kAten,
+                           reasons.empty() ? "no engine has this op" : core::join(reasons, "; ")};
   }
 
   const Graph& graph_;
-  std::span<const Engine* const> engines_;
+  Engines engines_;
   const Context& context_;
+  const Costs& costs_;
   const std::set<ValueId>& too_slow_;
   std::vector<const Engine*> homes_;  // Null for a value that no engine has been given yet.
   std::set<EngineKind> in_use_;
   std::vector<Assignment> assignments_;
 };
 
-}  // namespace
-
-const Engine* engine_of(EngineKind kind, std::span<const Engine* const> engines) {
-  const auto found = std::ranges::find(engines, kind, &Engine::kind);
-  return found == engines.end() ? nullptr : *found;
-}
-
-std::vector<Assignment> place(const Graph& graph, std::span<const Engine* const> engines,
-                              const Context& context) {
+std::vector<Assignment> place(const Graph& graph, Engines engines, const Context& context,
+                              const Costs& costs) {
   std::set<ValueId> too_slow;
-  std::vector<Assignment> assignments = Placer(graph, engines, context, too_slow).place_all();
-  if (!context.costs.of(EngineKind::kAten)) return assignments;
+  std::vector<Assignment> assignments =
+      Placer(graph, engines, context, costs, too_slow).place_all();
+  if (!costs.of(EngineKind::kAten)) return assignments;
   for (const Partition& part : partition(graph, assignments)) {
     const Engine* engine = engine_of(part.engine, engines);
-    const auto& rates = context.costs.of(part.engine);
+    const auto& rates = costs.of(part.engine);
     if (engine == nullptr || engine->works_on_host() || !rates) continue;
-    if (seems_faster(*engine, *rates, graph, part, context)) continue;
+    if (seems_faster(*engine, *rates, graph, part, context, costs)) continue;
     for (const Node& node : part.nodes) too_slow.insert(node.writes().front());
   }
-  return too_slow.empty() ? assignments : Placer(graph, engines, context, too_slow).place_all();
+  return too_slow.empty() ? assignments
+                          : Placer(graph, engines, context, costs, too_slow).place_all();
 }
 
-}  // namespace torch_accel::graph
+}  // namespace
+
+SharedPlan make_plan(Graph graph, Engines engines, const Context& context, const Costs& costs) {
+  optimize(graph);
+  const std::vector<Assignment> assignments = place(graph, engines, context, costs);
+  return std::make_shared<const Plan>(std::move(graph), assignments, engines, context);
+}
+
+}  // namespace torch_accel::policy

@@ -1,23 +1,14 @@
 #pragma once
 
-#include <span>
+#include "policy/costs.h"
 
-#include "graph/engine.h"
+namespace torch_accel::policy {
 
-namespace torch_accel::graph {
+using SharedPlan = std::shared_ptr<const Plan>;
 
-struct Assignment {
-  core::EngineKind engine = core::EngineKind::kAten;
-  std::string reason;  // Empty for a node that follows others onto an engine.
-};
+// Optimises the graph, places it and compiles it. A node gets the engine that it is pinned to, or
+// the first of `engines` that can run it and is expected to gain, or else ATen. An engine that
+// holds one of its operands in a device's memory is asked first. Throws UnmetPin.
+SharedPlan make_plan(Graph graph, Engines engines, const Context& context, const Costs& costs = {});
 
-// Null for ATen, or an engine that is not among them.
-const Engine* engine_of(core::EngineKind kind, std::span<const Engine* const> engines);
-
-// Gives each node the engine that it is pinned to, or the first of `engines` that has no objection
-// to it, or else ATen. An engine that holds one of the node's operands in a device's memory is
-// asked first. Throws UnmetPin.
-std::vector<Assignment> place(const Graph& graph, std::span<const Engine* const> engines,
-                              const Context& context);
-
-}  // namespace torch_accel::graph
+}  // namespace torch_accel::policy

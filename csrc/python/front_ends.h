@@ -10,7 +10,7 @@ namespace torch_accel {
 void bind_module_calls(pybind11::module_& module);
 // `Region` and `probe`, for the torch.compile back end.
 void bind_regions(pybind11::module_& module);
-// Pins, rehearsals and records, for `place` and `explain`.
+// Pins, dry runs and records, for `place` and `explain`.
 void bind_steering(pybind11::module_& module);
 // Presets, accounts and command traces, for the package `simulation`.
 void bind_simulators(pybind11::module_& module);

@@ -3,19 +3,23 @@
 
 #include <utility>
 
-#include "torch/device/autograd_threads.h"
-#include "torch/device/device.h"
 #include "core/background.h"
 #include "core/counters.h"
 #include "core/cpu_features.h"
 #include "core/disk_cache.h"
 #include "core/fork.h"
+#include "core/log.h"
 #include "core/page_tracking.h"
 #include "core/settings.h"
-#include "torch/frontends/torchscript/pass.h"
+#include "engines/texture/tuner.h"
 #include "opencl/devices.h"
 #include "python/front_ends.h"
-#include "engines/texture/tuner.h"
+#include "torch/device/autograd_threads.h"
+#include "torch/device/device.h"
+#include "torch/explain/profiler.h"
+#include "torch/frontends/eager_ops.h"
+#include "torch/frontends/torchscript/pass.h"
+#include "torch/runtime/storage.h"
 
 namespace torch_accel {
 namespace {
@@ -33,8 +37,18 @@ void start() {
   if (std::exchange(has_started, true)) return;  // Reading a preset may let another thread in.
   core::set_settings(settings);
   core::fork_depth();  // Forks are counted from the first call on.
-  aten::install_eager_ops();
-  jit::install_pass();
+  core::set_warning_handler([](const std::string& message) { TORCH_WARN(message); });
+  explain::install_kernel_timer();
+  frontends::install_recurrent_ops();
+  frontends::install_eager_ops();
+  torchscript::install_pass();
+}
+
+void register_device() {
+  if (runtime::accel_is_registered) return;
+  frontends::install_eager_ops_on_accel();
+  device::register_device();
+  explain::register_device_profiler();
 }
 
 // A bad setting is quoted, and need not be UTF-8.
@@ -67,16 +81,17 @@ void bind_settings(py::module_& module) {
 }
 
 void bind_device(py::module_& module) {
-  module.def("device_slot_is_taken", aten::device_slot_is_taken);
-  module.def("register_device", aten::register_device);
-  module.def("device_count", aten::device_count);
-  module.def("current_device", aten::current_device);
-  module.def("set_current_device", aten::set_current_device);
-  module.def("seed_generator", aten::seed_generator);
-  module.def("generator_seed", aten::generator_seed);
-  module.def("generator_state", [](int index) { return py::bytes(aten::generator_state(index)); });
-  module.def("set_generator_state", aten::set_generator_state);
-  module.def("drain_autograd_threads", aten::drain_autograd_threads, WithoutGil());
+  module.def("device_slot_is_taken", device::device_slot_is_taken);
+  module.def("register_device", register_device);
+  module.def("device_count", device::device_count);
+  module.def("current_device", device::current_device);
+  module.def("set_current_device", device::set_current_device);
+  module.def("seed_generator", device::seed_generator);
+  module.def("generator_seed", device::generator_seed);
+  module.def("generator_state",
+             [](int index) { return py::bytes(device::generator_state(index)); });
+  module.def("set_generator_state", device::set_generator_state);
+  module.def("drain_autograd_threads", device::drain_autograd_threads, WithoutGil());
 }
 
 void bind_machine(py::module_& module) {

@@ -1,15 +1,15 @@
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "torch/frontends/recurrent_module.h"
 #include "python/front_ends.h"
 #include "python/values.h"
+#include "torch/frontends/recurrent_module.h"
 
 namespace torch_accel {
 namespace {
 
 namespace py = pybind11;
-using aten::RecurrentModule;
+using frontends::recurrent_module;
 
 // A constant name.
 class Key {
@@ -36,7 +36,7 @@ struct Keys {
   Key parameters{"_parameters"}, weights{"_flat_weights"}, names{"_flat_weights_names"},
       references{"_flat_weight_refs"};
   Key mode{"mode"}, nonlinearity{"nonlinearity"}, hidden_size{"hidden_size"};
-  // In the order of RecurrentModule::run.
+  // In the order that `recurrent_module` takes.
   std::array<Key, 9> layer_settings{Key("bias"),       Key("num_layers"),    Key("dropout"),
                                     Key("training"),   Key("bidirectional"), Key("batch_first"),
                                     Key("input_size"), Key("hidden_size"),   Key("proj_size")};
@@ -54,7 +54,7 @@ class Attributes {
  public:
   Attributes(PyTypeObject* type, PyObject* dict) : type_(type), dict_(dict) {}
 
-  [[nodiscard]] const void* identity() const { return dict_; }
+  [[nodiscard]] uintptr_t identity() const { return reinterpret_cast<uintptr_t>(dict_); }
 
   // Null if it is missing, or if the class has the name too, as with a property.
   PyObject* operator[](PyObject* name) const {
@@ -105,20 +105,20 @@ bool is_text(PyObject* object, const char* text) {
 
 // Each of these appends to `into`, or returns false for anything unusual.
 
-bool add_tensor(PyObject* object, aten::Values& into, bool may_be_none = false) {
+bool add_tensor(PyObject* object, trace::Values& into, bool may_be_none = false) {
   if (object == nullptr) return false;
   if (object == Py_None ? !may_be_none : !THPVariable_CheckExact(object)) return false;
   into.emplace_back(object == Py_None ? c10::IValue() : THPVariable_Unpack(object));
   return true;
 }
 
-bool add_number(PyObject* object, aten::Values& into) {
+bool add_number(PyObject* object, trace::Values& into) {
   auto number = object == nullptr ? std::nullopt : number_from_python(object);
   if (number) into.push_back(std::move(*number));
   return number.has_value();
 }
 
-bool add_state(PyObject* state, bool is_pair, aten::Values& into) {
+bool add_state(PyObject* state, bool is_pair, trace::Values& into) {
   if (!is_pair || state == Py_None)
     return add_tensor(state, into, true) && add_tensor(Py_None, into, true);
   return PyTuple_CheckExact(state) && PyTuple_GET_SIZE(state) == 2 &&
@@ -126,7 +126,7 @@ bool add_state(PyObject* state, bool is_pair, aten::Values& into) {
          add_tensor(PyTuple_GET_ITEM(state, 1), into);
 }
 
-bool add_cell_weights(const Attributes& attributes, aten::Values& into) {
+bool add_cell_weights(const Attributes& attributes, trace::Values& into) {
   const auto add = [&](const Key& key) { return add_tensor(attributes[key], into, true); };
   return std::ranges::all_of(keys().cell_weights, add) &&
          add_number(attributes[keys().hidden_size], into);
@@ -137,7 +137,7 @@ bool refers_to(PyObject* reference, PyObject* object) {
          py::reinterpret_steal<py::object>(PyObject_CallNoArgs(reference)).ptr() == object;
 }
 
-bool add_layer_weights(const Attributes& attributes, aten::Values& into) {
+bool add_layer_weights(const Attributes& attributes, trace::Values& into) {
   for (const Key& key : keys().layer_settings) {
     if (!add_number(attributes[key], into)) return false;
   }
@@ -172,14 +172,13 @@ bool has_hooks(const Attributes& attributes) {
 // The kinds are numbered as in shortcut.py.
 constexpr size_t kKinds = 6;
 
-const RecurrentModule* module_for(int64_t kind, const Attributes& attributes) {
+const runtime::GuardedCall* module_for(int64_t kind, const Attributes& attributes) {
   using graph::Cell;
   const bool is_cell = kind >= 3;
-  if (kind % 3 < 2) return &RecurrentModule::of(kind % 3 == 0 ? Cell::kLstm : Cell::kGru, is_cell);
+  if (kind % 3 < 2) return &recurrent_module(kind % 3 == 0 ? Cell::kLstm : Cell::kGru, is_cell);
   PyObject* name = attributes[is_cell ? keys().nonlinearity : keys().mode];
-  if (is_text(name, is_cell ? "tanh" : "RNN_TANH"))
-    return &RecurrentModule::of(Cell::kTanh, is_cell);
-  return is_text(name, is_cell ? "relu" : "RNN_RELU") ? &RecurrentModule::of(Cell::kRelu, is_cell)
+  if (is_text(name, is_cell ? "tanh" : "RNN_TANH")) return &recurrent_module(Cell::kTanh, is_cell);
+  return is_text(name, is_cell ? "relu" : "RNN_RELU") ? &recurrent_module(Cell::kRelu, is_cell)
                                                       : nullptr;
 }
 
@@ -189,18 +188,19 @@ py::object try_call(int64_t kind, PyObject* methods, const Attributes& attribute
   if (count < 1 || count > 2 || !THPVariable_CheckExact(PyTuple_GET_ITEM(given, 0)))
     return py::none();
   const at::Tensor& input = THPVariable_Unpack(PyTuple_GET_ITEM(given, 0));
-  const RecurrentModule* module = module_for(kind, attributes);
-  if (module == nullptr || !module->is_worth_trying(input)) return py::none();
+  const runtime::GuardedCall* module = module_for(kind, attributes);
+  if (module == nullptr || !runtime::is_plain(input) || !module->may_use_engines(!input.is_cpu()))
+    return py::none();
 
-  const std::optional<aten::Values> results =
-      module->unless_declined_lately(attributes.identity(), input, [&] {
-        std::optional<aten::Values> outcome;
+  const runtime::Outcome done =
+      module->within_budget(runtime::summarize(input) + attributes.identity(), [&] {
+        runtime::Outcome outcome;
         static std::array<unsigned, kKinds> stock_versions{};  // Guarded by the GIL.
         if (!attributes.is_stock(methods, stock_versions.at(kind)) || has_hooks(attributes) ||
             at::impl::torch_function_mode_enabled()) {
           return outcome;
         }
-        aten::Values arguments;
+        trace::Values arguments;
         arguments.reserve(16);
         arguments.emplace_back(input);
         if (add_state(count == 2 ? PyTuple_GET_ITEM(given, 1) : Py_None, kind % 3 == 0,
@@ -212,7 +212,7 @@ py::object try_call(int64_t kind, PyObject* methods, const Attributes& attribute
         }
         return outcome;
       });
-  return results ? value_to_python(results->front()) : py::none();
+  return done.results ? value_to_python(done.results->front()) : py::none();
 }
 
 // kind, the class, its stock methods by name, the module's __dict__, the call's arguments

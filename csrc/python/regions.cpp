@@ -1,10 +1,10 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "torch/runtime/guarded_call.h"
-#include "torch/runtime/stock_scope.h"
 #include "python/front_ends.h"
 #include "python/values.h"
+#include "torch/runtime/guarded_call.h"
+#include "torch/runtime/stock_scope.h"
 #include "torch/trace/interception.h"
 
 namespace torch_accel {
@@ -66,7 +66,7 @@ class Region {
  public:
   Region(const std::vector<int>& anchors, py::function translate, py::function stock)
       : stock_(std::move(stock)),
-        call_({"a torch.compile group", aten::Source::Kind::kCompiledGroup, as_ops(anchors),
+        call_({"a torch.compile group", runtime::Source::Kind::kDynamoRegion, as_ops(anchors),
                [translate = std::move(translate)](trace::Tracer& tracer, const Values& in) {
                  const py::gil_scoped_acquire with_gil;
                  const trace::Interception interception(tracer);
@@ -75,23 +75,18 @@ class Region {
 
   py::object run(const py::args& given) const {
     const std::optional<IValue> arguments = from_python(given);
-    std::optional<Values> results;
-    py::object stock_results;
+    runtime::Outcome outcome;
     if (arguments) {
       const py::gil_scoped_release without_gil;
-      results = call_.run_group(arguments->toTupleRef().elements(), [&] {
-        const py::gil_scoped_acquire with_gil;
-        stock_results = stock_(*given);
-        return Values();
-      });
+      outcome = call_.run_region(arguments->toTupleRef().elements());
     }
-    if (stock_results) return stock_results;
-    return results ? tuple_to_python(*results) : stock_(*given);
+    if (outcome.results) return tuple_to_python(*outcome.results);
+    return outcome.run_stock([&] { return stock_(*given); });
   }
 
  private:
   py::function stock_;
-  aten::GuardedCall call_;
+  runtime::GuardedCall call_;
 };
 
 struct Finding {
@@ -104,7 +99,7 @@ struct Finding {
 // ones on `device`. Nothing if the op table cannot follow it.
 std::optional<Finding> probe(const py::function& function, const py::tuple& examples,
                              const std::string& device) {
-  const aten::StockScope stock;
+  const runtime::StockScope stock;
   trace::Tracer tracer{c10::Device(device)};
   try {
     const Values placeholders =

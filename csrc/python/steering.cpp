@@ -1,20 +1,21 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "torch/device/allocator.h"
-#include "torch/device/device.h"
-#include "torch/runtime/pins.h"
-#include "torch/explain/recorder.h"
-#include "torch/frontends/torchscript/pass.h"
 #include "engines/opencl/clblast.h"
 #include "opencl/streams.h"
 #include "python/front_ends.h"
+#include "torch/device/allocator.h"
+#include "torch/device/device.h"
+#include "torch/explain/recorder.h"
+#include "torch/frontends/torchscript/pass.h"
+#include "torch/runtime/machine.h"
+#include "torch/runtime/pins.h"
 
 namespace torch_accel {
 namespace {
 
 namespace py = pybind11;
-using aten::Record;
+using explain::Record;
 
 std::string name_of(std::optional<core::EngineKind> engine) {
   return std::string(engine ? core::engine_name(*engine) : "auto");
@@ -26,15 +27,15 @@ void bind_pins(py::module_& module) {
   module.def(
       "pin_weight", [](const at::Tensor& weight, const std::string& name, std::string owner) {
         const auto engine = core::parse_engine(name);
-        aten::pin_weight(
+        runtime::pin_weight(
             weight, engine ? std::optional(graph::Pin{*engine, std::move(owner)}) : std::nullopt);
       });
   module.def("pin_of", [](const at::Tensor& weight) -> py::object {
-    const auto pin = aten::pin_of(weight);
+    const auto pin = runtime::pin_of(weight);
     return pin ? py::object(py::make_tuple(name_of(pin->engine), pin->owner)) : py::none();
   });
-  module.def("pin_region", [](const std::string& name) {
-    return name_of(aten::pin_region(core::parse_engine(name)));
+  module.def("set_default_pin", [](const std::string& name) {
+    return name_of(runtime::set_default_pin(core::parse_engine(name)));
   });
 }
 
@@ -58,8 +59,8 @@ py::dict to_python(const Record::Part& part) {
 // `locate` gives the module that Python is running, and that of a compiled graph's node.
 py::dict record(const py::function& call, const py::function& locate) {
   using namespace py::literals;
-  aten::Recorder recorder([&] {
-    const std::string in_script = jit::running_module();
+  explain::Recorder recorder([&] {
+    const std::string in_script = torchscript::running_module();
     const py::gil_scoped_acquire with_gil;
     auto found = locate().cast<std::pair<std::string, std::string>>();
     if (!in_script.empty()) found.second = in_script;
@@ -78,24 +79,27 @@ py::dict record(const py::function& call, const py::function& locate) {
 }
 
 // Returns whether the plans that the call has used are final.
-bool rehearse(const py::function& call, bool hurries) {
-  aten::Rehearsal rehearsal;
-  rehearsal.hurries = hurries;
+bool dry_run(const py::function& call, bool hurries) {
+  runtime::DryRun run;
+  run.hurries = hurries;
   call();
-  return !rehearsal.is_unsettled;
+  return !run.is_unsettled;
 }
 
 }  // namespace
 
 void bind_steering(py::module_& module) {
   bind_pins(module);
-  module.def("native_ops", aten::native_op_names);
-  module.def("use_shared_memory", aten::use_shared_memory);
+  module.def("opencl_ops", device::opencl_op_names);
+  module.def("use_shared_memory", device::use_shared_memory);
   module.def("synchronize_all", opencl::synchronize_all, py::call_guard<py::gil_scoped_release>());
   module.def("release_clblast_programs", opencl::ops::release_clblast_programs);
   module.def("record", record);
-  module.def("rehearse", rehearse, py::arg("call"), py::arg("hurries") = false);
-  module.def("is_recording", [] { return aten::Recorder::current() != nullptr; });
+  module.def("dry_run", dry_run, py::arg("call"), py::arg("hurries") = false);
+  module.def("set_fake_clock", [](float stock_seconds, float plan_seconds) {
+    runtime::fake_clock = {stock_seconds, plan_seconds};
+  });
+  module.def("is_recording", [] { return runtime::Observer::current() != nullptr; });
 }
 
 }  // namespace torch_accel

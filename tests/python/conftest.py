@@ -66,3 +66,12 @@ def natively():
     """Ops go to the opencl engine, with the stale side of every tensor poisoned."""
     with torch_accel.options(enable="opencl", placement="always", copies="separate"):
         yield
+
+
+@pytest.fixture
+def all_cores():
+    """As many threads as a CPU runtime takes, or `auto` would not measure it."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(torch_accel._native.native.opencl_device(0).compute_units)
+    yield
+    torch.set_num_threads(before)

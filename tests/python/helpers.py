@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import os
 import subprocess
@@ -48,6 +49,16 @@ def counted(function, *arguments):
     """The function's result, and the counters of that call."""
     torch_accel.reset_stats()
     return function(*arguments), torch_accel.stats()
+
+
+@contextlib.contextmanager
+def fake_clock(stock_seconds, plan_seconds):
+    """`auto` takes these for the times of its calls."""
+    torch_accel._native.native.set_fake_clock(stock_seconds, plan_seconds)
+    try:
+        yield
+    finally:
+        torch_accel._native.native.set_fake_clock(0, 0)
 
 
 def assert_same(got, want, *, rtol=1e-3, atol=1e-4):

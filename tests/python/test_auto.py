@@ -1,10 +1,8 @@
-"""`auto` beyond its fixed rules. Which side wins depends on the machine, so no test asks that."""
-
-import re
+"""`auto` beyond its fixed rules. A fake clock decides which side wins."""
 
 import pytest
 import torch
-from helpers import assert_same, compiled, counted, run_python, stock
+from helpers import assert_same, compiled, counted, fake_clock, run_python, stock
 from torch import nn
 
 import torch_accel
@@ -12,57 +10,54 @@ from torch_accel import explain
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 
-FINDINGS = "a call was measured at|texture is estimated to be slower"
-
-
-@pytest.fixture
-def threads():
-    """As many as a CPU runtime takes."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(torch_accel._native.native.opencl_device(0).compute_units)
-    yield
-    torch.set_num_threads(before)
-
 
 def convs(device, form, size):
     model = nn.Sequential(nn.Conv2d(64, 64, 3), nn.ReLU(inplace=True)).eval().to(device)
     return compiled(form, model), torch.randn(1, 64, size, size).to(device)
 
 
+@pytest.mark.parametrize("wins", [True, False])
 @pytest.mark.parametrize("form", ["eager", "frozen", "dynamo"])
-@pytest.mark.usefixtures("threads")
-def test_a_long_call_is_measured_and_explain_tells_the_outcome(device, form):
-    model, x = convs(device, form, 48)
-    plan = explain(model, x)
-    assert re.search(FINDINGS, str(plan))
-    got, counts = counted(model, x)
-    assert_same(got, stock(model, x))
-    assert (counts["texture_ops"] > 0) == (plan.partitions[0].engine == "texture")
-
-
-def test_a_trial_gives_right_results_and_counts_each_call_once(device):
-    model, x = nn.GRU(128, 128).eval().to(device), torch.randn(4, 50, 128).to(device)
-    want, on_pim = stock(model, x), []
-    for _ in range(80):
+@pytest.mark.usefixtures("all_cores")
+def test_a_long_call_goes_to_the_faster_side_and_explain_tells_why(device, form, wins):
+    # A verdict stays with its shape, so each case has its own.
+    model, x = convs(device, form, 60 + 2 * ["eager", "frozen", "dynamo"].index(form) + wins)
+    with fake_clock(stock_seconds=0.002, plan_seconds=0.001 if wins else 0.004):
+        plan = explain(model, x)
         got, counts = counted(model, x)
-        assert_same(got, want)
-        assert counts["pim_ops"] + counts["aten_ops"] == 1
-        on_pim.append(counts["pim_ops"])
+    assert f"measured at {'1.0' if wins else '4.0'} ms with texture, against 2.0 ms" in str(plan)
+    assert plan.partitions[0].engine == ("texture" if wins else "aten")
+    assert (counts["texture_ops"] > 0) == wins
+    assert_same(got, stock(model, x))
+
+
+@pytest.mark.parametrize("wins", [True, False])
+def test_measuring_gives_right_results_and_counts_each_call_once(device, wins):
+    model, x = nn.GRU(128, 128).eval().to(device), torch.randn(4, 50 + wins, 128).to(device)
+    want, on_pim = stock(model, x), []
+    with fake_clock(stock_seconds=0.002, plan_seconds=0.001 if wins else 0.004):
+        for _ in range(40):
+            got, counts = counted(model, x)
+            assert_same(got, want)
+            assert counts["pim_ops"] + counts["aten_ops"] == 1
+            on_pim.append(counts["pim_ops"])
     assert on_pim[0] == 0
-    assert any(on_pim) == ("a call was measured" in str(explain(model, x)))
+    assert any(on_pim)
+    assert on_pim[-10:] == [wins] * 10
 
 
-@pytest.mark.usefixtures("threads")
-def test_fixed_rules_decide_in_deterministic_mode(device):
-    model, x = convs(device, "frozen", 49)
-    explain(model, x)
-    torch.use_deterministic_algorithms(True)
-    try:
-        assert not re.search(FINDINGS, str(explain(model, x)))
-        results = [counted(model, x) for _ in range(60)]
-    finally:
-        torch.use_deterministic_algorithms(False)
-    assert all(torch.equal(y, results[0][0]) and c == results[0][1] for y, c in results)
+@pytest.mark.usefixtures("all_cores")
+def test_fixed_rules_decide_in_deterministic_mode():
+    model, x = convs("cpu", "frozen", 49)
+    with torch_accel.options(enable="1"), fake_clock(stock_seconds=0.002, plan_seconds=0.001):
+        assert explain(model, x).partitions[0].engine == "texture"
+        torch.use_deterministic_algorithms(True)
+        try:
+            assert "a call was measured" not in str(explain(model, x))
+            results = [counted(model, x) for _ in range(60)]
+        finally:
+            torch.use_deterministic_algorithms(False)
+    assert all(torch.equal(y, results[0][0]) and not c["texture_ops"] for y, c in results)
 
 
 def test_a_cpu_runtime_does_not_take_cores_that_pytorch_was_denied():

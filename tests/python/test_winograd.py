@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_same, counted, stock
+from helpers import assert_same, counted, fake_clock, stock
 
 import torch_accel
 from torch_accel._native import native
@@ -113,12 +113,11 @@ def test_ordinary_data_still_takes_the_tiles(conv, layer):
     assert changed.any() or x.size(3) < 8
 
 
+@pytest.mark.usefixtures("all_cores")
 def test_the_same_holds_once_auto_has_moved_a_conv():
     x, weight = torch.randn(1, 64, 56, 56), torch.randn(64, 64, 3, 3) / 24
-    with torch_accel.options(enable="1"):
-        plan = torch_accel.explain(F.conv2d, x, weight, None, 1, 1)
-        if plan.partitions[0].engine != "texture":
-            pytest.skip("texture has not won on this machine, which may be busy")
+    with torch_accel.options(enable="1"), fake_clock(stock_seconds=0.002, plan_seconds=0.001):
+        torch_accel.explain(F.conv2d, x, weight, None, 1, 1)
         x[..., :18], x[..., 30, 30], x[..., 45, 45] = 0, 1e9, torch.nan
         got, counts = counted(F.conv2d, x, weight, None, 1, 1)
     assert counts["texture_ops"] == 1

@@ -30,7 +30,7 @@ def settle(call: Callable[[], object]) -> bool:
     """Repeat a warmed-up call until `auto` has made up its mind, and return whether it has."""
     deadline = time.monotonic() + MOST_SETTLING_SECONDS
     for _ in range(MOST_SETTLING_CALLS):
-        if native.rehearse(call, hurries=True):
+        if native.dry_run(call, hurries=True):
             return True
         if time.monotonic() > deadline:
             break
@@ -103,7 +103,7 @@ def explain(
         is_script = isinstance(model, SCRIPT_TYPES)
         with torch.set_grad_enabled(torch.is_grad_enabled() and not is_script):
             for _ in range(WARM_UP_CALLS):
-                native.rehearse(call_and_restore)
+                native.dry_run(call_and_restore)
         if not settle(call_and_restore):
             notes.append("`auto` is still measuring, so later calls may get another plan.")
         first = record()

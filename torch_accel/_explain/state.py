@@ -32,7 +32,7 @@ class Snapshot:
         devices = range(registered_devices())
         self._accel_generators = [native.generator_state(index) for index in devices]
         self._python_generator = random.getstate()
-        native.rehearse(lambda: self._save((model, arguments)))
+        native.dry_run(lambda: self._save((model, arguments)))
 
     def _save(self, item: object) -> None:
         if id(item) in self._seen:
@@ -70,7 +70,7 @@ class Snapshot:
         try:
             yield
         finally:
-            native.rehearse(lambda: self._restore(with_parameters))
+            native.dry_run(lambda: self._restore(with_parameters))
 
     def _restore(self, with_parameters: bool) -> None:
         for container, contents in self._containers:

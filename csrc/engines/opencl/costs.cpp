@@ -57,37 +57,19 @@ Probe transfer_probe(Runner& runner) {
 
 }  // namespace
 
-bool Demand::is_heavy() const {
-  return work[graph::kBytes] >= 1 << 20 || work[graph::kMultiplyAdds] >= 1 << 23;
-}
-
-bool is_faster_on_device(const Demand& demand, const graph::Rates& device,
-                         const graph::Rates& aten) {
-  // What is copied to the device stays valid there, and the result can feed the next op.
-  constexpr double kUsesOfAnUpload = 8;
-  graph::Work natively = demand.work;
-  natively[graph::kBytesMoved] = demand.bytes_only_on_host / kUsesOfAnUpload;
-  graph::Work fetch;
-  fetch[graph::kRuns] = demand.bytes_only_on_device > 0 ? 1 : 0;
-  fetch[graph::kBytesMoved] = demand.bytes_only_on_device;
-  graph::Work stock = demand.work;
-  stock[graph::kLaunches] = 1;
-  return device.seconds(natively) < aten.seconds(stock) + device.seconds(fetch);
-}
-
-graph::Rates rates_of(int device) {
+policy::Rates rates_of(int device) {
   Runner runner(device);
   const core::Settings settings = core::settings();
   const std::string identity =
       core::concat("opencl\n", runner.info().name, "\n", runner.info().driver, "\n",
                    runner.family().is_gpu_shaped, static_cast<int>(settings.gemm),
                    static_cast<int>(settings.copies));
-  if (const auto known = graph::known_calibration(identity)) return known->rates;
+  if (const auto known = policy::known_calibration(identity)) return known->rates;
   const std::array probes{
       sum_probe(runner, graph::kRuns, 16, 1), sum_probe(runner, graph::kLaunches, 16, 32),
       sum_probe(runner, graph::kBytes, 1 << 20, 4), product_probe(runner), transfer_probe(runner)};
   core::OneThread alone;
-  return graph::calibrate(identity, probes, alone);
+  return policy::calibrate(identity, probes, alone);
 }
 
 }  // namespace torch_accel::opencl::ops

@@ -2,7 +2,7 @@
 
 #include "core/text.h"
 #include "policy/calibration.h"
-#include "engines/pim/auto_limits.h"
+#include "policy/rules.h"
 #include "engines/pim/executable.h"
 #include "engines/pim/targets.h"
 
@@ -13,19 +13,17 @@ using graph::WhyNot;
 using graph::Op;
 using graph::Step;
 
+static_assert(policy::kMostRows == kMostMatMulRows);
+
 // Light ops run on one thread, out of the cache. Beyond this, ATen is better at them.
 constexpr int64_t kMostLightElements = int64_t{1} << 15;
 
 // A larger matrix that lies column by column defeats the prefetcher.
 constexpr int64_t kMostElementsByColumn = int64_t{1} << 16;
 
-WhyNot over(std::string_view what, int64_t found, int64_t limit, std::string_view advice = "") {
+WhyNot over(std::string_view what, int64_t found, int64_t limit) {
   if (found <= limit) return std::nullopt;
-  return core::concat(what, " ", found, " is over ", limit, advice);
-}
-
-WhyNot slower_over(std::string_view what, int64_t found, int64_t limit) {
-  return over(what, found, limit, ", where aten may be faster; placement='always' overrules this");
+  return core::concat(what, " ", found, " is over ", limit);
 }
 
 // Of a matmul or a conv1d: how many input vectors meet each weight.
@@ -76,33 +74,20 @@ WhyNot Engine::unable(const graph::Graph& graph, const graph::Node& node,
 WhyNot Engine::not_faster(const graph::Graph& graph, const graph::Node& node,
                              const graph::Context& context) const {
   const Step& step = node.head();
-  if (step.op == Op::kRecurrent) {
-    const graph::Shape& state = graph[step.inputs[1]].shape;
-    return slower_over(
-        "batch", state[state.size() - 2],
-        largest_auto_batch(std::get<graph::RecurrentParams>(step.params).cell, state.size() == 2,
-                           graph[step.inputs[0]].shape.back(), state.back()));
-  }
-  if (step.op == Op::kConv1d) {
-    return slower_over("the count of positions", rows_of(graph, step), kMostAutoPositions);
-  }
   const graph::Value& weights = graph[step.inputs[1]];
-  if (!wants_copy(weights, context)) {
+  if (step.op == Op::kMatMul && !wants_copy(weights, context)) {
     const auto form = in_place_form(weights, {1, weights.shape[0], weights.shape[1]});
     if (!form || (form->input_stride != 1 && weights.elements() > kMostElementsByColumn)) {
       return "the weights do not lie row by row";
     }
   }
-  return slower_over("the count of rows", rows_of(graph, step),
-                     context.weights_recur
-                         ? most_auto_resident_rows(weights.shape[0], weights.shape[1])
-                         : kMostAutoRows);
+  return policy::too_many_rows(graph, step, context);
 }
 
 std::unique_ptr<graph::Executable> Engine::compile(const graph::Graph& graph,
                                                    const graph::Partition& partition,
                                                    const graph::Context& context) const {
-  Driver& driver = context.settings.pim_on_host() ? host_ : *target_of(context.settings.pim).driver;
+  Driver& driver = is_simulated(context) ? *target_of(context.settings.pim).driver : host_;
   return make_executable(kernels_, driver, graph, partition, context);
 }
 
@@ -113,7 +98,7 @@ std::string Engine::identity(const graph::Context& context) const {
 
 std::vector<graph::Probe> Engine::probes(const graph::Context& context) const {
   const auto probe = [&](graph::Term term, int64_t channels, int64_t side, int64_t layers) {
-    return graph::layer_probe(*this, context, term, Op::kMatMul, channels, side, layers);
+    return policy::layer_probe(*this, context, term, Op::kMatMul, channels, side, layers);
   };
   return {probe(graph::kRuns, 16, 1, 1), probe(graph::kLaunches, 16, 1, 32),
           probe(graph::kBytes, 512, 1, 2), probe(graph::kMultiplyAdds, 256, 8, 2)};

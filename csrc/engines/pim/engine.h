@@ -19,6 +19,7 @@ class Engine final : public graph::Engine {
   [[nodiscard]] core::EngineKind kind() const override { return core::EngineKind::kPim; }
   [[nodiscard]] bool implements(graph::Op op) const override;
   [[nodiscard]] bool works_on_host() const override { return true; }
+  [[nodiscard]] bool is_simulated(const graph::Context& context) const override { return context.settings.simulates(); }
   [[nodiscard]] graph::WhyNot unable(const graph::Graph& graph, const graph::Node& node,
                                         const graph::Context& context) const override;
   [[nodiscard]] graph::WhyNot not_faster(const graph::Graph& graph, const graph::Node& node,

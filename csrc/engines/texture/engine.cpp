@@ -104,7 +104,7 @@ std::vector<graph::Probe> Engine::probes(const Context& context) const {
   opencl::Device& device = device_for(context);
   const auto probe = [&](graph::Term term, int64_t channels, int64_t side, int64_t layers) {
     graph::Probe made =
-        graph::layer_probe(*this, context, term, graph::Op::kConv2d, channels, side, layers);
+        policy::layer_probe(*this, context, term, graph::Op::kConv2d, channels, side, layers);
     // Its input and output are in host memory, whatever the context.
     made.work[graph::kBytesMoved] = static_cast<double>(8 * channels * side * side);
     return made;

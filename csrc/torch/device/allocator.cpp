@@ -3,29 +3,22 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/core/CachingDeviceAllocator.h>
 
-#include "torch/device/device.h"
 #include "core/error.h"
-#include "core/fork.h"
 #include "core/memory_pool.h"
 #include "opencl/devices.h"
+#include "torch/device/device.h"
+#include "torch/runtime/weight_watch.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 namespace {
 
 using core::MemoryPool;
 
-void delete_memory(void* context) {
-  if (!static_cast<core::Memory*>(context)->drop_owner()) return;
-  std::unique_ptr<core::Memory> memory(static_cast<core::Memory*>(context));
-  const int device = memory->device();
-  if (device != core::Memory::kHost) MemoryPool::of(device).give_back(std::move(memory));
-}
-
 c10::DataPtr wrap(std::unique_ptr<core::Memory> memory) {
   const int index = memory->device();
   void* address = memory->address();
-  return {address, memory.release(), delete_memory,
-          index == core::Memory::kHost ? c10::Device(c10::kCPU) : accel_device(index)};
+  return {address, memory.release(), runtime::delete_memory,
+          index == core::Memory::kHost ? c10::Device(c10::kCPU) : runtime::accel_device(index)};
 }
 
 c10::CachingAllocator::Stat stat_of(const MemoryPool::Gauge& gauge) {
@@ -37,7 +30,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   explicit DeviceAllocator(bool is_for_host) : is_for_host_(is_for_host) {}
 
   c10::DataPtr allocate(size_t bytes) override {
-    if (bytes == 0) return {nullptr, accel_device(current_device())};
+    if (bytes == 0) return {nullptr, runtime::accel_device(current_device())};
     try {
       std::unique_ptr<core::Memory> memory = MemoryPool::of(current_device()).take(bytes);
       if (is_for_host_) memory->on_host(core::Access::kOverwrite);
@@ -55,7 +48,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
 
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t /*pool*/) override {
-    release_dead_packs();
+    runtime::release_dead_packs();
     for (int index = 0; index < device_count(); ++index) MemoryPool::of(index).release_idle();
   }
   // Memory knows the streams that have used it, also across its owners.
@@ -125,7 +118,7 @@ c10::Allocator* blank_allocator() {
 // PyTorch grows a storage with a copy on the host.
 at::TensorBase growable(at::TensorBase tensor) {
   tensor.storage().unsafeGetStorageImpl()->set_allocator(device_allocator());
-  notice_raw_access(tensor.storage());
+  runtime::notice_raw_access(tensor.storage());
   return tensor;
 }
 
@@ -172,46 +165,14 @@ c10::Storage lasting_host_side(const c10::Storage& storage, core::Memory& memory
   memory.on_host(core::Access::kRead);
   memory.add_owner();
   return {c10::Storage::use_byte_size_t(), storage.nbytes(),
-          c10::DataPtr(storage.data_ptr().get(), &memory, delete_memory, c10::kCPU)};
+          c10::DataPtr(storage.data_ptr().get(), &memory, runtime::delete_memory, c10::kCPU)};
 }
 
 void use_shared_memory(const c10::Storage& storage, const c10::Storage& shared) {
   storage.set_data_ptr_noswap(adopt(alias_of(shared), shared.nbytes(), storage.device()));
   storage.set_nbytes(shared.nbytes());
   storage.unsafeGetStorageImpl()->set_resizable(false);
-  if (core::Memory* memory = memory_of(storage)) memory->share();
+  if (core::Memory* memory = runtime::memory_of(storage)) memory->share();
 }
 
-core::Memory* memory_of(const c10::Storage& storage) {
-  const c10::DataPtr& data = storage.data_ptr();
-  if (data.get() == nullptr) return nullptr;
-  if (auto* memory = data.cast_context<core::Memory>(delete_memory)) return memory;
-  // DLPack, storage slices and serialisation wrap our addresses in storages of their own.
-  return core::Memory::containing(data.get());
-}
-
-void notice_raw_access(const c10::Storage& storage) {
-  // It fires once.
-  storage.unsafeGetStorageImpl()->set_materializer([](c10::StorageImpl* impl) {
-    use_on_host(c10::Storage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(impl)),
-                core::Access::kWrite);
-  });
-}
-
-core::Memory* memory_behind(const at::TensorBase& tensor) {
-  if (tensor.is_cpu()) return nullptr;
-  const c10::Storage& storage = tensor.storage();
-  core::Memory* memory = memory_of(storage);
-  if (memory == nullptr || storage.unsafeGetStorageImpl()->has_materializer()) return memory;
-  static std::mutex& mutex = core::make_fork_safe_mutex();
-  const std::scoped_lock lock(mutex);
-  memory->expose();
-  if (!storage.unsafeGetStorageImpl()->has_materializer()) notice_raw_access(storage);
-  return memory;
-}
-
-void use_on_host(const c10::Storage& storage, core::Access access) {
-  if (core::Memory* memory = memory_of(storage)) memory->on_host(access);
-}
-
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

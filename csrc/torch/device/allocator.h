@@ -1,18 +1,10 @@
 #pragma once
 
-#include <ATen/core/TensorBase.h>
 #include <c10/core/Allocator.h>
-#include <c10/core/Storage.h>
 
-#include "core/memory.h"
+#include "torch/runtime/storage.h"
 
-namespace torch_accel::aten {
-
-constexpr c10::DeviceType kAccel = c10::DeviceType::PrivateUse1;
-
-inline c10::Device accel_device(int index) {
-  return {kAccel, static_cast<c10::DeviceIndex>(index)};
-}
+namespace torch_accel::device {
 
 // Allocates on the current device, for PyTorch, which may then write on the host.
 c10::Allocator* device_allocator();
@@ -35,18 +27,4 @@ c10::Storage lasting_host_side(const c10::Storage& storage, core::Memory& memory
 // Makes a CPU storage in shared memory the host's side of an accel storage, in place of its own.
 void use_shared_memory(const c10::Storage& storage, const c10::Storage& shared);
 
-// The Memory behind an accel storage. Null for an empty storage, or one over foreign memory.
-core::Memory* memory_of(const c10::Storage& storage);
-
-// Makes the host side of an accel storage ready for `access`.
-void use_on_host(const c10::Storage& storage, core::Access access);
-
-// From now on, a request for the storage's raw address, as by `data_ptr()`, DLPack or `byteswap()`,
-// brings its bytes to the host. Memory counts as exposed unless this is done before any such
-// request.
-void notice_raw_access(const c10::Storage& storage);
-
-// For an engine that is about to use the tensor. Null for a CPU tensor.
-core::Memory* memory_behind(const at::TensorBase& tensor);
-
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

@@ -9,15 +9,14 @@
 #include <ATen/ops/scaled_dot_product_attention_native.h>
 
 #include "torch/device/device_ops.h"
-#include "torch/frontends/eager_op.h"
 #include "torch/device/fallback.h"
+#include "torch/device/opencl_ops/dispatch.h"
 #include "torch/runtime/guard.h"
 #include "torch/runtime/library.h"
-#include "torch/device/opencl_ops/dispatch.h"
 #include "torch/runtime/pins.h"
 #include "torch/trace/values.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 namespace {
 
 using trace::Arguments;
@@ -26,7 +25,7 @@ using trace::Values;
 int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                          const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
                          std::optional<double> scale, bool groups_queries) {
-  if (native::is_likely_for(query)) return static_cast<int64_t>(at::SDPBackend::math);
+  if (opencl_ops::is_likely_for(query)) return static_cast<int64_t>(at::SDPBackend::math);
   return at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, is_causal, scale,
                                            groups_queries);
 }
@@ -37,7 +36,7 @@ at::Tensor attend(const at::Tensor& query, const at::Tensor& key, const at::Tens
                   std::optional<double> scale, bool groups_queries) {
   at::Tensor result = at::native::scaled_dot_product_attention(query, key, value, mask, dropout,
                                                                is_causal, scale, groups_queries);
-  if (!native::is_likely_for(query) || !is_plain(query) || query.is_contiguous() ||
+  if (!opencl_ops::is_likely_for(query) || !runtime::is_plain(query) || query.is_contiguous() ||
       result.sizes() != query.sizes() ||
       at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, is_causal, scale,
                                         groups_queries) ==
@@ -84,9 +83,9 @@ void run_shortcut(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const Arguments arguments = torch::jit::last(*stack, op.schema().arguments().size());
   const trace::Tensors tensors = trace::tensors_in(arguments);
   const at::Tensor& input = tensors.front();
-  const auto pin = pins_of(tensors).of_layer();
-  const bool is_native = pin ? pin == core::EngineKind::kOpencl : native::is_likely_for(input);
-  if (!is_native || !std::ranges::all_of(tensors, is_plain) || input.dim() != 3 ||
+  const auto pin = runtime::pins_of(tensors).of_layer();
+  const bool on_opencl = pin ? pin == core::EngineKind::kOpencl : opencl_ops::is_likely_for(input);
+  if (!on_opencl || !std::ranges::all_of(tensors, runtime::is_plain) || input.dim() != 3 ||
       input.numel() == 0) {
     return run_on_host(op, stack);
   }
@@ -99,11 +98,11 @@ void run_shortcut(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
 void register_attention() {
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
-  const QuietOverrides quiet;
-  kernels_for(c10::DispatchKey::CompositeImplicitAutograd)
+  const runtime::QuietOverrides quiet;
+  runtime::kernels_for(c10::DispatchKey::CompositeImplicitAutograd)
       .impl("scaled_dot_product_attention", TORCH_FN(attend));
   using torch::CppFunction;
-  kernels_for(c10::DispatchKey::PrivateUse1)
+  runtime::kernels_for(c10::DispatchKey::PrivateUse1)
       .impl("_fused_sdp_choice", TORCH_FN(choose_attention))
       .impl("_native_multi_head_attention",
             CppFunction::makeFromBoxedFunction<run_shortcut<attention_in_pieces>>())
@@ -111,4 +110,4 @@ void register_attention() {
             CppFunction::makeFromBoxedFunction<run_shortcut<encoder_layer_in_pieces>>());
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

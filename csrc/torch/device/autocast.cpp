@@ -9,12 +9,13 @@
 #include "torch/device/allocator.h"
 #include "torch/device/device_ops.h"
 #include "torch/runtime/library.h"
+#include "torch/runtime/observer.h"
 #include "torch/runtime/pins.h"
-#include "torch/runtime/reasons.h"
+#include "torch/runtime/stock_scope.h"
 #include "torch/trace/op_names.h"
 #include "torch/trace/values.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 namespace {
 
 using c10::IValue;
@@ -30,24 +31,24 @@ trace::Tensors tensors_in(std::span<IValue> arguments) {
 void cast_all(std::span<IValue> arguments, at::ScalarType type) {
   for (IValue& argument : arguments) {
     argument = trace::replace_tensors(argument, [&](const at::Tensor& tensor) {
-      return at::autocast::cached_cast(type, tensor, kAccel);
+      return at::autocast::cached_cast(type, tensor, runtime::kAccel);
     });
   }
 }
 
 // The cast of a weight has no pin, so the pin would be lost without a word.
 void check_pins(const OperatorHandle& op, const trace::Tensors& tensors) {
-  Pins pins = pins_of(tensors);
-  pins.region.reset();  // The op itself still sees that one.
+  runtime::Pins pins = runtime::pins_of(tensors);
+  pins.by_default.reset();  // The op itself still sees that one.
   const auto pin = pins.of_layer();
-  if (pin != core::EngineKind::kPim && pin != core::EngineKind::kTexture) return;
+  if (!pin || !core::runs_partitions(*pin)) return;
   const std::string& name = op.schema().name();
-  throw graph::UnmetPin(trace::bare_name(name), "", *pin, kDispatchIsUnusual);
+  throw graph::UnmetPin(trace::bare_name(name), "", *pin, runtime::kDispatchIsUnusual);
 }
 
 void to_lower_precision(const OperatorHandle& op, std::span<IValue> arguments) {
-  if (is_watched()) check_pins(op, tensors_in(arguments));
-  cast_all(arguments, at::autocast::get_autocast_dtype(kAccel));
+  if (runtime::is_observed()) check_pins(op, tensors_in(arguments));
+  cast_all(arguments, at::autocast::get_autocast_dtype(runtime::kAccel));
 }
 
 void to_float(const OperatorHandle& /*op*/, std::span<IValue> arguments) {
@@ -56,13 +57,13 @@ void to_float(const OperatorHandle& /*op*/, std::span<IValue> arguments) {
 
 void to_widest(const OperatorHandle& /*op*/, std::span<IValue> arguments) {
   const trace::Tensors tensors = tensors_in(arguments);
-  cast_all(arguments, at::autocast::prioritize(at::autocast::get_autocast_dtype(kAccel),
-                                               at::TensorList(tensors), kAccel));
+  cast_all(arguments, at::autocast::prioritize(at::autocast::get_autocast_dtype(runtime::kAccel),
+                                               at::TensorList(tensors), runtime::kAccel));
 }
 
 void ask_for_float(const OperatorHandle& op, std::span<IValue> arguments) {
   IValue& dtype = arguments[op.schema().argumentIndexWithName("dtype").value()];
-  if (dtype.isNone() && at::autocast::is_eligible(arguments[0].toTensor(), kAccel)) {
+  if (dtype.isNone() && at::autocast::is_eligible(arguments[0].toTensor(), runtime::kAccel)) {
     dtype = at::kFloat;
   }
 }
@@ -85,7 +86,7 @@ void run_adjusted(const OperatorHandle& op, Stack* stack) {
 
 template <Policy Adjust>
 void apply_to(std::initializer_list<const char*> names) {
-  torch::Library& kernels = kernels_for(kKey);
+  torch::Library& kernels = runtime::kernels_for(kKey);
   for (const char* name : names) {
     kernels.impl(name, torch::CppFunction::makeFromBoxedFunction<run_adjusted<Adjust>>());
   }
@@ -116,4 +117,4 @@ void register_autocast() {
   apply_to<to_float>({"_transformer_encoder_layer_fwd"});
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

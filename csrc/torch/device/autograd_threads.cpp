@@ -9,12 +9,12 @@
 
 #include <atomic>
 
-#include "torch/device/allocator.h"
-#include "torch/device/device.h"
 #include "core/fork.h"
 #include "core/settings.h"
+#include "torch/device/allocator.h"
+#include "torch/device/device.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 namespace {
 
 using torch::autograd::Engine;
@@ -76,11 +76,11 @@ void drain_autograd_threads() {
   // A thread takes its tasks in order, and this one holds no Python object.
   for (int index = 0; index < device_count(); ++index) {
     try {
-      at::zeros({}, accel_device(index)).requires_grad_().neg().backward();
+      at::zeros({}, runtime::accel_device(index)).requires_grad_().neg().backward();
     } catch (const c10::Error&) {
       return;  // A forked child has no threads.
     }
   }
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

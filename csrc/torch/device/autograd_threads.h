@@ -3,7 +3,7 @@
 // Autograd starts a thread for each device at the first backward pass, even one on the CPU, and a
 // forked child can then run none. So accel gets its threads only when a pass is about to need them.
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 
 // Before the device is registered.
 void defer_autograd_threads();
@@ -23,4 +23,4 @@ void keep_backward_on_this_thread();
 // the GIL when Python shuts down. Call it without the GIL.
 void drain_autograd_threads();
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

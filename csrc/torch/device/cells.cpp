@@ -8,7 +8,7 @@
 
 #include "torch/device/device.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 namespace {
 
 using at::Tensor;
@@ -21,7 +21,7 @@ bool fits_on_accel(const Tensor& input, at::TensorList state, const Tensor& inpu
     return part.dim() == 2 && part.sym_size(0) == input.sym_size(0) &&
            part.sym_size(1) == hidden_weights.sym_size(1);
   };
-  return input.is_privateuseone() && device_is_registered() && input.dim() == 2 &&
+  return input.is_privateuseone() && runtime::accel_is_registered && input.dim() == 2 &&
          input_weights.dim() == 2 && hidden_weights.dim() == 2 &&
          input.sym_size(1) == input_weights.sym_size(1) && std::ranges::all_of(state, fits);
 }
@@ -67,4 +67,4 @@ Tensor gru_cell_as_on_cpu(const Tensor& input, const Tensor& h, const Tensor& in
                   at::linear(h, hidden_weights, hidden_bias), h);
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

@@ -4,7 +4,7 @@
 
 // LSTM and GRU cells in terms of plain ops, which autograd differentiates one by one.
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 
 // From the two products of a step, with their biases. The results are the next state.
 std::tuple<at::Tensor, at::Tensor> lstm_step(const at::Tensor& from_input,
@@ -24,4 +24,4 @@ at::Tensor gru_cell_as_on_cpu(const at::Tensor& input, const at::Tensor& h,
                               const std::optional<at::Tensor>& input_bias,
                               const std::optional<at::Tensor>& hidden_bias);
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

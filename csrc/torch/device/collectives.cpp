@@ -11,11 +11,11 @@
 #include <span>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
-#include "torch/frontends/eager_op.h"
+#include "torch/device/fallback.h"
 #include "torch/runtime/library.h"
 #include "torch/trace/values.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 namespace {
 
 using c10::IValue;
@@ -166,9 +166,9 @@ void run_on_copies(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
 void register_collectives() {
   // Stock's kernels hand the tensors to a back end that knows the device.
-  const QuietOverrides quiet;
+  const runtime::QuietOverrides quiet;
   constexpr auto kKey = c10::DispatchKey::PrivateUse1;
-  torch::Library& kernels = kernels_for(kKey, "c10d");
+  torch::Library& kernels = runtime::kernels_for(kKey, "c10d");
   for (const auto& name : c10::Dispatcher::singleton().getAllOpNamesForDispatchKey(kKey)) {
     if (!name.name.starts_with("c10d::")) continue;
     kernels.impl(c10::toString(name).c_str(),
@@ -176,10 +176,10 @@ void register_collectives() {
   }
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device
 
 #else
 
-void torch_accel::aten::register_collectives() {}
+void torch_accel::device::register_collectives() {}
 
 #endif

@@ -4,11 +4,11 @@
 
 #include "torch/device/cells.h"
 #include "torch/device/device_ops.h"
+#include "torch/device/opencl_ops/dispatch.h"
 #include "torch/runtime/guard.h"
 #include "torch/runtime/library.h"
-#include "torch/device/opencl_ops/dispatch.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 namespace {
 
 using OptionalTensor = std::optional<at::Tensor>;
@@ -42,7 +42,7 @@ std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& input_gates,
 std::tuple<at::Tensor, at::Tensor> native_dropout(const at::Tensor& input, double p,
                                                   std::optional<bool> train) {
   static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::native_dropout", "");
-  if (torch::jit::Stack stack{input, p, train}; native::try_to_run(op, stack)) {
+  if (torch::jit::Stack stack{input, p, train}; opencl_ops::try_to_run(op, stack)) {
     return {stack[0].toTensor(), stack[1].toTensor()};
   }
   at::Tensor kept = at::empty_like(input, input.options().dtype(at::kBool));
@@ -54,7 +54,7 @@ std::tuple<at::Tensor, at::Tensor> native_dropout(const at::Tensor& input, doubl
 // As with CUDA, `Module.to` then keeps each parameter and only changes its data. Else it would
 // untie shared weights, cut off an optimiser, and refuse a loaded TorchScript module.
 bool can_share_a_tensor_object(const at::Tensor& self, const at::Tensor& from) {
-  return (is_plain(self) && is_plain(from)) ||
+  return (runtime::is_plain(self) && runtime::is_plain(from)) ||
          self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
 }
 
@@ -62,12 +62,13 @@ bool can_share_a_tensor_object(const at::Tensor& self, const at::Tensor& from) {
 
 void register_composite_ops() {
   for (const auto key : {c10::DispatchKey::PrivateUse1, c10::DispatchKey::AutogradPrivateUse1}) {
-    kernels_for(key)
+    runtime::kernels_for(key)
         .impl("_has_compatible_shallow_copy_type", TORCH_FN(can_share_a_tensor_object))
         .impl("_thnn_fused_lstm_cell", TORCH_FN(lstm_cell))
         .impl("_thnn_fused_gru_cell", TORCH_FN(gru_cell));
   }
-  kernels_for(c10::DispatchKey::PrivateUse1).impl("native_dropout", TORCH_FN(native_dropout));
+  runtime::kernels_for(c10::DispatchKey::PrivateUse1)
+      .impl("native_dropout", TORCH_FN(native_dropout));
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

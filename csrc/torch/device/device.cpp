@@ -1,32 +1,29 @@
 // What PyTorch asks of a device apart from kernels: its guard, its hooks and its registration.
 
+#include "torch/device/device.h"
+
 #include <ATen/core/Tensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/Resize.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
-#include <atomic>
-
-#include "torch/device/allocator.h"
-#include "torch/device/autograd_threads.h"
-#include "torch/device/device.h"
-#include "torch/device/device_ops.h"
-#include "torch/device/generator.h"
-#include "torch/explain/profiler.h"
 #include "core/settings.h"
 #include "opencl/streams.h"
+#include "torch/device/allocator.h"
+#include "torch/device/autograd_threads.h"
+#include "torch/device/device_ops.h"
+#include "torch/device/generator.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 namespace {
 
 using opencl::StreamEvent;
 
-std::atomic<bool> registered{false};
 thread_local int current_index = 0;
 
 c10::Stream stream_from(opencl::StreamId id) {
-  return c10::Stream(c10::Stream::UNSAFE, accel_device(id.device), id.index);
+  return c10::Stream(c10::Stream::UNSAFE, runtime::accel_device(id.device), id.index);
 }
 
 opencl::StreamId id_of(const c10::Stream& stream) {
@@ -38,8 +35,10 @@ opencl::StreamId id_of(const c10::Stream& stream) {
 
 class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
  public:
-  [[nodiscard]] c10::DeviceType type() const override { return kAccel; }
-  [[nodiscard]] c10::Device getDevice() const override { return accel_device(current_index); }
+  [[nodiscard]] c10::DeviceType type() const override { return runtime::kAccel; }
+  [[nodiscard]] c10::Device getDevice() const override {
+    return runtime::accel_device(current_index);
+  }
   void setDevice(c10::Device device) const override { set_current_device(device.index()); }
   void uncheckedSetDevice(c10::Device device) const noexcept override {
     if (device.has_index()) current_index = static_cast<uint8_t>(device.index());
@@ -129,7 +128,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
 
   at::Device getDeviceFromPtr(void* data) const override {
     const core::Memory* memory = core::Memory::containing(data);
-    return accel_device(checked_device(memory == nullptr ? -1 : memory->device()));
+    return runtime::accel_device(checked_device(memory == nullptr ? -1 : memory->device()));
   }
   bool isPinnedPtr(const void* data) const override {
     const core::Memory* memory = core::Memory::containing(data);
@@ -141,7 +140,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
 
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
     const c10::DeviceGuard guard(storage.device());
-    use_on_host(storage, core::Access::kRead);
+    runtime::use_on_host(storage, core::Access::kRead);
     at::native::resize_bytes_cpu(storage.unsafeGetStorageImpl(), bytes);
   }
 };
@@ -162,28 +161,24 @@ int current_device() { return current_index; }
 
 void set_current_device(int index) { current_index = checked_device(index); }
 
-bool device_is_registered() { return registered; }
-
 bool device_slot_is_taken() {
-  return at::isPrivateUse1HooksRegistered() || c10::impl::hasDeviceGuardImpl(kAccel);
+  return at::isPrivateUse1HooksRegistered() || c10::impl::hasDeviceGuardImpl(runtime::kAccel);
 }
 
 void register_device() {
-  if (registered.exchange(true)) return;
+  runtime::accel_is_registered = true;
   defer_autograd_threads();
-  c10::SetAllocator(kAccel, device_allocator());
-  const c10::impl::DeviceGuardImplRegistrar guard(kAccel, new DeviceGuard);
+  c10::SetAllocator(runtime::kAccel, device_allocator());
+  const c10::impl::DeviceGuardImplRegistrar guard(runtime::kAccel, new DeviceGuard);
   at::RegisterPrivateUse1HooksInterface(new Hooks);
   default_generator(0);
   register_tensor_ops();
   register_composite_ops();
-  register_engine_ops();
   register_attention();
   register_host_bound_ops();
   register_autocast();
   register_collectives();
   register_fallback();
-  register_device_profiler();
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

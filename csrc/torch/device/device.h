@@ -4,18 +4,14 @@
 #include <string>
 #include <vector>
 
-// The back end as a whole, free of PyTorch's headers.
+// The accel device as a whole, free of PyTorch's headers.
 
-namespace torch_accel::aten {
-
-// Routes recurrent layers, products and convs to the engines, without adding a device.
-void install_eager_ops();
+namespace torch_accel::device {
 
 // Whether any back end has PrivateUse1, even one that has not named it.
 bool device_slot_is_taken();
-// Makes PrivateUse1 the accel device.
+// Makes PrivateUse1 the accel device. Call it once.
 void register_device();
-bool device_is_registered();
 
 int device_count();
 int current_device();
@@ -24,14 +20,11 @@ void set_current_device(int index);
 int checked_device(int index);
 
 // The ops of the opencl engine, under the title of their family.
-std::vector<std::pair<std::string, std::vector<std::string>>> native_op_names();
+std::vector<std::pair<std::string, std::vector<std::string>>> opencl_op_names();
 
 void seed_generator(int index, uint64_t seed);
 uint64_t generator_seed(int index);
 std::string generator_state(int index);
 void set_generator_state(int index, const std::string& state);
 
-// Frees the packs of CPU weights that have died since the last sweep.
-void release_dead_packs();
-
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

@@ -5,25 +5,25 @@
 
 #include <span>
 
+#include "core/counters.h"
+#include "core/memory_pool.h"
+#include "core/text.h"
+#include "opencl/streams.h"
 #include "torch/device/allocator.h"
 #include "torch/device/autograd_threads.h"
 #include "torch/device/device.h"
 #include "torch/device/device_ops.h"
 #include "torch/device/generator.h"
 #include "torch/device/host_view.h"
-#include "torch/runtime/library.h"
 #include "torch/device/opencl_ops/dispatch.h"
+#include "torch/runtime/library.h"
+#include "torch/runtime/observer.h"
 #include "torch/runtime/pins.h"
-#include "torch/runtime/reasons.h"
 #include "torch/runtime/stock_scope.h"
-#include "core/counters.h"
-#include "core/memory_pool.h"
-#include "core/text.h"
-#include "opencl/streams.h"
 #include "torch/trace/op_names.h"
 #include "torch/trace/values.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 namespace {
 
 using c10::DispatchKey;
@@ -69,7 +69,7 @@ class Call {
     for (size_t i = 0; i < arguments_.size(); ++i) {
       IValue& value = arguments_[i];
       const c10::Argument& declared = schema_.arguments()[i];
-      if (value.isDevice() && value.toDevice().type() == kAccel) {
+      if (value.isDevice() && value.toDevice().type() == runtime::kAccel) {
         value = c10::Device(c10::kCPU);
       } else if (value.isGenerator()) {
         value = host_generator(value.toGenerator());
@@ -99,10 +99,10 @@ class Call {
       for (const IValue& value :
            argument.isList() ? argument.toListRef() : c10::ArrayRef(argument)) {
         const c10::Device device = device_of(value);
-        if (device.type() == kAccel) return c10::DeviceGuard(device).current_device();
+        if (device.type() == runtime::kAccel) return c10::DeviceGuard(device).current_device();
       }
     }
-    return accel_device(current_device());
+    return runtime::accel_device(current_device());
   }
 
   static bool is_declared_written(const c10::Argument& declared) {
@@ -137,20 +137,23 @@ class Call {
 };
 
 // Some layers reach no kernel of ours, and so no engine.
-void report(const c10::FunctionSchema& schema, trace::Arguments stack) {
-  Pins pins = pins_of(trace::tensors_in(stack.slice(stack.size() - schema.arguments().size())));
+void report(const c10::FunctionSchema& schema, trace::Arguments stack,
+            const std::string& not_on_opencl) {
+  runtime::Pins pins =
+      runtime::pins_of(trace::tensors_in(stack.slice(stack.size() - schema.arguments().size())));
   const std::string_view name = trace::bare_name(schema.name());
   const bool is_layer =
       is_one_of(name, {"_transformer_encoder_layer_fwd", "_native_multi_head_attention"});
   // A product without a weight is no layer.
-  if (!is_layer && pins.region != core::EngineKind::kAten) pins.region.reset();
+  if (!is_layer && pins.by_default != core::EngineKind::kAten) pins.by_default.reset();
   const auto pin = pins.of_layer();
   // TorchScript compares a frozen module's weights while it optimises.
   if (pin == core::EngineKind::kAten || name == "equal") return;
   if (pin && (is_layer || is_one_of(name, {"bmm", "baddbmm", "addmm", "addmv", "mm"}))) {
     throw graph::UnmetPin(name, "", *pin, "it has no such op");
   }
-  report_fallback(name);
+  if (runtime::default_pin() != core::EngineKind::kAten)
+    runtime::Fallback{std::string(name), ""}.report(not_on_opencl);
 }
 
 // A composite kernel wins over a fallback, and would split the op into slower ones that round
@@ -165,19 +168,19 @@ bool would_be_decomposed(const c10::OperatorHandle& op) {
 
 }  // namespace
 
-void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack,
+                 const std::string& not_on_opencl) {
   const c10::FunctionSchema& schema = op.schema();
-  if (is_watched()) {
-    if (computes(schema))
-      StockScope::active() ? report_deferred_fallback() : report(schema, *stack);
-    forget_native_objection();
+  if (runtime::is_observed() && computes(schema)) {
+    runtime::StockScope::active() ? runtime::StockScope::report_pending(not_on_opencl)
+                                  : report(schema, *stack, not_on_opencl);
   }
   if (schema.name() == "aten::_local_scalar_dense") opencl::finish_downloads();
   HostView view;
   Call call(schema, std::span(*stack).last(schema.arguments().size()));
   call.move_to_host(view);
   try {
-    const StockScope stock;
+    const runtime::StockScope stock;
     // The CPU's autocast is not meant for accel tensors.
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(DispatchKey::AutocastCPU);
     op.redispatchBoxed(
@@ -212,19 +215,19 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
 void run_alone(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   keep_backward_on_this_thread();
-  if (!native::try_to_run(op, *stack)) run_on_host(op, stack);
+  if (const auto why_not = opencl_ops::try_to_run(op, *stack)) run_on_host(op, stack, *why_not);
 }
 
 void register_fallback() {
-  const std::vector<c10::OperatorHandle> native_ops = native::register_ops();
+  const std::vector<c10::OperatorHandle> on_opencl = opencl_ops::register_ops();
   const auto kernel = torch::CppFunction::makeFromBoxedFunction<run_alone>;
-  kernels_for(DispatchKey::PrivateUse1, "_").fallback(kernel());
-  kernels_for(DispatchKey::NestedTensorPrivateUse1, "_").fallback(kernel());
-  kernels_for(DispatchKey::AutocastPrivateUse1, "_")
+  runtime::kernels_for(DispatchKey::PrivateUse1, "_").fallback(kernel());
+  runtime::kernels_for(DispatchKey::NestedTensorPrivateUse1, "_").fallback(kernel());
+  runtime::kernels_for(DispatchKey::AutocastPrivateUse1, "_")
       .fallback(torch::CppFunction::makeFallthrough());
 
   auto& dispatcher = c10::Dispatcher::singleton();
-  torch::Library& by_name = kernels_for(DispatchKey::PrivateUse1);
+  torch::Library& by_name = runtime::kernels_for(DispatchKey::PrivateUse1);
   for (const c10::OperatorName& name : dispatcher.getAllOpNamesForDispatchKey(DispatchKey::CPU)) {
     const auto op = dispatcher.findOp(name);
     if (name.name.starts_with("aten::") && op && would_be_decomposed(*op)) {
@@ -232,9 +235,9 @@ void register_fallback() {
     }
   }
   // Among these is convolution_backward, whose composite kernel knows only PyTorch's own devices.
-  for (const c10::OperatorHandle& op : native_ops) {
+  for (const c10::OperatorHandle& op : on_opencl) {
     if (would_be_decomposed(op)) by_name.impl(c10::toString(op.operator_name()).c_str(), kernel());
   }
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

@@ -7,7 +7,7 @@
 #include "torch/device/allocator.h"
 #include "torch/device/device.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 namespace {
 
 class GeneratorImpl final : public c10::GeneratorImpl {
@@ -51,7 +51,8 @@ class GeneratorImpl final : public c10::GeneratorImpl {
 }  // namespace
 
 at::Generator make_generator(int device) {
-  return at::make_generator<GeneratorImpl>(accel_device(device), at::detail::createCPUGenerator());
+  return at::make_generator<GeneratorImpl>(runtime::accel_device(device),
+                                           at::detail::createCPUGenerator());
 }
 
 const at::Generator& default_generator(int device) {
@@ -95,4 +96,4 @@ void set_generator_state(int index, const std::string& state) {
   at::Generator(default_generator(index)).set_state(bytes);
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

@@ -2,7 +2,7 @@
 
 #include <ATen/core/Generator.h>
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 
 // An accel generator wraps a private CPU generator, so a seed gives the CPU's numbers and leaves
 // the CPU's own stream alone.
@@ -15,4 +15,4 @@ at::Generator host_generator(const at::Generator& generator);
 // For a kernel with a random stream of its own. It advances the default generator.
 uint64_t draw_seed(int device);
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

@@ -6,7 +6,7 @@
 #include "torch/device/fallback.h"
 #include "torch/runtime/library.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 namespace {
 
 using c10::DispatchKey;
@@ -20,12 +20,13 @@ std::vector<at::Tensor> tensor_split(const at::Tensor& self, const at::Tensor& p
 
 void register_host_bound_ops() {
   for (const auto key : {DispatchKey::PrivateUse1, DispatchKey::AutogradPrivateUse1}) {
-    kernels_for(key).impl("tensor_split.tensor_indices_or_sections", TORCH_FN(tensor_split));
+    runtime::kernels_for(key).impl("tensor_split.tensor_indices_or_sections",
+                                   TORCH_FN(tensor_split));
   }
   // `addr.out` knows an in-place call by its arguments' addresses, which boxing changes. It would
   // then grow a tensor that is too small, where stock raises.
-  kernels_for(DispatchKey::PrivateUse1)
+  runtime::kernels_for(DispatchKey::PrivateUse1)
       .impl("addr_", torch::CppFunction::makeFromBoxedFunction<run_on_host>());
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

@@ -5,7 +5,7 @@
 
 #include "torch/device/allocator.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 namespace {
 
 // Moves a host storage's memory into a device storage, and leaves it an alias of that.
@@ -17,8 +17,8 @@ void hand_over(const c10::Storage& host, const c10::Storage& device) {
 
 // A tensor like `model` over `storage`, which may be on the other side.
 at::Tensor rebuild(const at::Tensor& model, const c10::Storage& storage) {
-  const auto key =
-      storage.device_type() == kAccel ? c10::DispatchKey::PrivateUse1 : c10::DispatchKey::CPU;
+  const auto key = storage.device_type() == runtime::kAccel ? c10::DispatchKey::PrivateUse1
+                                                            : c10::DispatchKey::CPU;
   at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
       c10::Storage(storage), c10::DispatchKeySet(key), model.dtype());
   c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
@@ -48,7 +48,7 @@ const c10::Storage& HostView::host_storage(const c10::Storage& device, bool writ
     pair = &storages_.back();
   }
   pair->written = pair->written || written;
-  if (core::Memory* memory = memory_of(device)) {
+  if (core::Memory* memory = runtime::memory_of(device)) {
     if (written && !pair->write) pair->write = memory->begin_host_write();
     memory->on_host(written ? core::Access::kWrite : core::Access::kRead);
   }
@@ -56,7 +56,7 @@ const c10::Storage& HostView::host_storage(const c10::Storage& device, bool writ
 }
 
 at::Tensor HostView::to_host(const at::Tensor& tensor, bool written) {
-  if (!tensor.defined() || tensor.device().type() != kAccel) return tensor;
+  if (!tensor.defined() || tensor.device().type() != runtime::kAccel) return tensor;
   const c10::Storage& storage = host_storage(tensor.storage(), written);
   for (const TensorPair& pair : tensors_) {
     if (pair.device.is_same(tensor)) return pair.host;
@@ -73,7 +73,7 @@ void HostView::write_back() {
       hand_over(host, device);
     }
     // Again, so that a pack which another thread made during the write counts as stale.
-    use_on_host(device, core::Access::kWrite);
+    runtime::use_on_host(device, core::Access::kWrite);
   }
   for (const auto& [device, host] : tensors_) {
     if (host.is_nested()) continue;
@@ -109,7 +109,7 @@ const c10::Storage& HostView::device_storage(const at::Tensor& result, c10::Devi
         c10::GetDefaultCPUAllocator()->clone(host.data(), host.nbytes()), host.nbytes(), device));
     storage.set_nbytes(host.nbytes());
   }
-  notice_raw_access(storage);
+  runtime::notice_raw_access(storage);
   storages_.push_back({storage, host, false});
   return storages_.back().device;
 }
@@ -125,7 +125,7 @@ at::Tensor HostView::to_device(at::Tensor result, c10::Device device) {
 at::Tensor recorded_host_alias(const at::Tensor& tensor) {
   at::Tensor host = tensor.cpu();  // For its node in the graph.
   c10::TensorImpl* impl = host.unsafeGetTensorImpl();
-  core::Memory* memory = memory_behind(tensor);
+  core::Memory* memory = runtime::memory_behind(tensor);
   if (memory == nullptr || tensor.is_inference()) return host;
   impl->set_storage_keep_dtype(lasting_host_side(tensor.storage(), *memory));
   impl->set_sizes_and_strides(tensor.sizes(), tensor.strides(), tensor.storage_offset());
@@ -139,4 +139,4 @@ at::Tensor recorded_device_copy(const at::Tensor& result, c10::Device device) {
   return copy;
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

@@ -5,7 +5,7 @@
 
 #include "core/memory.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 
 // Presents accel tensors as CPU tensors over the same memory, for the length of one op. Tensors
 // that share a storage on the device share one on the host, so ATen's overlap checks still work.
@@ -46,4 +46,4 @@ class HostView {
 at::Tensor recorded_host_alias(const at::Tensor& tensor);
 at::Tensor recorded_device_copy(const at::Tensor& result, c10::Device device);
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

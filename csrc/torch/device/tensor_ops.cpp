@@ -10,15 +10,15 @@
 #include <ATen/ops/view_native.h>
 #include <c10/core/DeviceGuard.h>
 
+#include "core/counters.h"
+#include "opencl/streams.h"
 #include "torch/device/allocator.h"
 #include "torch/device/device_ops.h"
 #include "torch/device/host_view.h"
-#include "torch/runtime/library.h"
 #include "torch/device/opencl_ops/dispatch.h"
-#include "core/counters.h"
-#include "opencl/streams.h"
+#include "torch/runtime/library.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 namespace {
 
 using c10::DispatchKey;
@@ -26,7 +26,7 @@ using std::optional;
 
 c10::Device device_to_allocate_on(optional<c10::Device> device, optional<bool> pin_memory) {
   TORCH_CHECK(!pin_memory.value_or(false), "Only dense CPU tensors can be pinned");
-  return device.value_or(c10::Device(kAccel));
+  return device.value_or(c10::Device(runtime::kAccel));
 }
 
 at::Tensor filled_if_deterministic(at::Tensor tensor) {
@@ -58,15 +58,15 @@ at::Tensor zero_tensor(c10::IntArrayRef size, optional<c10::ScalarType> dtype,
   return empty(size, dtype, layout, device, pin_memory, std::nullopt).zero_();
 }
 
-bool copies_natively(const at::Tensor& from, const at::Tensor& to) {
+bool copies_on_opencl(const at::Tensor& from, const at::Tensor& to) {
   static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::_copy_from", "");
-  if (from.device() != to.device() || !native::is_likely_for(to)) return false;
+  if (from.device() != to.device() || !opencl_ops::is_likely_for(to)) return false;
   torch::jit::Stack stack{from, to, false};
-  return native::try_to_run(op, stack);
+  return opencl_ops::try_to_run(op, stack);
 }
 
 bool fills_its_storage(const at::Tensor& tensor) {
-  const core::Memory* memory = memory_behind(tensor);
+  const core::Memory* memory = runtime::memory_behind(tensor);
   return memory != nullptr && tensor.nbytes() == memory->bytes() &&
          tensor.is_non_overlapping_and_dense();
 }
@@ -78,7 +78,7 @@ bool starts_download(const at::Tensor& from, const at::Tensor& to) {
       from.is_conj() != to.is_conj() || from.is_neg() != to.is_neg() || !to.is_pinned()) {
     return false;
   }
-  core::Memory* memory = memory_behind(from);
+  core::Memory* memory = runtime::memory_behind(from);
   return memory != nullptr &&
          opencl::start_download(
              *memory, static_cast<const std::byte*>(from.const_data_ptr()) - memory->address(),
@@ -87,13 +87,13 @@ bool starts_download(const at::Tensor& from, const at::Tensor& to) {
 }
 
 at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
-  if (copies_natively(from, to) || (non_blocking && starts_download(from, to))) return to;
+  if (copies_on_opencl(from, to) || (non_blocking && starts_download(from, to))) return to;
   if (from.is_cpu() || to.is_cpu()) opencl::finish_downloads();
   HostView view;
   const at::Tensor source = view.to_host(from, false);
   // Then the old bytes need not come from the device, and nothing can go wrong.
   if (from.sizes() == to.sizes() && from.dtype() == to.dtype() && fills_its_storage(to)) {
-    use_on_host(to.storage(), core::Access::kOverwrite);
+    runtime::use_on_host(to.storage(), core::Access::kOverwrite);
   }
   view.to_host(to, true).copy_(source);
   view.write_back();
@@ -108,7 +108,7 @@ at::Tensor& set_storage(at::Tensor& self, c10::Storage source, int64_t offset,
                         c10::IntArrayRef size, c10::IntArrayRef stride) {
   // Stock's kernel may grow the storage, with a copy on the host.
   const c10::DeviceGuard guard(self.device());
-  if (source.device_type() == kAccel) use_on_host(source, core::Access::kRead);
+  if (source.device_type() == runtime::kAccel) runtime::use_on_host(source, core::Access::kRead);
   return at::native::set_storage_cpu_(self, std::move(source), offset, size, stride);
 }
 
@@ -131,7 +131,7 @@ void record_stream(at::Tensor& /*self*/, c10::Stream /*stream*/) {}
 }  // namespace
 
 void register_tensor_ops() {
-  kernels_for(DispatchKey::PrivateUse1)
+  runtime::kernels_for(DispatchKey::PrivateUse1)
       .impl("empty.memory_format", TORCH_FN(empty))
       .impl("empty_strided", TORCH_FN(empty_strided))
       .impl("_efficientzerotensor", TORCH_FN(zero_tensor))
@@ -152,8 +152,8 @@ void register_tensor_ops() {
   // Resolving these bits is itself a copy, so a copy must not ask for it. The keys are not per
   // device, so this also holds for any other back end that copies through `_copy_from`.
   for (const DispatchKey key : {DispatchKey::Conjugate, DispatchKey::Negative}) {
-    kernels_for(key).impl("_copy_from", torch::CppFunction::makeFallthrough());
+    runtime::kernels_for(key).impl("_copy_from", torch::CppFunction::makeFallthrough());
   }
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

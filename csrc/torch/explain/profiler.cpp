@@ -1,15 +1,14 @@
 #include "torch/explain/profiler.h"
 
-#include <ATen/record_function.h>
 #include <libkineto.h>
-#include <torch/csrc/profiler/orchestration/observer.h>
 #include <torch/csrc/profiler/standalone/privateuse1_profiler.h>
 
 #include <chrono>
 
 #include "core/fork.h"
+#include "torch/runtime/observer.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::explain {
 namespace {
 
 using libkineto::ActivityType;
@@ -101,7 +100,7 @@ class DeviceProfiler final : public libkineto::IActivityProfiler {
 class KernelTimer final : public graph::Profiler {
  public:
   void time(const std::string& kernel, const std::function<void()>& run) override {
-    profile_range("accel::kernel::" + kernel, [&] {
+    runtime::profile_range("accel::kernel::" + kernel, [&] {
       GenericTraceActivity activity;
       activity.startTime = now();
       run();
@@ -122,15 +121,6 @@ void register_device_profiler() {
       [] { return std::make_unique<DeviceProfiler>(); });
 }
 
-graph::Profiler* active_profiler() {
-  static auto* timer = new KernelTimer;
-  return torch::profiler::impl::profilerEnabled() ? timer : nullptr;
-}
+void install_kernel_timer() { runtime::kernel_timer = new KernelTimer; }
 
-void profile_range(const std::string& name, const std::function<void()>& run) {
-  at::RecordFunction range(at::RecordScope::FUNCTION);
-  if (range.isActive()) range.before(name);
-  run();
-}
-
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::explain

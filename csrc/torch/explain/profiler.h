@@ -1,16 +1,10 @@
 #pragma once
 
-#include "graph/frame.h"
+namespace torch_accel::explain {
 
-namespace torch_accel::aten {
-
-// Gives torch.profiler a track for the device's kernels.
+// Shows the engines' kernels in torch.profiler as ranges of the host's time.
+void install_kernel_timer();
+// Gives them a track of the device's as well.
 void register_device_profiler();
 
-// Null unless torch.profiler is watching this thread.
-graph::Profiler* active_profiler();
-
-// Shows `run` in the profile as a range of the host's time.
-void profile_range(const std::string& name, const std::function<void()>& run);
-
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::explain

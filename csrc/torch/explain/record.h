@@ -4,7 +4,7 @@
 
 #include "graph/engine.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::explain {
 
 // What ran in one call of a model. Values are named by their position in `values`.
 struct Record {
@@ -45,4 +45,4 @@ struct Record {
   std::map<std::string, int64_t> stats;
 };
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::explain

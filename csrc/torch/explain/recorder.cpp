@@ -3,19 +3,17 @@
 #include <ATen/core/function_schema.h>
 #include <c10/core/GradMode.h>
 
-#include "torch/runtime/engines.h"
-#include "torch/runtime/pins.h"
 #include "policy/calibration.h"
-#include "engines/opencl/costs.h"
+#include "torch/runtime/machine.h"
+#include "torch/runtime/pins.h"
+#include "torch/runtime/stock_scope.h"
 #include "torch/trace/op_names.h"
 #include "torch/trace/op_table.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::explain {
 namespace {
 
 using core::Counter;
-
-thread_local Recorder* current_recorder = nullptr;
 
 trace::Tensors dense_tensors_in(trace::Arguments values) {
   trace::Tensors tensors = trace::tensors_in(values);
@@ -38,28 +36,24 @@ bool allocates_or_transfers(std::string_view op) {
 
 double estimate(const graph::Plan::Stage& stage, std::span<const graph::Node> nodes,
                 const graph::Graph& graph, const graph::Context& context) {
-  if (stage.engine == nullptr) return host().aten_rates().seconds(aten_work(graph, nodes));
-  const core::OwnCounters unseen;
-  const std::string identity = stage.engine->identity(context);
-  const auto known = graph::known_calibration(identity);
-  const graph::Rates rates =
-      known ? known->rates
-            : graph::calibrate(identity, stage.engine->probes(context), host().threads);
-  return rates.seconds(stage.engine->work(graph, stage.partition, context));
+  if (stage.engine == nullptr)
+    return runtime::machine().aten_rates().seconds(aten_work(graph, nodes));
+  return policy::rates_of(*stage.engine, context, runtime::machine().threads)
+      .seconds(stage.engine->work(graph, stage.partition, context));
 }
 
 // A thread that inherits the callback, as autograd's do, has none. Nor has a mere named range.
 Recorder* recorder_of(const at::RecordFunction& call) {
-  return call.operator_name() ? Recorder::current() : nullptr;
+  return call.operator_name() ? dynamic_cast<Recorder*>(runtime::Observer::current()) : nullptr;
 }
 
 }  // namespace
 
-Recorder::Recorder(Locate locate) : locate_(std::move(locate)), outer_(current_recorder) {
-  host().aten_rates();
+Recorder::Recorder(Locate locate) : locate_(std::move(locate)) {
+  runtime::machine().aten_rates();
   const auto begin = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
     Recorder* self = recorder_of(call);
-    if (self != nullptr && self->depth_++ == 0) self->begin_op(call);
+    if (self != nullptr && self->depth++ == 0) self->begin_op(call);
     return nullptr;
   };
   const auto end = [](const at::RecordFunction& call, at::ObserverContext* /*none*/) {
@@ -67,63 +61,54 @@ Recorder::Recorder(Locate locate) : locate_(std::move(locate)), outer_(current_r
     if (self == nullptr) return;
     // PyTorch would swallow the exception.
     try {
-      if (self->depth_ == 1) self->end_op(call);
+      if (self->depth == 1) self->end_op(call);
     } catch (...) {
       self->failure_ = std::current_exception();
     }
-    --self->depth_;
+    --self->depth;
   };
   callback_ = at::addThreadLocalCallback(at::RecordFunctionCallback(begin, end)
                                              .needsInputs(true)
                                              .needsOutputs(true)
                                              .scopes({at::RecordScope::FUNCTION}));
-  current_recorder = this;
-  ++watchers;
 }
 
-Recorder::~Recorder() {
-  at::removeCallback(callback_);
-  current_recorder = outer_;
-  --watchers;
+Recorder::~Recorder() { at::removeCallback(callback_); }
+
+void Recorder::note_reason(const policy::FallbackReason& reason) {
+  if (op_) op_->reason = reason;
 }
 
-Recorder* Recorder::current() { return watchers > 0 ? current_recorder : nullptr; }
-
-void Recorder::note_refusal(const Refusal& refusal) {
-  if (op_) op_->refusal = refusal;
-}
-
-void Recorder::note_native(std::string reason, const graph::Work& work, int device) {
+void Recorder::note_opencl(std::string reason, std::function<double()> estimate_seconds) {
   if (!node_ && !op_) return;
   Stretch& stretch = node_ ? *node_ : op_->whole;
-  stretch.native_reason = std::move(reason);
-  stretch.native_work += work;
-  stretch.device = device;
+  stretch.opencl_reason = std::move(reason);
+  stretch.estimates.push_back(std::move(estimate_seconds));
 }
 
-void Recorder::note_native_objection(std::string objection) {
-  if (node_ || op_) (node_ ? *node_ : op_->whole).native_objection = std::move(objection);
+void Recorder::note_not_on_opencl(std::string why_not) {
+  if (node_ || op_) (node_ ? *node_ : op_->whole).not_on_opencl = std::move(why_not);
 }
 
 Recorder::Stretch Recorder::start_stretch() const {
-  return {rehearsal_.counters[Counter::kAtenOps], bytes_moved()};
+  return {dry_run_.counters[Counter::kAtenOps], bytes_moved()};
 }
 
 // An op that is partly on ATen counts as there.
-Recorder::Outcome Recorder::outcome_of(const Stretch& stretch) const {
-  const bool is_native = !stretch.native_reason.empty() &&
-                         rehearsal_.counters[Counter::kAtenOps] == stretch.aten_ops_before;
-  Outcome outcome{is_native, is_native ? stretch.native_reason : stretch.native_objection, 0,
-                  stretch.timer.seconds(), bytes_moved() - stretch.moved_before};
-  if (is_native) {
-    outcome.estimated_seconds = opencl::ops::rates_of(stretch.device).seconds(stretch.native_work);
+Recorder::Measured Recorder::measure(const Stretch& stretch) const {
+  const bool on_opencl = !stretch.opencl_reason.empty() &&
+                         dry_run_.counters[Counter::kAtenOps] == stretch.aten_ops_before;
+  Measured measured{on_opencl, on_opencl ? stretch.opencl_reason : stretch.not_on_opencl, 0,
+                    stretch.timer.seconds(), bytes_moved() - stretch.moved_before};
+  if (on_opencl) {
+    for (const auto& estimate : stretch.estimates) measured.estimated_seconds += estimate();
   }
-  return outcome;
+  return measured;
 }
 
-void Recorder::note_group(std::string refusal) {
+void Recorder::note_region(std::string reason) {
   ++record_.groups_met;
-  group_refusal_ = std::move(refusal);
+  region_reason_ = std::move(reason);
 }
 
 void Recorder::begin_op(const at::RecordFunction& call) {
@@ -151,8 +136,8 @@ void Recorder::end_op(const at::RecordFunction& call) {
   const bool has_parts = record_.parts.size() > op.parts_before;
   // On accel tensors the counter knows; CPU tensors mostly never reach us.
   const bool computes =
-      rehearsal_.counters[Counter::kAtenOps] > op.whole.aten_ops_before ||
-      !op.whole.native_reason.empty() ||
+      dry_run_.counters[Counter::kAtenOps] > op.whole.aten_ops_before ||
+      !op.whole.opencl_reason.empty() ||
       (!has_parts && !outputs.empty() && outputs.front().is_cpu() &&
        !allocates_or_transfers(op.name) && (op.writes || std::ranges::any_of(outputs, is_new)));
   if (computes) return add_lone_op(op, outputs);
@@ -168,25 +153,25 @@ void Recorder::end_op(const at::RecordFunction& call) {
 std::string Recorder::reason_for(const OpenOp& op) const {
   const bool needs_gradients =
       c10::GradMode::is_enabled() && std::ranges::any_of(op.inputs, &at::Tensor::requires_grad);
-  if (op.refusal) {
-    const bool says_more = needs_gradients && group_refusal_ == kGradientsAreNeeded &&
-                           !op.refusal->is_pinned && op.refusal->reason != group_refusal_;
-    return says_more ? core::concat(group_refusal_, "; alone it is ", op.refusal->reason)
-                     : op.refusal->reason;
+  if (op.reason) {
+    const bool says_more = needs_gradients && region_reason_ == runtime::kGradientsAreNeeded &&
+                           !op.reason->is_pinned && op.reason->text != region_reason_;
+    return says_more ? core::concat(region_reason_, "; alone it is ", op.reason->text)
+                     : op.reason->text;
   }
-  if (region_pin() == core::EngineKind::kAten) return graph::kPinned;
-  if (!op.is_in_table) return op.whole.native_objection.empty() ? "no engine has this op" : "";
+  if (runtime::default_pin() == core::EngineKind::kAten) return graph::kPinned;
+  if (!op.is_in_table) return op.whole.not_on_opencl.empty() ? "no engine has this op" : "";
   if (op.is_layer) return "no engine takes it in this form";
-  if (!group_refusal_.empty()) return group_refusal_;
+  if (!region_reason_.empty()) return region_reason_;
   return core::concat(
-      needs_gradients ? kGradientsAreNeeded : "", needs_gradients ? "; then " : "",
+      needs_gradients ? runtime::kGradientsAreNeeded : "", needs_gradients ? "; then " : "",
       "pim and texture take this op only next to a layer, in TorchScript or torch.compile");
 }
 
 void Recorder::add_lone_op(const OpenOp& op, const trace::Tensors& outputs) {
-  if (!op.is_in_table) group_refusal_.clear();  // No group holds such an op.
-  const Outcome outcome = outcome_of(op.whole);
-  Record::Part part = part_for(outcome, reason_for(op));
+  if (!op.is_in_table) region_reason_.clear();  // No region holds such an op.
+  const Measured measured = measure(op.whole);
+  Record::Part part = part_for(measured, reason_for(op));
   Record::Node node{{op.name}, "", {}, {}};
   std::tie(part.caller, node.module) = locate_();
 
@@ -207,27 +192,28 @@ void Recorder::add_lone_op(const OpenOp& op, const trace::Tensors& outputs) {
     hold(output, node.outputs.emplace_back(add_value({output.sizes().vec(), bytes})));
     work[graph::kBytes] += static_cast<double>(bytes);
   }
-  const bool has_work = op.refusal && op.refusal->work[graph::kBytes] > 0;
-  if (!outcome.is_native) {
-    part.estimated_seconds = host().aten_rates().seconds(has_work ? op.refusal->work : work);
+  const bool has_work = op.reason && op.reason->work[graph::kBytes] > 0;
+  if (!measured.on_opencl) {
+    part.estimated_seconds =
+        runtime::machine().aten_rates().seconds(has_work ? op.reason->work : work);
   }
   part.nodes.push_back(std::move(node));
   record_.parts.push_back(std::move(part));
 }
 
 void Recorder::begin_plan(const graph::Plan& plan, const graph::Context& context,
-                          const trace::Tensors& inputs, bool is_group, std::string findings) {
-  plan_ = {&plan.graph(), context, is_group, std::move(findings), {}};
+                          const trace::Tensors& inputs, bool is_region, std::string findings) {
+  plan_ = {&plan.graph(), context, is_region, std::move(findings), {}};
   for (const at::Tensor& input : inputs) {
     plan_.ids.push_back(input.unsafeGetTensorImpl()->is_wrapped_number() ? -1 : value_in(input));
   }
   plan_.ids.resize(plan.graph().values.size(), -1);
 }
 
-Record::Part Recorder::part_for(const Outcome& outcome, const std::string& reason_for_aten) {
-  const auto& [is_native, note, estimated_seconds, seconds, moved] = outcome;
-  return {is_native ? "opencl" : "aten",
-          is_native ? note : with_native_objection(reason_for_aten, note),
+Record::Part Recorder::part_for(const Measured& measured, const std::string& reason_for_aten) {
+  const auto& [on_opencl, note, estimated_seconds, seconds, moved] = measured;
+  return {on_opencl ? "opencl" : "aten",
+          on_opencl ? note : runtime::Fallback{"", reason_for_aten}.full_reason(note),
           "",
           {},
           estimated_seconds,
@@ -236,38 +222,39 @@ Record::Part Recorder::part_for(const Outcome& outcome, const std::string& reaso
 }
 
 void Recorder::add_stage(const graph::Plan::Stage& stage, const std::function<void()>& run) {
-  node_outcomes_.clear();
+  measured_nodes_.clear();
   node_ = start_stretch();
   run();
   const Stretch rest = *std::exchange(node_, std::nullopt);
   const std::span nodes(stage.partition.nodes);
-  if (node_outcomes_.empty()) return add_part(stage, nodes, outcome_of(rest));
-  for (size_t i = 0; i < nodes.size(); ++i) add_part(stage, nodes.subspan(i, 1), node_outcomes_[i]);
+  if (measured_nodes_.empty()) return add_part(stage, nodes, measure(rest));
+  for (size_t i = 0; i < nodes.size(); ++i)
+    add_part(stage, nodes.subspan(i, 1), measured_nodes_[i]);
 }
 
 void Recorder::end_node() {
   if (!node_) return;
-  node_outcomes_.push_back(outcome_of(*node_));
+  measured_nodes_.push_back(measure(*node_));
   node_ = start_stretch();
 }
 
 void Recorder::add_part(const graph::Plan::Stage& stage, std::span<const graph::Node> nodes,
-                        const Outcome& outcome) {
+                        const Measured& measured) {
   const graph::Graph& graph = *plan_.graph;
   const graph::Partition& partition = stage.partition;
   const auto [caller, inner_module] = locate_();
-  Record::Part part = part_for(outcome, partition.reason);
+  Record::Part part = part_for(measured, partition.reason);
   part.caller = caller;
-  if (!outcome.is_native) part.estimated_seconds = estimate(stage, nodes, graph, plan_.context);
+  if (!measured.on_opencl) part.estimated_seconds = estimate(stage, nodes, graph, plan_.context);
 
   for (const graph::Node& node : nodes) {
     if (!node.computes()) continue;
     Record::Node& noted = part.nodes.emplace_back(Record::Node{{}, node.head().module, {}, {}});
     // An eager `linear` arrives as `addmm`.
-    const bool is_whole_op = op_ && op_->is_in_table && !plan_.is_group;
+    const bool is_whole_op = op_ && op_->is_in_table && !plan_.is_region;
     for (const graph::Step& step : node.steps)
       noted.ops.push_back(is_whole_op ? op_->name : step.name);
-    if (!plan_.is_group) noted.module = inner_module;
+    if (!plan_.is_region) noted.module = inner_module;
     for (const graph::ValueId id : graph.reads(node)) {
       if (plan_.ids[id] >= 0) noted.inputs.push_back(plan_.ids[id]);
     }
@@ -278,14 +265,14 @@ void Recorder::add_part(const graph::Plan::Stage& stage, std::span<const graph::
   if (stage.executable) {
     part.engine = core::engine_name(partition.engine);
     part.reason = partition.reason;
-    part.is_fused = plan_.is_group;
+    part.is_fused = plan_.is_region;
     part.details = stage.executable->details();
     part.layout = stage.executable->layout();
     for (graph::Residence& residence : part.layout.residences) {
       residence.value = static_cast<graph::ValueId>(plan_.ids[graph.root(residence.value)]);
     }
   }
-  if (!plan_.findings.empty()) part.reason += " (" + plan_.findings + ")";
+  part.reason += plan_.findings;
   if (!part.nodes.empty() || part.is_fused) record_.parts.push_back(std::move(part));
 }
 
@@ -301,7 +288,7 @@ Record Recorder::finish() {
   for (const auto& [address, holder] : made_) {
     if (!holder.storage.expired()) record_.results.push_back(holder.value);
   }
-  record_.stats = rehearsal_.counters.read();
+  record_.stats = dry_run_.counters.read();
   return std::move(record_);
 }
 
@@ -329,7 +316,7 @@ int64_t Recorder::add_value(Record::Value value) {
 }
 
 int64_t Recorder::bytes_moved() const {
-  return rehearsal_.counters[Counter::kBytesToDevice] + rehearsal_.counters[Counter::kBytesToHost];
+  return dry_run_.counters[Counter::kBytesToDevice] + dry_run_.counters[Counter::kBytesToHost];
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::explain

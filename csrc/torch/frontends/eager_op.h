@@ -2,22 +2,25 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include "core/counters.h"
 #include "torch/device/fallback.h"
 #include "torch/runtime/guarded_call.h"
 #include "torch/runtime/stock_scope.h"
-#include "core/counters.h"
 #include "torch/trace/op_table.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::frontends {
+
+using trace::Arguments;
+using trace::Values;
 
 // An eager op that engines can take, as a graph of one step.
 class EagerOp {
  public:
-  using Trace = decltype(Source::trace);
+  using Trace = decltype(runtime::Source::trace);
 
   // Without `trace`, the op's row in the table does it.
-  EagerOp(const std::string& name, const std::string& overload, Source::Kind kind, graph::Op anchor,
-          Trace trace = nullptr)
+  EagerOp(const std::string& name, const std::string& overload, runtime::Source::Kind kind,
+          graph::Op anchor, Trace trace = nullptr)
       : handle(c10::Dispatcher::singleton().findSchemaOrThrow(("aten::" + name).c_str(),
                                                               overload.c_str())),
         call({name == "_convolution" ? "convolution" : name,
@@ -26,45 +29,41 @@ class EagerOp {
               trace ? std::move(trace) : Trace(trace::find_op(name, overload).value())}) {}
 
   [[nodiscard]] bool is_worth_trying(const at::Tensor& input) const {
-    return !StockScope::active() && call.may_use_engines(!input.is_cpu());
+    return !runtime::StockScope::active() && call.may_use_engines(!input.is_cpu());
   }
 
-  // These ops are frequent and can be tiny, so even a look at the plans would show. Under `auto` a
-  // call gets one if a fixed rule may give it to an engine, or if it is long enough to measure.
-  static bool is_worth_measuring(double multiply_adds) { return multiply_adds >= 1 << 23; }
-  static bool needs_a_look() {
-    return core::settings().takes_all(core::EngineKind::kPim) || is_watched();
+  // Whether even a call that the policy has no interest in gets a lookup.
+  static bool takes_every_call() {
+    return policy::is_forced(core::settings()) || runtime::is_observed();
   }
 
-  // Before the stock op runs, in a StockScope.
-  void note_stock(const at::Tensor& input) const {
-    if (StockScope::active()) return;
-    // The fallback counts those on accel tensors.
+  // Reports and counts a call that the engines have left, and runs it.
+  template <typename Stock>
+  auto run_stock(const runtime::Outcome& outcome, const at::Tensor& input,
+                 const Stock& stock) const {
+    if (runtime::StockScope::active()) return stock();
+    // On accel tensors, the device's fallback does both.
     const bool counts = core::settings().cpu_tensors && input.is_cpu();
-    if (is_watched() && input.is_privateuseone()) {
-      defer_fallback(call.name());
-    } else if (is_watched()) {
-      counts ? report_fallback(call.name()) : forget_refusal();
+    std::optional<runtime::Fallback> fallback;
+    const auto& reason = outcome.reason;
+    if (runtime::is_observed() &&
+        !(reason ? reason->is_pinned : runtime::default_pin() == core::EngineKind::kAten)) {
+      fallback = {call.name(), reason ? reason->text : ""};
+      if (counts) fallback->report();
+      if (!input.is_privateuseone()) fallback.reset();
     }
     if (counts) core::count(core::Counter::kAtenOps);
+    const runtime::StockScope scope(std::move(fallback));
+    return outcome.run_stock(stock);
   }
 
   [[nodiscard]] Values alone(Values stack) const {
-    run_alone(handle, &stack);
+    device::run_alone(handle, &stack);
     return stack;
   }
 
   const c10::OperatorHandle handle;
-  const GuardedCall call;
+  const runtime::GuardedCall call;
 };
 
-// Registering over an existing kernel is what we mean, but PyTorch warns about it.
-class QuietOverrides final : public c10::WarningHandler {
- public:
-  void process(const c10::Warning& /*warning*/) override {}
-
- private:
-  c10::WarningUtils::WarningHandlerGuard guard_{this};
-};
-
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::frontends

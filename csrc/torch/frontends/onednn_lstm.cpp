@@ -5,7 +5,7 @@
 #include <ATen/ops/mkldnn_rnn_layer.h>
 #include <ATen/ops/stack.h>
 
-namespace torch_accel::aten {
+namespace torch_accel::frontends {
 
 // x, [h, c], weights, has_biases, layers, dropout, train, bidirectional, batch_first
 std::optional<trace::Values> lstm_by_onednn(trace::Arguments arguments) {
@@ -51,4 +51,4 @@ std::optional<trace::Values> lstm_by_onednn(trace::Arguments arguments) {
                        at::stack(last_c)};
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::frontends

@@ -2,13 +2,15 @@
 
 #include "torch/trace/op_table.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::frontends {
 namespace {
 
 using c10::IValue;
 using graph::Cell;
 using graph::require;
+using trace::Arguments;
 using trace::Tracer;
+using trace::Values;
 
 constexpr std::array<std::string_view, 4> kOpNames{"lstm", "gru", "rnn_tanh", "rnn_relu"};
 constexpr size_t kFirstSetting = 3;
@@ -77,24 +79,25 @@ Values trace_layers(Tracer& tracer, Cell cell, Arguments in) {
                   returned_state(Arguments(results).slice(1), is_batched))};
 }
 
+const runtime::GuardedCall* make_call(Cell cell, bool is_cell) {
+  return new runtime::GuardedCall({"a recurrent module",
+                                   runtime::Source::Kind::kRecurrentModule,
+                                   {graph::Op::kRecurrent},
+                                   [=](Tracer& tracer, const Values& in) {
+                                     return (is_cell ? trace_cell : trace_layers)(tracer, cell, in);
+                                   }});
+}
+
 }  // namespace
 
-RecurrentModule::RecurrentModule(Cell cell, bool is_cell)
-    : call_({"a recurrent module",
-             Source::Kind::kRecurrentModule,
-             {graph::Op::kRecurrent},
-             [=](Tracer& tracer, const Values& in) {
-               return (is_cell ? trace_cell : trace_layers)(tracer, cell, in);
-             }}) {}
-
-const RecurrentModule& RecurrentModule::of(Cell cell, bool is_cell) {
+const runtime::GuardedCall& recurrent_module(Cell cell, bool is_cell) {
   static const auto all = [] {
-    std::array<const RecurrentModule*, 2 * kOpNames.size()> made{};
+    std::array<const runtime::GuardedCall*, 2 * kOpNames.size()> made{};
     for (size_t i = 0; i < made.size(); ++i)
-      made.at(i) = new RecurrentModule(static_cast<Cell>(i / 2), i % 2 == 1);
+      made.at(i) = make_call(static_cast<Cell>(i / 2), i % 2 == 1);
     return made;
   }();
   return *all.at(2 * static_cast<size_t>(cell) + static_cast<size_t>(is_cell));
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::frontends

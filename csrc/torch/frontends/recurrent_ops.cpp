@@ -9,20 +9,16 @@
 #include <ATen/ops/rnn_tanh_cell_native.h>
 #include <ATen/ops/rnn_tanh_native.h>
 
-#include "torch/device/device.h"
 #include "torch/device/cells.h"
-#include "torch/device/device_ops.h"
-#include "torch/frontends/eager_op.h"
-#include "torch/runtime/guard.h"
 #include "torch/device/host_view.h"
-#include "torch/runtime/library.h"
 #include "torch/device/opencl_ops/dispatch.h"
+#include "torch/frontends/eager_op.h"
+#include "torch/frontends/eager_ops.h"
 #include "torch/frontends/onednn_lstm.h"
-#include "torch/runtime/pins.h"
-#include "torch/explain/recorder.h"
-#include "engines/pim/auto_limits.h"
+#include "torch/runtime/library.h"
+#include "torch/runtime/storage.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::frontends {
 namespace {
 
 using at::Tensor;
@@ -37,7 +33,7 @@ bool has_saving_hooks() { return at::SavedTensorDefaultHooks::get_hooks().has_va
 class RecurrentOp {
  public:
   RecurrentOp(const std::string& name, const std::string& overload, Form form, Cell cell)
-      : op_(name, overload, Source::Kind::kRecurrentOp, graph::Op::kRecurrent,
+      : op_(name, overload, runtime::Source::Kind::kRecurrentOp, graph::Op::kRecurrent,
             form == Form::kPacked ? packed_trace(cell) : nullptr),
         cell_(cell),
         form_(form),
@@ -46,35 +42,32 @@ class RecurrentOp {
   // `second` is the state, except in a packed op.
   [[nodiscard]] bool is_worth_trying(const Tensor& input, TensorList second,
                                      bool records_gradients) const {
-    if (StockScope::active()) return false;
-    if (!input.is_cpu()) return input.is_privateuseone() && device_is_registered();
-    if (records_gradients && !EagerOp::needs_a_look()) return false;
-    if (!op_.is_worth_trying(input) || second.empty() || !is_plain(input) || !is_plain(second[0]))
+    if (runtime::StockScope::active()) return false;
+    if (!input.is_cpu()) return input.is_privateuseone() && runtime::accel_is_registered;
+    if (records_gradients && !EagerOp::takes_every_call()) return false;
+    if (!op_.is_worth_trying(input) || second.empty() || !runtime::is_plain(input) ||
+        !runtime::is_plain(second[0]))
       return false;
-    const Tensor& h = second[0];
-    return h.dim() < 2 || input.dim() < 1 || is_worth_measuring(input, h) ||
-           h.size(-2) <=
-               pim::largest_auto_batch(cell_, form_ == Form::kCell, input.size(-1), h.size(-1)) ||
-           EagerOp::needs_a_look();
+    return interest_in(input, second[0]) || EagerOp::takes_every_call();
   }
 
-  // Nothing if the composite kernel should run.
-  [[nodiscard]] std::optional<Values> run(Arguments arguments) const {
+  // Without results, the composite kernel should run.
+  [[nodiscard]] runtime::Outcome run(Arguments arguments) const {
     const trace::Tensors tensors = trace::tensors_in(arguments);
-    if (!dispatch_is_plain() || !std::ranges::all_of(tensors, is_plain)) {
-      op_.call.refuse({kDispatchIsUnusual}, arguments);
-      if (!has_saving_hooks() || !is_plain(tensors.front())) return std::nullopt;
-      return run_recorded_on_accel(arguments);
+    if (!runtime::dispatch_is_plain() || !std::ranges::all_of(tensors, runtime::is_plain)) {
+      runtime::Outcome outcome = op_.call.decline({runtime::kDispatchIsUnusual}, arguments);
+      if (!has_saving_hooks() || !runtime::is_plain(tensors.front())) return outcome;
+      return run_recorded_on_accel(std::move(outcome), arguments);
     }
     if (c10::GradMode::is_enabled() && std::ranges::any_of(tensors, &Tensor::requires_grad)) {
       return with_gradients(arguments, tensors);
     }
-    if (auto results = on_engines(arguments, true)) return results;
-    if (!runs_whole_on_host(arguments)) return std::nullopt;
-    return run_stock(arguments);
+    runtime::Outcome outcome = on_engines(arguments, true);
+    if (outcome.results || !runs_whole_on_host(arguments)) return outcome;
+    return {op_.run_stock(outcome, tensors.front(), [&] { return op_.alone(arguments.vec()); })};
   }
 
-  void note_stock(const Tensor& input) const { op_.note_stock(input); }
+  [[nodiscard]] const EagerOp& op() const { return op_; }
 
  private:
   static EagerOp::Trace packed_trace(Cell cell) {
@@ -87,22 +80,17 @@ class RecurrentOp {
     return form_ != Form::kCell && arguments[weights_ + 4].toBool();
   }
 
-  [[nodiscard]] bool is_worth_measuring(const Tensor& input, const Tensor& h) const {
-    if (form_ == Form::kPacked || input.dim() < 2 || h.dim() < 2) return false;
-    const auto hidden = static_cast<double>(h.size(-1));
-    const auto width = static_cast<double>(std::max<int64_t>(input.size(-1), 1));
-    // ATen takes several calls a step, and so at least this much longer than for one product.
-    constexpr double kSlowness = 4;
-    const double rows = static_cast<double>(input.numel()) / width;
-    return EagerOp::is_worth_measuring(kSlowness * rows * static_cast<double>(gates_of(cell_)) *
-                                       hidden * (width + hidden));
+  [[nodiscard]] policy::Interest interest_in(const Tensor& input, const Tensor& h) const {
+    if (form_ == Form::kPacked || input.dim() < 2 || h.dim() < 2) return {true};
+    return policy::interest_in_recurrent(
+        {cell_, form_ == Form::kCell, h.size(-2), input.size(-1), h.size(-1), input.numel()});
   }
 
   // On accel tensors the composite kernel unrolls the steps, which only the opencl engine needs.
   [[nodiscard]] bool is_bound_for_host(Arguments arguments) const {
     const Tensor& input = arguments[0].toTensor();
-    return form_ == Form::kLayers && !input.is_cpu() && !native::is_likely_for(input) &&
-           pins_of(trace::tensors_in(arguments)).of_layer() != core::EngineKind::kOpencl;
+    return form_ == Form::kLayers && !input.is_cpu() && !device::opencl_ops::is_likely_for(input) &&
+           runtime::pins_of(trace::tensors_in(arguments)).of_layer() != core::EngineKind::kOpencl;
   }
 
   // Unrolled, its dropout draws from the accel generator and its batch sizes stay on the CPU.
@@ -120,23 +108,22 @@ class RecurrentOp {
   }
 
   [[nodiscard]] Values run_recorded_on_host(Arguments arguments) const {
-    if (is_watched()) report_deferred_fallback();
+    runtime::StockScope::report_pending();
     core::count(core::Counter::kAtenOps);
     if (cell_ == Cell::kLstm) {
       const core::OwnCounters parts_of_one_op;
       if (auto results = lstm_by_onednn(arguments)) return *results;
     }
     // Autograd records the CPU's steps, which saves each of them the way through the fallback.
-    Values stack = trace::replace_all_tensors(arguments, recorded_host_alias);
+    Values stack = trace::replace_all_tensors(arguments, device::recorded_host_alias);
     op_.handle.callBoxed(stack);
     return trace::replace_all_tensors(stack, [&](const Tensor& result) {
-      return recorded_device_copy(result, arguments[0].toTensor().device());
+      return device::recorded_device_copy(result, arguments[0].toTensor().device());
     });
   }
 
   // The stock op, for autograd to record. It saves what it would save on the CPU.
   [[nodiscard]] Values run_recorded(Arguments arguments) const {
-    const StockScope scope;
     if (trains_on_host(arguments)) return run_recorded_on_host(arguments);
     Values stack = arguments.vec();
     // Unrolled steps save views of the input, where the CPU saves all of it, or a copy if it does
@@ -150,66 +137,50 @@ class RecurrentOp {
     return stack;
   }
 
-  [[nodiscard]] Values run_composite(Values stack) const {
-    op_.note_stock(stack[0].toTensor());
-    const StockScope scope;
-    op_.handle.callBoxed(stack);
-    return stack;
-  }
-
-  [[nodiscard]] Values run_stock(Arguments arguments) const {
-    if (!runs_whole_on_host(arguments)) return run_composite(arguments.vec());
-    op_.note_stock(arguments[0].toTensor());
-    const StockScope scope;
-    return op_.alone(arguments.vec());
-  }
-
-  // Nothing where the composite kernel does the same by itself.
-  [[nodiscard]] std::optional<Values> run_recorded_on_accel(Arguments arguments) const {
+  // It stays without results where the composite kernel does the same by itself.
+  [[nodiscard]] runtime::Outcome run_recorded_on_accel(runtime::Outcome declined,
+                                                       Arguments arguments) const {
     const Tensor& input = arguments[0].toTensor();
-    if (input.is_cpu() || form_ != Form::kLayers) return std::nullopt;
-    op_.note_stock(input);
-    return run_recorded(arguments);
+    if (input.is_cpu() || form_ != Form::kLayers) return declined;
+    return {op_.run_stock(declined, input, [&] { return run_recorded(arguments); })};
   }
 
-  // pim keeps nothing for a backward pass, so the stock op has to run. A pin or a simulator asks
-  // for pim whatever that costs, and gets its values in the stock op's results.
-  [[nodiscard]] std::optional<Values> with_gradients(Arguments arguments,
-                                                     const trace::Tensors& tensors) const {
-    const Tensor& input = tensors.front();
-    std::optional<Values> from_pim;
-    if (!is_training(arguments) && op_.is_worth_trying(input) &&
-        (!core::settings().pim_on_host() ||
-         pins_of(tensors).of_layer() == core::EngineKind::kPim)) {
+  // A plan keeps nothing for a backward pass, so the stock op has to run. A pin or a simulator asks
+  // for the engine whatever that costs, and gets its values in the stock op's results.
+  [[nodiscard]] runtime::Outcome with_gradients(Arguments arguments,
+                                                const trace::Tensors& tensors) const {
+    const auto pin = runtime::pins_of(tensors).of_layer();
+    runtime::Outcome outcome;
+    if (!is_training(arguments) && op_.is_worth_trying(tensors.front()) &&
+        (core::settings().simulates() || (pin && core::runs_partitions(*pin)))) {
       const c10::AutoGradMode no_gradients(false);
-      from_pim = on_engines(arguments, false);
+      outcome = on_engines(arguments, false);
     } else {
-      op_.call.refuse({kGradientsAreNeeded}, arguments);
+      outcome = op_.call.decline({runtime::kGradientsAreNeeded}, arguments);
     }
-    if (!from_pim) return run_recorded_on_accel(arguments);
-    const Recorder::Pause pause(Recorder::current());
-    const ScopedRegionPin no_fallback(core::EngineKind::kAten);
+    if (!outcome.results) return run_recorded_on_accel(std::move(outcome), arguments);
+    const runtime::Observer::Pause pause;
+    const runtime::ScopedDefaultPin no_fallback(core::EngineKind::kAten);
+    const runtime::StockScope scope;
     Values results = run_recorded(arguments);
     for (size_t i = 0; i < results.size(); ++i) {
-      results[i].toTensor().variable_data().copy_((*from_pim)[i].toTensor());
+      results[i].toTensor().variable_data().copy_((*outcome.results)[i].toTensor());
     }
-    return results;
+    return {std::move(results)};
   }
 
-  [[nodiscard]] std::optional<Values> on_engines(Arguments arguments, bool may_measure) const {
+  [[nodiscard]] runtime::Outcome on_engines(Arguments arguments, bool may_measure) const {
     const Tensor& input = arguments[0].toTensor();
-    if (!op_.is_worth_trying(input)) return std::nullopt;
+    if (!op_.is_worth_trying(input)) return {};
     if (form_ != Form::kPacked) {
       const trace::Tensors state = trace::tensors_in(arguments.slice(1, 1));
-      if (!may_measure || state.empty() || !is_worth_measuring(input, state[0])) {
-        return op_.call.run(arguments);
-      }
-      return op_.call.run(arguments, [&] { return run_stock(arguments); });
+      return op_.call.run(arguments, may_measure && !state.empty() &&
+                                         interest_in(input, state[0]).is_worth_measuring);
     }
     const Tensor& sizes = arguments[1].toTensor();
     if (!sizes.is_cpu() || sizes.scalar_type() != at::kLong || sizes.dim() != 1 ||
         !sizes.is_contiguous()) {
-      return std::nullopt;
+      return {};
     }
     Values listed = arguments.vec();
     listed[1] = c10::IntArrayRef(sizes.const_data_ptr<int64_t>(), sizes.numel());
@@ -247,15 +218,14 @@ void replace(const std::string& name, const std::string& overload, Form form, Ce
   auto kernel = [op = std::make_shared<const RecurrentOp>(name, overload, form, cell), stock](
                     const Tensor& input, Rest... rest) -> Result {
     const bool records_gradients = c10::GradMode::is_enabled() && (requires_grad(rest) || ...);
-    if (op->is_worth_trying(input, std::get<0>(std::tie(rest...)), records_gradients)) {
-      const std::array<c10::IValue, 1 + sizeof...(Rest)> arguments{input, rest...};
-      if (const auto results = op->run(arguments)) return unbox<Result>(*results);
-    }
-    op->note_stock(input);
-    const StockScope scope;
-    return stock(input, rest...);
+    const runtime::Outcome outcome =
+        op->is_worth_trying(input, std::get<0>(std::tie(rest...)), records_gradients)
+            ? op->run(std::array<c10::IValue, 1 + sizeof...(Rest)>{input, rest...})
+            : runtime::Outcome{};
+    if (outcome.results) return unbox<Result>(*outcome.results);
+    return op->op().run_stock(outcome, input, [&] { return stock(input, rest...); });
   };
-  kernels_for(c10::DispatchKey::CompositeImplicitAutograd)
+  runtime::kernels_for(c10::DispatchKey::CompositeImplicitAutograd)
       .impl((overload.empty() ? name : name + "." + overload).c_str(), std::move(kernel));
 }
 
@@ -279,13 +249,13 @@ void replace_family(const std::string& name, Cell cell,
 void install_recurrent_ops() {
   namespace stock = at::native;
   using Two = std::tuple<Tensor, Tensor>;
-  const QuietOverrides quiet;
+  const runtime::QuietOverrides quiet;
   replace_family<TensorList, Two, std::tuple<Tensor, Tensor, Tensor>>(
-      "lstm", Cell::kLstm, stock::lstm, stock::lstm, lstm_cell_as_on_cpu);
+      "lstm", Cell::kLstm, stock::lstm, stock::lstm, device::lstm_cell_as_on_cpu);
   const auto replace_simple = replace_family<const Tensor&, Tensor, Two>;
-  replace_simple("gru", Cell::kGru, stock::gru, stock::gru, gru_cell_as_on_cpu);
+  replace_simple("gru", Cell::kGru, stock::gru, stock::gru, device::gru_cell_as_on_cpu);
   replace_simple("rnn_tanh", Cell::kTanh, stock::rnn_tanh, stock::rnn_tanh, stock::rnn_tanh_cell);
   replace_simple("rnn_relu", Cell::kRelu, stock::rnn_relu, stock::rnn_relu, stock::rnn_relu_cell);
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::frontends

@@ -1,26 +1,29 @@
 #pragma once
 
+#include <utility>
+
 #include "core/counters.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::runtime {
 
 // While it lives, this thread's calls are not the program's own: they count in no `stats()` and
 // report no fallback.
-class Rehearsal {
+class DryRun {
  public:
-  Rehearsal();
-  ~Rehearsal();
-  Rehearsal(const Rehearsal&) = delete;
-  Rehearsal& operator=(const Rehearsal&) = delete;
+  DryRun() : outer_(std::exchange(innermost, this)) {}
+  ~DryRun() { innermost = outer_; }
+  DryRun(const DryRun&) = delete;
+  DryRun& operator=(const DryRun&) = delete;
 
-  static Rehearsal* current();
+  static DryRun* current() { return innermost; }
 
   core::OwnCounters counters;
-  bool hurries = false;       // Whether contests are driven to their end.
+  bool hurries = false;       // Whether autotuners are driven to their end.
   bool is_unsettled = false;  // Set by a call whose plan may still change.
 
  private:
-  Rehearsal* outer_;
+  static inline thread_local DryRun* innermost = nullptr;
+  DryRun* outer_;
 };
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::runtime

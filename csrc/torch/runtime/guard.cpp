@@ -5,10 +5,10 @@
 
 #include <bit>
 
-#include "torch/device/device.h"
 #include "core/settings.h"
+#include "torch/runtime/storage.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::runtime {
 namespace {
 
 using c10::DispatchKey;
@@ -64,8 +64,7 @@ bool is_plain(const at::Tensor& tensor) {
       {DispatchKey::CPU, DispatchKey::AutogradCPU, DispatchKey::AutocastCPU,
        DispatchKey::PrivateUse1, DispatchKey::AutogradPrivateUse1, DispatchKey::AutocastPrivateUse1,
        DispatchKey::ADInplaceOrView});
-  // PrivateUse1 may belong to another back end.
-  return is_subset(tensor.key_set(), kPlain) && (tensor.is_cpu() || device_is_registered()) &&
+  return is_subset(tensor.key_set(), kPlain) && (tensor.is_cpu() || accel_is_registered) &&
          !tensor._fw_grad(0).defined();
 }
 
@@ -131,4 +130,4 @@ bool Guard::add(const c10::IValue& argument) {
   return true;
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::runtime

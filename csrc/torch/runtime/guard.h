@@ -4,7 +4,7 @@
 
 #include "core/lru_cache.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::runtime {
 
 // Whether the tensor is dense memory on the CPU or on accel, with nothing layered over it: no
 // subclass, functorch wrapper, forward gradient, or lazy conjugation.
@@ -30,4 +30,4 @@ struct Guard {
   bool add(const c10::IValue& argument);
 };
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::runtime

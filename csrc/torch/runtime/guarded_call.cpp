@@ -2,37 +2,29 @@
 
 #include <ATen/Context.h>
 #include <c10/core/GradMode.h>
-#include <c10/util/ScopeExit.h>
 
 #include <bit>
 
-#include "torch/device/allocator.h"
-#include "torch/runtime/guard.h"
-#include "torch/runtime/engines.h"
-#include "torch/runtime/pins.h"
-#include "torch/explain/profiler.h"
-#include "torch/explain/recorder.h"
-#include "torch/runtime/run_plan.h"
 #include "core/fork.h"
-#include "graph/packs.h"
+#include "core/log.h"
+#include "torch/runtime/dry_run.h"
+#include "torch/runtime/run_plan.h"
+#include "torch/runtime/stock_scope.h"
+#include "torch/runtime/storage.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::runtime {
 namespace {
 
 using Kind = Source::Kind;
-using Pace = graph::Contest::Pace;
+using policy::Pace;
+using trace::Arguments;
+using trace::Values;
 
-constexpr size_t kMostPlansPerGroup = 64;
 // All layers of a process share an eager op's plans.
-constexpr size_t kMostEagerPlans = 512;
-// Making a plan costs about as much as this many calls gain.
-constexpr int64_t kCallsPerPlan = 256;
-
-// Set while a contest times the stock ops, whose own contests must not disturb it.
-thread_local bool is_timing_stock = false;
+int most_plans_of(const Source& source) { return source.is_region() ? 64 : 512; }
 
 void append_pins(core::Key& key, const Pins& pins) {
-  if (pins.region) key.push_back(static_cast<int64_t>(*pins.region));
+  if (pins.by_default) key.push_back(static_cast<int64_t>(*pins.by_default));
   for (int64_t i = 0; i < std::ssize(pins.inputs); ++i) {
     const auto& pin = pins.inputs[i];
     if (!pin) continue;
@@ -64,33 +56,39 @@ const at::Tensor* main_input(c10::ArrayRef<c10::IValue> values) {
 }
 
 Pace pace_of_this_call() {
-  if (is_timing_stock || Recorder::current() != nullptr || active_profiler() != nullptr) {
+  if (TimedTurn::is_running || Observer::current() != nullptr || active_profiler() != nullptr) {
     return Pace::kPaused;
   }
-  const Rehearsal* rehearsal = Rehearsal::current();
-  return rehearsal != nullptr && rehearsal->hurries ? Pace::kHurried : Pace::kUsual;
+  const DryRun* dry_run = DryRun::current();
+  return dry_run != nullptr && dry_run->hurries ? Pace::kHurried : Pace::kUsual;
 }
 
-Values time_stock(const GuardedCall::Stock& stock) {
-  is_timing_stock = true;
-  const auto reset = c10::make_scope_exit([] { is_timing_stock = false; });
-  return stock();
+bool records_gradients(const Guard& guard) {
+  return guard.requires_grad && c10::GradMode::is_enabled();
+}
+
+trace::Trace trace_call(const Source& source, Arguments arguments, trace::Tracer tracer) {
+  const StockScope stock;  // For the ops that run on dummies.
+  Values placeholders;
+  for (const c10::IValue& argument : arguments) placeholders.push_back(tracer.add_input(argument));
+  Values results = source.trace(tracer, std::move(placeholders));
+  return std::move(tracer).finish(std::move(results));
 }
 
 }  // namespace
 
 GuardedCall::GuardedCall(Source source)
     : source_(std::move(source)),
-      most_plans_(source_.is_group() ? kMostPlansPerGroup : kMostEagerPlans),
-      specializations_(most_plans_) {
-  std::ranges::copy_if(host().engines, std::back_inserter(candidates_), [&](const auto* engine) {
+      entries_(most_plans_of(source_)),
+      budget_(most_plans_of(source_)) {
+  std::ranges::copy_if(machine().engines, std::back_inserter(candidates_), [&](const auto* engine) {
     return std::ranges::any_of(source_.anchors, [&](graph::Op op) { return engine->attracts(op); });
   });
 }
 
 core::Settings GuardedCall::settings() const {
   core::Settings settings = core::settings();
-  if (source_.kind == Kind::kCompiledGroup) settings.cpu_tensors = true;
+  if (source_.kind == Kind::kDynamoRegion) settings.cpu_tensors = true;
   return settings;
 }
 
@@ -98,137 +96,144 @@ bool GuardedCall::may_use_engines(bool on_accel) const {
   const core::Settings now = settings();
   const auto is_enabled = [&](const graph::Engine* engine) { return now.enabled(engine->kind()); };
   return ((on_accel || now.cpu_tensors) && std::ranges::any_of(candidates_, is_enabled)) ||
-         is_watched();
+         is_observed();
 }
 
-// Shapes that never repeat, as those of a growing cache, must not cost a plan each. A recurrent
-// op gains more than that in one call.
-bool GuardedCall::can_afford_a_plan(const core::Settings& settings) const {
-  if (settings.takes_all(core::EngineKind::kPim) || source_.kind <= Kind::kRecurrentOp) return true;
-  if (calls_owed_ >= kCallsPerPlan * static_cast<int64_t>(most_plans_)) return false;
-  calls_owed_ += kCallsPerPlan;
-  return true;
-}
-
-std::nullopt_t GuardedCall::refuse(const Refusal& refusal, Arguments arguments) const {
-  if (!is_watched() || source_.kind == Kind::kRecurrentModule) return std::nullopt;
-  if (source_.is_group()) {
-    if (Recorder* recorder = Recorder::current()) recorder->note_group(refusal.reason);
+Outcome GuardedCall::decline(const policy::FallbackReason& reason, Arguments arguments) const {
+  if (!is_observed() || source_.kind == Kind::kRecurrentModule) return {};
+  Observer* observer = Observer::current();
+  if (source_.is_region()) {
+    if (observer != nullptr) observer->note_region(reason.text);
     // Without the switch its ops will not reach us, to report for themselves.
     const at::Tensor* input = main_input(arguments);
-    if (source_.kind == Kind::kCompiledGroup && !core::settings().cpu_tensors &&
-        !refusal.is_pinned && input != nullptr && input->is_cpu()) {
-      report_fallback(source_.name, refusal.reason);
+    if (source_.kind == Kind::kDynamoRegion && !core::settings().cpu_tensors && !reason.is_pinned &&
+        input != nullptr && input->is_cpu()) {
+      Fallback{source_.name, reason.text}.report();
     }
-    return std::nullopt;
+    return {.reason = reason};
   }
   trace::Tensors tensors = trace::tensors_in(arguments);
   // A trace, fake tensors and their like stand for a run that is still to come.
-  if (!std::ranges::all_of(tensors, is_plain) || !(autocasts() || dispatch_is_plain()))
-    return std::nullopt;
+  if (!std::ranges::all_of(tensors, is_plain) || !(autocasts() || dispatch_is_plain())) return {};
   const auto pin = pins_of(tensors).of_layer();
   // The opencl engine comes next, and speaks for itself.
   const bool is_left_to_opencl = pin == core::EngineKind::kOpencl &&
                                  std::ranges::any_of(tensors, &at::Tensor::is_privateuseone);
   if (pin && pin != core::EngineKind::kAten && !is_left_to_opencl) {
     throw graph::UnmetPin(source_.name, "", *pin,
-                          pin == core::EngineKind::kOpencl ? graph::kNeedsAccel : refusal.reason);
+                          pin == core::EngineKind::kOpencl ? graph::kNeedsAccel : reason.text);
   }
-  note_refusal(pin ? Refusal{graph::kPinned, !is_left_to_opencl, refusal.work} : refusal);
-  return std::nullopt;
+  Outcome outcome{.reason = reason};
+  if (pin) outcome.reason = {graph::kPinned, !is_left_to_opencl, reason.work};
+  if (observer != nullptr) observer->note_reason(*outcome.reason);
+  return outcome;
 }
 
-std::optional<Values> GuardedCall::run(Arguments arguments, const Stock& stock) const {
-  const Recorder::Pause pause(Recorder::current());
-  if (!dispatch_is_plain()) {
-    return refuse({kDispatchIsUnusual}, arguments);
-  }
+Outcome GuardedCall::run(Arguments arguments, bool may_measure) const {
+  const Observer::Pause pause;
+  if (!dispatch_is_plain()) return decline({kDispatchIsUnusual}, arguments);
   Guard guard;
   guard.key.reserve(8 * arguments.size() + 8);
   guard.tensors.reserve(2 * arguments.size());
   for (const c10::IValue& argument : arguments) {
-    if (!guard.add(argument)) return refuse({"an argument is no plain dense tensor"}, arguments);
+    if (!guard.add(argument)) return decline({"an argument is no plain dense tensor"}, arguments);
   }
   const core::Settings now = settings();
-  const bool records_gradients = guard.requires_grad && c10::GradMode::is_enabled();
-  // A contest's turns on ATen would be errors, and its outcome differs from run to run.
-  const bool may_contest = stock && !now.takes_all(core::EngineKind::kPim) &&
-                           now.fallback != core::Fallback::kError &&
-                           !at::globalContext().deterministicAlgorithms();
-  const int64_t threads = host().threads.thread_count();
+  may_measure = may_measure && !at::globalContext().deterministicAlgorithms();
   const Pins pins = pins_of(guard.tensors);
   guard.key.insert(
       guard.key.end(),
-      {std::bit_cast<int64_t>(now), static_cast<int64_t>(records_gradients),
-       static_cast<int64_t>(may_contest), threads,
+      {std::bit_cast<int64_t>(now), static_cast<int64_t>(records_gradients(guard)),
+       static_cast<int64_t>(may_measure), machine().threads.thread_count(),
        static_cast<int64_t>(c10::get_default_dtype_as_scalartype()), core::fork_depth()});
   append_pins(guard.key, pins);
 
-  if (calls_owed_.load(std::memory_order_relaxed) > 0) --calls_owed_;
-  auto found = specializations_.find(guard.key);
-  if (!found) {
-    if (!pins.of_layer() && !can_afford_a_plan(now)) {
-      return refuse({"its shapes change too often for a plan to pay"}, arguments);
+  budget_.note_call();
+  auto entry = entries_.find(guard.key);
+  if (!entry) {
+    // A recurrent op gains more than its plan costs in one call.
+    const bool is_free =
+        source_.kind <= Kind::kRecurrentOp || policy::is_forced(now) || pins.of_layer();
+    if (!is_free && !budget_.spend_on_a_plan()) {
+      return decline({"its shapes change too often for a plan to pay"}, arguments);
     }
-    const bool below_autograd = source_.kind == Kind::kConvOp || source_.kind == Kind::kProductOp;
-    const graph::Context context{
-        .settings = now,
-        .device = guard.device.is_cpu() ? graph::Context::kCpuTensors : guard.device.index(),
-        .weights_recur = source_.kind != Kind::kProductOp,
-        .threads = threads,
-        .sides = sides_of(guard.tensors)};
-    found = specializations_.insert(
-        guard.key, specialize(source_, arguments,
-                              {guard.device, context, pins, records_gradients && !below_autograd,
-                               may_contest}));
+    entry = entries_.insert(guard.key, make_entry(arguments, guard, pins, may_measure));
   }
-  if (found->contest) return take_turn(*found, arguments, guard, stock);
-  if (!found->plan) return refuse(found->refusal, arguments);
-  return run(*found->plan, *found, guard);
+  return take_turn(entry, arguments, guard);
 }
 
-std::optional<Values> GuardedCall::run_group(Arguments arguments, const Stock& stock) const {
+Outcome GuardedCall::run_region(Arguments arguments) const {
   const at::Tensor* input = main_input(arguments);
-  if (input == nullptr || !may_use_engines(input->is_privateuseone())) return std::nullopt;
-  return recent_refusal_.unless_repeated(summarize(*input), [&] { return run(arguments, stock); });
+  if (input == nullptr || !may_use_engines(input->is_privateuseone())) return {};
+  return within_budget(summarize(*input), [&] { return run(arguments, true); });
 }
 
-std::optional<Values> GuardedCall::take_turn(const Specialization& found, Arguments arguments,
-                                             Guard& guard, const Stock& stock) const {
-  const graph::Contest::Turn turn = found.contest->begin_turn(pace_of_this_call());
-  Rehearsal* rehearsal = Rehearsal::current();
-  if (rehearsal != nullptr && !turn.is_final && !is_timing_stock) rehearsal->is_unsettled = true;
-  if (!turn.plan && is_watched()) {
-    Refusal refusal = found.refusal;
-    const std::string findings = found.contest->findings();
-    if (!findings.empty()) refusal.reason += " (" + findings + ")";
-    refuse(refusal, arguments);
+std::shared_ptr<const GuardedCall::Entry> GuardedCall::make_entry(Arguments arguments,
+                                                                  const Guard& guard,
+                                                                  const Pins& pins,
+                                                                  bool may_measure) const {
+  const graph::Context context{
+      .settings = settings(),
+      .device = guard.device.is_cpu() ? graph::Context::kCpuTensors : guard.device.index(),
+      .weights_recur = source_.kind != Kind::kProductOp,
+      .threads = machine().threads.thread_count(),
+      .sides = sides_of(guard.tensors)};
+  trace::Trace trace;
+  policy::Decision decision = [&] {
+    const bool below_autograd = source_.kind == Kind::kConvOp || source_.kind == Kind::kProductOp;
+    if (records_gradients(guard) && !below_autograd) return policy::Decision(kGradientsAreNeeded);
+    try {
+      trace = trace_call(source_, arguments,
+                         trace::Tracer(guard.device, policy::layer_rows(context.settings)));
+    } catch (const std::exception& error) {
+      return policy::Decision(core::first_line(error.what()));
+    }
+    apply_pins(trace.graph, pins.inputs, pins.by_default);
+    return policy::Decision(
+        std::move(trace.graph), context, machine(),
+        {source_.is_region(), may_measure, context.on_accel() || core::settings().cpu_tensors});
+  }();
+  if (core::logs(core::LogLevel::kInfo)) {
+    core::log(core::LogLevel::kInfo, core::concat("plan for ", source_.name, " on ", guard.device,
+                                                  decision.description()));
   }
-  if (!turn.plan && !turn.is_timed) return std::nullopt;
+  if (!decision.may_have_a_plan()) trace = {};
+  return std::make_shared<const Entry>(Entry{context, std::move(trace), std::move(decision)});
+}
 
-  graph::TimedCall timed;
-  const core::Stopwatch timer;
-  Values results;
+Outcome GuardedCall::take_turn(const std::shared_ptr<const Entry>& entry, Arguments arguments,
+                               Guard& guard) const {
+  const policy::Decision& decision = entry->decision;
+  const policy::Turn turn =
+      decision.begin_turn(decision.is_measured() ? pace_of_this_call() : Pace::kUsual);
+  if (!turn.is_final && !TimedTurn::is_running && DryRun::current() != nullptr) {
+    DryRun::current()->is_unsettled = true;
+  }
+  const auto timed = [&] { return TimedTurn{{entry, &decision}, turn}; };
+  if (!turn.plan) {
+    Outcome outcome = is_observed() ? decline(decision.reason(), arguments) : Outcome{};
+    if (turn.is_timed) outcome.timed = timed();
+    return outcome;
+  }
   try {
-    results = turn.plan ? run(*turn.plan, found, guard) : time_stock(stock);
+    const auto on_engines = [&] { return run(*turn.plan, *entry, guard); };
+    return {turn.is_timed ? timed().run(on_engines) : on_engines()};
   } catch (const core::Error& error) {
     // A graph is pure, so the stock ops can start over.
-    if (!turn.plan || !found.contest->forfeit(turn, error.problem())) throw;
-    return refuse({error.problem()}, arguments);
+    if (!decision.drop_failed(turn, error.problem())) throw;
+    return decline({error.problem()}, arguments);
   }
-  if (turn.is_timed) found.contest->end_turn(turn, timer.seconds(), timed.has_packed);
+}
+
+Values GuardedCall::run(const graph::Plan& plan, const Entry& entry, Guard& guard) const {
+  if (Observer* observer = Observer::current()) {
+    if (source_.is_region()) observer->note_region("");
+    observer->begin_plan(plan, entry.context, guard.tensors, source_.is_region(),
+                         entry.decision.findings());
+  }
+  Values results = run_plan(plan, entry.trace, std::move(guard.tensors), guard.device);
+  if (source_.is_region()) core::count(core::Counter::kFusionGroups, plan.engine_partitions());
   return results;
 }
 
-Values GuardedCall::run(const graph::Plan& plan, const Specialization& found, Guard& guard) const {
-  if (Recorder* recorder = Recorder::current()) {
-    if (source_.is_group()) recorder->note_group("");
-    recorder->begin_plan(plan, found.context, guard.tensors, source_.is_group(),
-                         found.contest ? found.contest->findings() : "");
-  }
-  Values results = run_plan(plan, found.trace, std::move(guard.tensors), guard.device);
-  if (source_.is_group()) core::count(core::Counter::kFusionGroups, plan.engine_partitions());
-  return results;
-}
-
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::runtime

@@ -6,16 +6,16 @@
 #include <map>
 #include <unordered_map>
 
-#include "torch/runtime/reasons.h"
 #include "core/fork.h"
+#include "torch/runtime/observer.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::runtime {
 namespace {
 
 constexpr int64_t kLookupsPerSweep = 4096;
 
 std::atomic<bool> has_pinned_weights{false};
-thread_local std::optional<core::EngineKind> this_region;
+thread_local std::optional<core::EngineKind> this_threads_pin;
 
 // The weak references keep the addresses in the keys from being reused.
 class PinnedWeights {
@@ -80,7 +80,7 @@ class PinnedWeights {
 
   void announce() const {
     const bool has_any = !by_tensor_.empty() || !by_memory_.empty();
-    watchers += static_cast<int>(has_any) - static_cast<int>(has_pinned_weights.exchange(has_any));
+    observers += static_cast<int>(has_any) - static_cast<int>(has_pinned_weights.exchange(has_any));
   }
 
   void sweep() {
@@ -112,24 +112,25 @@ std::optional<graph::Pin> pin_of(const at::TensorBase& tensor) {
   return pinned_weights().find(tensor);
 }
 
-std::optional<core::EngineKind> pin_region(std::optional<core::EngineKind> engine) {
-  watchers += static_cast<int>(engine.has_value()) - static_cast<int>(this_region.has_value());
-  return std::exchange(this_region, engine);
+std::optional<core::EngineKind> set_default_pin(std::optional<core::EngineKind> engine) {
+  observers +=
+      static_cast<int>(engine.has_value()) - static_cast<int>(this_threads_pin.has_value());
+  return std::exchange(this_threads_pin, engine);
 }
 
-std::optional<core::EngineKind> region_pin() { return this_region; }
+std::optional<core::EngineKind> default_pin() { return this_threads_pin; }
 
 std::optional<core::EngineKind> Pins::of_layer() const {
   const auto own = std::ranges::find_if(inputs, [](const auto& pin) { return pin.has_value(); });
-  return own == inputs.end() ? region : own->value_or(graph::Pin{}).engine;
+  return own == inputs.end() ? by_default : own->value_or(graph::Pin{}).engine;
 }
 
 Pins pins_of(std::span<const at::Tensor> tensors) {
   Pins pins;
-  if (!is_watched() || torch::autograd::get_current_graph_task_id() != -1) return pins;
+  if (!is_observed() || torch::autograd::get_current_graph_task_id() != -1) return pins;
   for (const at::Tensor& tensor : tensors) pins.inputs.push_back(pin_of(tensor));
-  pins.region = region_pin();
+  pins.by_default = default_pin();
   return pins;
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::runtime

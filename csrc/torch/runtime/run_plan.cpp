@@ -3,16 +3,15 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty_strided.h>
 
-#include "torch/device/allocator.h"
-#include "torch/runtime/engines.h"
-#include "torch/runtime/pins.h"
-#include "torch/explain/profiler.h"
-#include "torch/explain/recorder.h"
-#include "torch/runtime/stock_scope.h"
-#include "torch/runtime/weight_watch.h"
 #include "core/counters.h"
+#include "torch/runtime/machine.h"
+#include "torch/runtime/observer.h"
+#include "torch/runtime/pins.h"
+#include "torch/runtime/stock_scope.h"
+#include "torch/runtime/storage.h"
+#include "torch/runtime/weight_watch.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::runtime {
 namespace {
 
 using graph::ValueId;
@@ -52,7 +51,7 @@ class TensorFrame final : public graph::Frame {
   const void* read(ValueId id) override {
     if (id == graph::kAbsent) return nullptr;
     if (is_row_major(graph_[id])) return locate(id).on_host(core::Access::kRead);
-    const ScopedRegionPin on_host(core::EngineKind::kAten);
+    const ScopedDefaultPin on_host(core::EngineKind::kAten);
     return location_of(copies_.emplace_back(tensor(id).contiguous())).on_host(core::Access::kRead);
   }
 
@@ -75,9 +74,9 @@ class TensorFrame final : public graph::Frame {
 
   graph::Profiler* profiler() override { return profiler_; }
 
-  [[nodiscard]] int64_t thread_count() const override { return host().threads.thread_count(); }
+  [[nodiscard]] int64_t thread_count() const override { return machine().threads.thread_count(); }
   void run_together(int64_t count, const RangeTask& task) override {
-    host().threads.run_together(count, task);
+    machine().threads.run_together(count, task);
   }
 
  private:
@@ -88,8 +87,9 @@ class TensorFrame final : public graph::Frame {
   graph::Profiler* profiler_ = active_profiler();
 };
 
-void run_stock_ops(const graph::Node& node, const trace::Trace& trace, TensorFrame& frame) {
-  const StockScope stock;
+void run_stock_ops(const graph::Node& node, const trace::Trace& trace, TensorFrame& frame,
+                   std::optional<Fallback> pending = std::nullopt) {
+  const StockScope stock(std::move(pending));
   for (const graph::Step& step : node.steps) {
     const auto& [operands, run] = trace.stock_steps.at(step.outputs.front());
     trace::Tensors tensors;
@@ -112,7 +112,7 @@ void report_fallbacks(const graph::Plan& plan) {
     if (stage.executable) continue;
     for (const graph::Node& node : stage.partition.nodes) {
       if (!node.computes() || node.head().pin == core::EngineKind::kAten) continue;
-      report_fallback(label_of(node.head()), stage.partition.reason);
+      Fallback{label_of(node.head()), stage.partition.reason}.report();
     }
   }
 }
@@ -151,11 +151,10 @@ class Runner {
 
  private:
   void run_node(const graph::Node& node, const graph::Partition& partition) {
-    if (device_.is_cpu() || !is_watched()) return run_stock_ops(node, trace_, frame_);
-    defer_fallback(label_of(node.head()), partition.reason);
-    const ScopedRegionPin pin(node.head().pin);
-    run_stock_ops(node, trace_, frame_);
-    if (Recorder* recorder = Recorder::current()) recorder->end_node();
+    if (device_.is_cpu() || !is_observed()) return run_stock_ops(node, trace_, frame_);
+    const ScopedDefaultPin pin(node.head().pin);
+    run_stock_ops(node, trace_, frame_, Fallback{label_of(node.head()), partition.reason});
+    if (Observer* observer = Observer::current()) observer->end_node();
   }
 
   const trace::Trace& trace_;
@@ -173,10 +172,10 @@ trace::Values run_plan(const graph::Plan& plan, const trace::Trace& trace, trace
     report_fallbacks(plan);
   TensorFrame frame(plan.graph(), std::move(inputs), device);
   Runner runner(trace, frame, device);
-  Recorder* recorder = Recorder::current();
+  Observer* observer = Observer::current();
   for (const graph::Plan::Stage& stage : plan.stages()) {
-    if (recorder != nullptr) {
-      recorder->add_stage(stage, [&] { runner.run(stage, false); });
+    if (observer != nullptr) {
+      observer->add_stage(stage, [&] { runner.run(stage, false); });
     } else if (frame.profiler() != nullptr) {
       profile_range("accel::" + title_of(stage.partition), [&] { runner.run(stage, false); });
     } else {
@@ -184,10 +183,10 @@ trace::Values run_plan(const graph::Plan& plan, const trace::Trace& trace, trace
     }
   }
   runner.wait();
-  if (recorder != nullptr) {
+  if (observer != nullptr) {
     trace::Tensors outputs;
     for (const ValueId id : plan.graph().outputs) outputs.push_back(frame.tensor(id));
-    recorder->end_plan(outputs);
+    observer->end_plan(outputs);
   }
   auto next = trace.result_tensors.begin();
   return trace::replace_all_tensors(trace.results, [&](const at::Tensor& /*placeholder*/) {
@@ -196,4 +195,4 @@ trace::Values run_plan(const graph::Plan& plan, const trace::Trace& trace, trace
   });
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::runtime

@@ -1,23 +1,45 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <utility>
 
-namespace torch_accel::aten {
+namespace torch_accel::runtime {
+
+inline constexpr const char* kGradientsAreNeeded =
+    "gradients are needed; call under torch.no_grad()";
+inline constexpr const char* kDispatchIsUnusual = "autocast, tracing or a dispatch mode is on";
+
+// An op that is about to run on ATen.
+struct Fallback {
+  std::string op;
+  std::string reason;
+
+  // The reason, with that of the opencl engine. Either may be empty.
+  [[nodiscard]] std::string full_reason(const std::string& not_on_opencl) const;
+  // Warns or throws, if the `fallback` option says so.
+  void report(const std::string& not_on_opencl = "") const;
+};
 
 // While one of these lives, this thread's ops have already been placed on ATen and counted, so
 // our eager kernels pass them straight to stock PyTorch.
 class StockScope {
  public:
-  StockScope() : outer_(std::exchange(inside, true)) {}
-  ~StockScope() { inside = outer_; }
+  // On accel tensors, the opencl engine may still take an op that the others have left. So it is
+  // `pending`, and is reported only if it, or a part of it, reaches the host.
+  explicit StockScope(std::optional<Fallback> pending = std::nullopt)
+      : pending_(std::move(pending)), outer_(std::exchange(innermost, this)) {}
+  ~StockScope() { innermost = outer_; }
   StockScope(const StockScope&) = delete;
   StockScope& operator=(const StockScope&) = delete;
 
-  static bool active() { return inside; }
+  static bool active() { return innermost != nullptr; }
+  static void report_pending(const std::string& not_on_opencl = "");
 
  private:
-  static inline thread_local bool inside = false;
-  bool outer_;
+  static inline thread_local StockScope* innermost = nullptr;
+  std::optional<Fallback> pending_;
+  StockScope* outer_;
 };
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::runtime

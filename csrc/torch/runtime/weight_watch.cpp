@@ -11,12 +11,11 @@
 
 #include <unordered_map>
 
-#include "torch/device/allocator.h"
-#include "torch/device/device.h"
 #include "core/fork.h"
 #include "core/settings.h"
+#include "torch/runtime/storage.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::runtime {
 namespace {
 
 constexpr int64_t kCallsBetweenSweeps = 1024;
@@ -148,7 +147,8 @@ graph::WeightState weight_state_of(const at::TensorBase& weight) {
   if (memory == nullptr) return state_of_cpu_weight(weight);
   const core::Settings settings = core::settings();
   const bool trusts = settings.weights == core::Weights::kTrusted || trusts_for_precision(settings);
-  return {memory->pack_cache(), memory->version(), trusts && !memory->is_shared(), !memory->is_shared()};
+  return {memory->pack_cache(), memory->version(), trusts && !memory->is_shared(),
+          !memory->is_shared()};
 }
 
 void stop_watching(const c10::Storage& storage) {
@@ -162,4 +162,4 @@ void release_dead_packs() {
   watches().sweep();
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::runtime

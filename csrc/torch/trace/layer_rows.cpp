@@ -1,6 +1,5 @@
 // Convs and matrix products.
 
-#include "engines/pim/program.h"
 #include "torch/trace/op_table.h"
 
 namespace torch_accel::trace {
@@ -85,17 +84,15 @@ Values linear(Tracer& tracer, Arguments in) {
   return tracer.emit(Op::kMatMul, tracer.values_of(in), graph::MatMulParams{});
 }
 
-// A simulator reports by layer, so it keeps the roles that an eager linear layer has given.
-bool is_simulated_linear(const at::Tensor& a, const at::Tensor& b) {
-  return !core::settings().pim_on_host() && a.size(0) <= pim::kMostMatMulRows && b.stride(0) == 1 &&
-         b.stride(1) == b.size(0);
+bool keeps_its_roles(const Tracer& tracer, const at::Tensor& a, const at::Tensor& b) {
+  return a.size(0) <= tracer.layer_rows() && b.stride(0) == 1 && b.stride(1) == b.size(0);
 }
 
 // The operand with more rows or columns plays the weights.
 Values product(Tracer& tracer, const at::Tensor& a, const at::Tensor& b, const IValue& bias = {}) {
   const bool a_is_larger =
       a.dim() == 2 &&
-      (b.dim() == 1 || (b.dim() == 2 && a.size(0) > b.size(1) && !is_simulated_linear(a, b)));
+      (b.dim() == 1 || (b.dim() == 2 && a.size(0) > b.size(1) && !keeps_its_roles(tracer, a, b)));
   require(a_is_larger || b.dim() == 2, "neither operand of the product is a matrix");
   if (!a_is_larger) {
     return tracer.emit(Op::kMatMul, tracer.values_of({a, b.t(), bias}), graph::MatMulParams{});

@@ -33,12 +33,16 @@ struct Trace {
 // in-place op makes a storage stand for a new value, which every alias then sees.
 class Tracer {
  public:
-  explicit Tracer(c10::Device device) : device_(device) {}
+  // A product that has the form of a linear layer, with up to `layer_rows` rows, keeps that
+  // layer's weights as its own.
+  explicit Tracer(c10::Device device, int64_t layer_rows = 0)
+      : device_(device), layer_rows_(layer_rows) {}
 
   // The argument with a placeholder for a new graph input in place of each tensor.
   c10::IValue add_input(const c10::IValue& argument);
 
   [[nodiscard]] c10::Device device() const { return device_; }
+  [[nodiscard]] int64_t layer_rows() const { return layer_rows_; }
   [[nodiscard]] c10::Device device_of(const at::Tensor& placeholder) const;
   // A value like `model`, if that were on `device`.
   [[nodiscard]] graph::Value describe(const at::Tensor& model, c10::Device device) const;
@@ -86,6 +90,7 @@ class Tracer {
   graph::ValueId view_for(const at::Tensor& placeholder);
 
   c10::Device device_;
+  int64_t layer_rows_;
   graph::Builder builder_;
   std::unordered_map<const c10::StorageImpl*, Root> roots_;
   Values inputs_;

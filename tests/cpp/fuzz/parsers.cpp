@@ -61,7 +61,7 @@ void fuzz_cache_entry(const std::string& text) {
 }
 
 void fuzz_calibration(const std::string& text) {
-  if (const auto parsed = graph::parse_calibration(text)) {
+  if (const auto parsed = policy::parse_calibration(text)) {
     for (const double rate : parsed->rates.per_unit.amounts) {
       require(std::isfinite(rate) && rate >= 0, "rates are times");
     }

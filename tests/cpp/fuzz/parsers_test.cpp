@@ -43,7 +43,7 @@ TEST_F(Parsers, ACacheEntryIsWholeOrAMiss) {
 
 TEST_F(Parsers, ACalibrationIsPlausibleOrAMiss) {
   for (int i = 0; i < kSamples; ++i) {
-    EXPECT_NO_THROW(fuzz_calibration(bytes(sizeof(graph::Calibration) - i % 2))) << i;
+    EXPECT_NO_THROW(fuzz_calibration(bytes(sizeof(policy::Calibration) - i % 2))) << i;
   }
 }
 

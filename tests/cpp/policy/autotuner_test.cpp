@@ -11,10 +11,8 @@
 #include "policy/stub_engine.h"
 #include "support/sandbox.h"
 
-namespace torch_accel::graph {
+namespace torch_accel::policy {
 namespace {
-
-using Pace = Contest::Pace;
 
 Rates slow_aten() {
   Rates rates;
@@ -22,9 +20,9 @@ Rates slow_aten() {
   return rates;
 }
 
-class Contesting : public ::testing::Test {
+class Autotuning : public ::testing::Test {
  protected:
-  Contesting() {
+  Autotuning() {
     setenv("TORCH_ACCEL_CACHE_DIR", cache.path().c_str(), 1);
     engine.name = cache.path();
     Builder builder;
@@ -34,7 +32,7 @@ class Contesting : public ::testing::Test {
     graph = std::move(builder).finish(y);
     start();
   }
-  ~Contesting() override {
+  ~Autotuning() override {
     wait_for_background();
     unsetenv("TORCH_ACCEL_CACHE_DIR");
   }
@@ -45,17 +43,18 @@ class Contesting : public ::testing::Test {
 
   void start() {
     const Context context{{}, 0};
-    const auto rivals = Contest::rivals(Plan(graph, engines, context), true, host, context);
-    contest = std::make_unique<Contest>(graph, context, host, nullptr, rivals);
+    const auto candidates =
+        Autotuner::candidates(*make_plan(graph, engines, context), true, machine, context);
+    autotuner = std::make_unique<Autotuner>(graph, context, machine, nullptr, candidates);
   }
 
   // Returns how many of the calls the engine got.
   int call(int count, double on_aten, double on_engine, Pace pace = Pace::kHurried) {
     int taken = 0;
     for (int i = 0; i < count; ++i) {
-      const Contest::Turn turn = contest->begin_turn(pace);
+      const Turn turn = autotuner->begin_turn(pace);
       if (turn.is_timed)
-        contest->end_turn(turn, turn.plan ? on_engine : on_aten, turn.plan && packs);
+        autotuner->end_turn(turn, turn.plan ? on_engine : on_aten, turn.plan && packs);
       taken += static_cast<int>(turn.plan != nullptr);
       is_final = turn.is_final;
     }
@@ -66,31 +65,31 @@ class Contesting : public ::testing::Test {
   testing::StubEngine engine;
   std::array<const Engine*, 1> engines{&engine};
   core::OneThread threads;
-  Host host{engines, threads, slow_aten};
+  Machine machine{engines, threads, slow_aten};
   Graph graph;
-  std::unique_ptr<Contest> contest;
+  std::unique_ptr<Autotuner> autotuner;
   bool packs = false;
   bool is_final = false;
 };
 
-TEST_F(Contesting, AFasterEngineWinsInAFewCalls) {
+TEST_F(Autotuning, AFasterEngineWinsInAFewCalls) {
   call(12, 0.002, 0.001);
   EXPECT_TRUE(is_final);
   EXPECT_EQ(call(5, 0.002, 0.001), 5);
-  EXPECT_EQ(contest->findings(),
+  EXPECT_EQ(autotuner->findings(),
             "a call was measured at 1.0 ms with texture, against 2.0 ms with aten");
 }
 
-TEST_F(Contesting, TheStockOpsKeepATie) {
+TEST_F(Autotuning, TheStockOpsKeepATie) {
   call(60, 0.002, 0.00198);
   EXPECT_TRUE(is_final);
   EXPECT_EQ(call(5, 0.002, 0.00198), 0);
 }
 
-TEST_F(Contesting, ASlowerEngineGetsFewCalls) { EXPECT_EQ(call(100, 0.001, 0.005), 4); }
+TEST_F(Autotuning, ASlowerEngineGetsFewCalls) { EXPECT_EQ(call(100, 0.001, 0.005), 4); }
 
-TEST_F(Contesting, ALoserGetsAnotherChanceLater) {
-  host.seconds_to_retry = 0.01;
+TEST_F(Autotuning, ALoserGetsAnotherChanceLater) {
+  machine.seconds_to_retry = 0.01;
   start();
   call(20, 0.001, 0.005);
   for (int wait = 0; wait < 500 && call(20, 0.002, 0.001) < 20; ++wait) {
@@ -99,24 +98,24 @@ TEST_F(Contesting, ALoserGetsAnotherChanceLater) {
   EXPECT_EQ(call(20, 0.002, 0.001), 20);
 }
 
-TEST_F(Contesting, AShortCallOpensNoDevice) {
+TEST_F(Autotuning, AShortCallOpensNoDevice) {
   EXPECT_EQ(call(200, 0.00005, 0.00001), 0);
   EXPECT_EQ(engine.calibrations, 0);
 }
 
-TEST_F(Contesting, PackingCountsOnceItKeepsHappening) {
+TEST_F(Autotuning, PackingCountsOnceItKeepsHappening) {
   packs = true;
   EXPECT_LT(call(100, 0.1, 0.3), 8);
   EXPECT_TRUE(is_final);
 }
 
-TEST_F(Contesting, AWinnerThatTurnsSlowIsReplaced) {
+TEST_F(Autotuning, AWinnerThatTurnsSlowIsReplaced) {
   call(20, 0.002, 0.001);
   call(70, 0.002, 0.004);
   EXPECT_EQ(call(5, 0.002, 0.004), 0);
 }
 
-TEST_F(Contesting, AWinnerThatPacksOnEveryOtherCallIsReplaced) {
+TEST_F(Autotuning, AWinnerThatPacksOnEveryOtherCallIsReplaced) {
   for (int pair = 0; pair < 100; ++pair) {
     packs = true;
     call(1, 0.002, 0.006);
@@ -127,14 +126,15 @@ TEST_F(Contesting, AWinnerThatPacksOnEveryOtherCallIsReplaced) {
   EXPECT_TRUE(is_final);
 }
 
-TEST_F(Contesting, APlanThatFailsOnARealCallIsDropped) {
+TEST_F(Autotuning, APlanThatFailsOnARealCallIsDropped) {
   call(20, 0.002, 0.001);
-  EXPECT_TRUE(contest->forfeit(contest->begin_turn(Pace::kUsual), "no memory"));
+  EXPECT_TRUE(autotuner->drop_failed(autotuner->begin_turn(Pace::kUsual), "no memory"));
   EXPECT_EQ(call(5, 0.002, 0.001), 0);
-  EXPECT_FALSE(contest->forfeit(contest->begin_turn(Pace::kUsual), "the model's own error"));
+  EXPECT_FALSE(
+      autotuner->drop_failed(autotuner->begin_turn(Pace::kUsual), "the model's own error"));
 }
 
-TEST_F(Contesting, CallsGoOnWhileKernelsAreBuilt) {
+TEST_F(Autotuning, CallsGoOnWhileKernelsAreBuilt) {
   calibrate(engine.name, {}, threads);
   engine.is_compiling_held = true;
   EXPECT_EQ(call(50, 0.1, 0.01, Pace::kUsual), 0);
@@ -145,7 +145,7 @@ TEST_F(Contesting, CallsGoOnWhileKernelsAreBuilt) {
   EXPECT_EQ(call(5, 0.1, 0.01, Pace::kUsual), 5);
 }
 
-TEST_F(Contesting, AMachineIsCalibratedOnce) {
+TEST_F(Autotuning, AMachineIsCalibratedOnce) {
   call(20, 0.002, 0.001);
   start();
   call(20, 0.002, 0.001);
@@ -153,7 +153,7 @@ TEST_F(Contesting, AMachineIsCalibratedOnce) {
   EXPECT_FALSE(std::filesystem::is_empty(cache.path()));
 }
 
-TEST_F(Contesting, OnlyOldRatesAreTakenAgainBeforeTheyBarAnEngine) {
+TEST_F(Autotuning, OnlyOldRatesAreTakenAgainBeforeTheyBarAnEngine) {
   for (const int minutes : {0, 2}) {
     Calibration dismal{{}, std::chrono::system_clock::now() - std::chrono::minutes(minutes)};
     dismal.rates.per_unit[kRuns] = 1e9;
@@ -166,11 +166,11 @@ TEST_F(Contesting, OnlyOldRatesAreTakenAgainBeforeTheyBarAnEngine) {
   }
 }
 
-TEST_F(Contesting, AFailedBuildLeavesTheStockOps) {
+TEST_F(Autotuning, AFailedBuildLeavesTheStockOps) {
   engine.fails_to_compile = true;
   EXPECT_EQ(call(20, 0.002, 0.001), 0);
   EXPECT_TRUE(is_final);
-  EXPECT_EQ(contest->findings(), "texture failed: no kernels");
+  EXPECT_EQ(autotuner->findings(), "texture failed: no kernels");
 }
 
 TEST(Calibration, FindsTheRatesBehindItsProbes) {
@@ -188,4 +188,4 @@ TEST(Calibration, FindsTheRatesBehindItsProbes) {
 }
 
 }  // namespace
-}  // namespace torch_accel::graph
+}  // namespace torch_accel::policy

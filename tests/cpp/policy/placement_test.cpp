@@ -1,4 +1,4 @@
-#include "graph/plan.h"
+#include "policy/placement.h"
 
 #include <gtest/gtest.h>
 
@@ -8,7 +8,7 @@
 #include "graph/pins.h"
 #include "policy/stub_engine.h"
 
-namespace torch_accel::graph {
+namespace torch_accel::policy {
 namespace {
 
 class Planning : public ::testing::Test {
@@ -29,8 +29,8 @@ class Planning : public ::testing::Test {
   // ATen takes a second for each byte, and the engine these for a run and for a byte that it moves.
   void give_rates(double per_run, double per_moved_byte) {
     context.settings.placement = core::Placement::kAuto;
-    context.costs.of(core::EngineKind::kAten).emplace().per_unit[kBytes] = 1;
-    Work& own = context.costs.of(engine.kind()).emplace().per_unit;
+    costs.of(core::EngineKind::kAten).emplace().per_unit[kBytes] = 1;
+    Work& own = costs.of(engine.kind()).emplace().per_unit;
     own[kRuns] = per_run;
     own[kBytesMoved] = per_moved_byte;
   }
@@ -45,8 +45,8 @@ class Planning : public ::testing::Test {
   std::string outline(std::vector<ValueId> outputs) {
     const std::array<const Engine*, 1> engines{&engine};
     Graph graph = std::move(builder).finish(std::move(outputs));
-    apply_pins(graph, pins, region);
-    plan = std::make_unique<Plan>(std::move(graph), engines, context);
+    apply_pins(graph, pins, default_pin);
+    plan = make_plan(std::move(graph), engines, context, costs);
     std::vector<std::string> partitions;
     std::istringstream lines(plan->describe(false).substr(1));
     for (std::string line; std::getline(lines, line);) {
@@ -66,8 +66,9 @@ class Planning : public ::testing::Test {
   ValueId terms = builder.input({{4}});
   ValueId other_filter = builder.input({{4, 4, 1, 1}});
   std::vector<std::optional<Pin>> pins{4};
-  std::optional<core::EngineKind> region;
-  std::unique_ptr<Plan> plan;
+  std::optional<core::EngineKind> default_pin;
+  Costs costs;
+  SharedPlan plan;
 };
 
 TEST_F(Planning, AResidualBlockIsTwoNodes) {
@@ -171,16 +172,16 @@ TEST_F(Planning, APinCoversTheLightOpsOfItsModuleAndNoOthers) {
   EXPECT_EQ(partition(1).reason, "it is pinned there");
 }
 
-TEST_F(Planning, AModulesPinComesBeforeTheRegions) {
+TEST_F(Planning, AModulesPinComesBeforeTheDefault) {
   pins[other_filter] = {core::EngineKind::kTexture, ""};
-  region = core::EngineKind::kAten;
+  default_pin = core::EngineKind::kAten;
   const ValueId first = conv(x);
   EXPECT_EQ(outline({within("own", [&] { return other_conv(first); })}),
             "aten: conv2d | texture: conv2d");
 }
 
 TEST_F(Planning, AnUnmetPinNamesTheOpAndTheCause) {
-  region = core::EngineKind::kTexture;
+  default_pin = core::EngineKind::kTexture;
   try {
     outline({within("down", [&] { return conv(x, 2); })});
     FAIL();
@@ -207,4 +208,4 @@ TEST_F(Planning, AChainOverlapsNothing) {
 }
 
 }  // namespace
-}  // namespace torch_accel::graph
+}  // namespace torch_accel::policy

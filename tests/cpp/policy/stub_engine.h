@@ -18,14 +18,13 @@ class StubEngine final : public graph::Engine {
     return context.settings.queue == core::Queue::kOutOfOrder;
   }
   [[nodiscard]] graph::WhyNot unable(const graph::Graph& /*graph*/, const graph::Node& node,
-                                        const graph::Context& /*context*/) const override {
+                                     const graph::Context& /*context*/) const override {
     const auto* conv = std::get_if<graph::ConvParams>(&node.head().params);
     if (conv != nullptr && conv->window.stride[0] > 1) return "it strides";
     return std::nullopt;
   }
-  [[nodiscard]] graph::WhyNot not_faster(const graph::Graph& /*graph*/,
-                                            const graph::Node& /*node*/,
-                                            const graph::Context& /*context*/) const override {
+  [[nodiscard]] graph::WhyNot not_faster(const graph::Graph& /*graph*/, const graph::Node& /*node*/,
+                                         const graph::Context& /*context*/) const override {
     return "it is slow";
   }
   [[nodiscard]] std::unique_ptr<graph::Executable> compile(

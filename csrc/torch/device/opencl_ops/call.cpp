@@ -1,9 +1,9 @@
 #include "torch/device/opencl_ops/call.h"
 
-#include "torch/device/allocator.h"
 #include "core/text.h"
+#include "torch/device/allocator.h"
 
-namespace torch_accel::aten::native {
+namespace torch_accel::device::opencl_ops {
 namespace {
 
 using ops::Type;
@@ -35,7 +35,7 @@ Array Call::array(const at::Tensor& tensor) const {
           "an operand is no plain dense tensor");
   const Type type = type_of(tensor.scalar_type());
   require_countable(tensor.sizes());
-  core::Memory* memory = memory_behind(tensor);
+  core::Memory* memory = runtime::memory_behind(tensor);
   require(memory != nullptr && memory->device() == device.index(), "an operand has foreign memory");
   const int64_t start = static_cast<const std::byte*>(tensor.const_data_ptr()) - memory->address();
   const int64_t item = tensor.element_size();
@@ -121,4 +121,4 @@ int64_t axis_of(int64_t axis, int64_t rank) {
   return axis < 0 ? axis + rank : axis;
 }
 
-}  // namespace torch_accel::aten::native
+}  // namespace torch_accel::device::opencl_ops

@@ -5,7 +5,7 @@
 #include "engines/opencl/runner.h"
 #include "torch/trace/values.h"
 
-namespace torch_accel::aten::native {
+namespace torch_accel::device::opencl_ops {
 
 inline constexpr const char* kOtherShapes = "the shapes do not match";
 
@@ -63,4 +63,4 @@ Array constant_for(const c10::Scalar& scalar, c10::ScalarType dtype);
 // Counts a negative axis from the end.
 int64_t axis_of(int64_t axis, int64_t rank);
 
-}  // namespace torch_accel::aten::native
+}  // namespace torch_accel::device::opencl_ops

@@ -2,11 +2,11 @@
 
 #include <ATen/ops/cat_meta_dispatch.h>
 
+#include "engines/opencl/elementwise.h"
 #include "torch/device/allocator.h"
 #include "torch/device/opencl_ops/registry.h"
-#include "engines/opencl/elementwise.h"
 
-namespace torch_accel::aten::native {
+namespace torch_accel::device::opencl_ops {
 namespace {
 
 Values copy(const Call& call, const Array& from, const at::Tensor& to) {
@@ -18,7 +18,7 @@ Values copy(const Call& call, const Array& from, const at::Tensor& to) {
 
 Values fill(const Call& call, const c10::Scalar& value) {
   const at::Tensor& self = call.tensor(0);
-  core::Memory* memory = memory_behind(self);
+  core::Memory* memory = runtime::memory_behind(self);
   // Then no side is chosen before the first op that uses it.
   const bool is_zero = value.equal(0) && !std::signbit(value.toComplexDouble().real());
   if (is_zero && memory != nullptr && memory->zero_if_blank()) return {self};
@@ -69,7 +69,7 @@ Values triangle(const Call& call, int64_t sign) {
 
 }  // namespace
 
-std::vector<NativeOp> copy_ops() {
+std::vector<OpenclOp> copy_ops() {
   return {
       {{"_copy_from"}, [](const Call& call) { return copy(call, call.array(0), call.tensor(1)); }},
       {{"fill_.Scalar", "fill_.Tensor"}, fill_from_argument},
@@ -80,4 +80,4 @@ std::vector<NativeOp> copy_ops() {
   };
 }
 
-}  // namespace torch_accel::aten::native
+}  // namespace torch_accel::device::opencl_ops

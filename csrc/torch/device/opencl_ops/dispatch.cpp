@@ -5,20 +5,19 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/flat_hash_map.h>
 
-#include "torch/device/allocator.h"
-#include "torch/device/device.h"
-#include "torch/runtime/engines.h"
-#include "torch/device/opencl_ops/registry.h"
-#include "torch/runtime/pins.h"
-#include "torch/explain/profiler.h"
-#include "torch/explain/recorder.h"
 #include "core/log.h"
 #include "core/memory_pool.h"
-#include "opencl/devices.h"
 #include "engines/opencl/costs.h"
+#include "opencl/devices.h"
+#include "torch/device/allocator.h"
+#include "torch/device/device.h"
+#include "torch/device/opencl_ops/registry.h"
+#include "torch/runtime/machine.h"
+#include "torch/runtime/observer.h"
+#include "torch/runtime/pins.h"
 #include "torch/trace/op_names.h"
 
-namespace torch_accel::aten::native {
+namespace torch_accel::device::opencl_ops {
 namespace {
 
 using core::EngineKind;
@@ -26,7 +25,7 @@ using trace::Arguments;
 
 struct Family {
   const char* title;
-  std::vector<NativeOp> ops;
+  std::vector<OpenclOp> ops;
 };
 
 const std::vector<Family>& families() {
@@ -41,7 +40,7 @@ const std::vector<Family>& families() {
 }
 
 auto& by_handle() {
-  static auto* map = new ska::flat_hash_map<c10::OperatorHandle, const NativeOp*>;
+  static auto* map = new ska::flat_hash_map<c10::OperatorHandle, const OpenclOp*>;
   return *map;
 }
 
@@ -71,24 +70,19 @@ const std::string* failure_to_open(int index) {
   }
 }
 
-struct Verdict {
-  bool runs;
-  std::string_view reason;
-};
-
-// One op's placement.
-class Choice {
+// One call, as the policy sees it.
+class Choice final : public policy::LoneOp {
  public:
-  Choice(const NativeOp& op, Arguments arguments) : op_(op), arguments_(arguments) {
+  Choice(const OpenclOp& op, Arguments arguments) : op_(op), arguments_(arguments) {
     for_each_accel_tensor(arguments, [&](const at::Tensor& tensor) {
       device_ = tensor.device();
       bytes_ += static_cast<double>(tensor.numel()) * static_cast<double>(tensor.itemsize());
     });
-    if (!is_watched()) return;
-    Pins pins = pins_of(trace::tensors_in(arguments));
+    if (!runtime::is_observed()) return;
+    runtime::Pins pins = runtime::pins_of(trace::tensors_in(arguments));
     // The other engines have no ops that stand alone, apart from their layers.
     const bool binds_all = pins.of_layer() >= EngineKind::kOpencl;
-    if (!binds_all) pins.region.reset();
+    if (!binds_all) pins.by_default.reset();
     if (binds_all || is_layer()) pin_ = pins.of_layer();
   }
 
@@ -96,7 +90,7 @@ class Choice {
   [[nodiscard]] bool is_bound() const { return pin_ == EngineKind::kOpencl && is_layer(); }
   [[nodiscard]] bool is_pinned_elsewhere() const { return pin_ && pin_ != EngineKind::kOpencl; }
 
-  [[nodiscard]] graph::Work work() const {
+  [[nodiscard]] graph::Work work() const override {
     graph::Work work;
     work[graph::kLaunches] = op_.launches;
     // The result, which is not there yet, is about as large as an operand.
@@ -105,50 +99,36 @@ class Choice {
     return work;
   }
 
-  [[nodiscard]] Verdict verdict() const {
-    const core::Settings settings = core::settings();
-    if (!settings.enabled(EngineKind::kOpencl)) return {false, "it is not in TORCH_ACCEL_ENABLE"};
-    const int index = checked_device(device_.index());
-    const bool is_forced = pin_ || settings.placement == core::Placement::kAlways;
-    if (!is_forced && opencl::opened_device(index) == nullptr && !ops::Demand{work()}.is_heavy()) {
-      return {false, "the op is too small to open OpenCL for"};
-    }
-    if (const std::string* failure = failure_to_open(index)) return {false, *failure};
-    if (is_forced) return {true, pin_ ? graph::kPinned : "placement is 'always'"};
-    // ATen has better kernels for those cores.
-    if (ops::is_the_host(opencl::device(index)))
-      return {false, "its device is the CPU that aten has"};
-    return by_cost();
-  }
-
- private:
-  [[nodiscard]] bool is_layer() const { return op_.multiply_adds != nullptr; }
-
-  [[nodiscard]] Verdict by_cost() const {
-    ops::Demand demand{work()};
+  [[nodiscard]] Residence residence() const override {
+    Residence found;
     for_each_accel_tensor(arguments_, [&](const at::Tensor& tensor) {
-      core::Memory* memory = memory_behind(tensor);
+      core::Memory* memory = runtime::memory_behind(tensor);
       const core::Side side = memory == nullptr ? core::Side::kBoth : memory->side();
       if (side == core::Side::kBoth) return;
-      (side == core::Side::kHost ? demand.bytes_only_on_host : demand.bytes_only_on_device) +=
+      (side == core::Side::kHost ? found.bytes_only_on_host : found.bytes_only_on_device) +=
           static_cast<double>(memory->bytes());
     });
-    if (!demand.is_heavy() && demand.bytes_only_on_device == 0) {
-      return {false, "the op is small, and the host has its operands"};
-    }
-    // Timings differ from run to run.
-    if (at::globalContext().deterministicAlgorithms()) return {true, "it is expected to be faster"};
-    try {
-      return ops::is_faster_on_device(demand, ops::rates_of(device_.index()), host().aten_rates())
-                 ? Verdict{true, "it is estimated to be faster than aten"}
-                 : Verdict{false, "it is estimated to be slower"};
-    } catch (const std::runtime_error& error) {
-      core::warn_once(core::concat("ops run on aten instead of opencl: ", error.what()));
-      return {false, "its kernels fail on this device"};
-    }
+    return found;
   }
 
-  const NativeOp& op_;
+  [[nodiscard]] bool is_pinned_to_device() const override { return pin_ == EngineKind::kOpencl; }
+  [[nodiscard]] bool must_be_deterministic() const override {
+    return at::globalContext().deterministicAlgorithms();
+  }
+  [[nodiscard]] bool device_is_open() const override {
+    return opencl::opened_device(index()) != nullptr;
+  }
+  [[nodiscard]] const std::string* open_device() const override { return failure_to_open(index()); }
+  [[nodiscard]] bool device_is_the_host() const override {
+    return ops::is_the_host(opencl::device(index()));
+  }
+  [[nodiscard]] policy::Rates device_rates() const override { return ops::rates_of(index()); }
+
+ private:
+  [[nodiscard]] int index() const { return checked_device(device_.index()); }
+  [[nodiscard]] bool is_layer() const { return op_.multiply_adds != nullptr; }
+
+  const OpenclOp& op_;
   Arguments arguments_;
   c10::Device device_{c10::kCPU};
   double bytes_ = 0;
@@ -164,7 +144,7 @@ bool may_write_shared_memory(const c10::FunctionSchema& schema, Arguments argume
   bool is_shared = false;
   if (may_write_arguments(schema) || schema.name() == "aten::_copy_from") {
     for_each_accel_tensor(arguments, [&](const at::Tensor& tensor) {
-      const core::Memory* memory = memory_behind(tensor);
+      const core::Memory* memory = runtime::memory_behind(tensor);
       is_shared = is_shared || (memory != nullptr && memory->is_shared());
     });
   }
@@ -172,7 +152,7 @@ bool may_write_shared_memory(const c10::FunctionSchema& schema, Arguments argume
 }
 
 // Throws ops::Unable if ATen can still do all of it.
-Values attempt(const NativeOp& op, const Call& call, bool is_retry = false) {
+Values attempt(const OpenclOp& op, const Call& call, bool is_retry = false) {
   try {
     return op.run(call);
   } catch (const core::Error& error) {
@@ -194,17 +174,19 @@ Values attempt(const NativeOp& op, const Call& call, bool is_retry = false) {
   }
 }
 
-Values run(const NativeOp& op, const c10::FunctionSchema& schema, Arguments arguments,
+Values run(const OpenclOp& op, const c10::FunctionSchema& schema, Arguments arguments,
            const Choice& choice, std::string_view reason) {
   const c10::DeviceGuard guard(choice.device());
   const int index = current_device();
-  ops::Runner runner(index, active_profiler());
+  ops::Runner runner(index, runtime::active_profiler());
   Values results = attempt(op, Call(schema, arguments, choice.device(), runner));
   if (runner.commands() == 0) return results;
   core::count(core::Counter::kOpenclOps);
-  if (Recorder* recorder = Recorder::current()) {
+  if (runtime::Observer* observer = runtime::Observer::current()) {
     runner.queue().finish();
-    recorder->note_native(std::string(reason), choice.work(), index);
+    observer->note_opencl(std::string(reason), [index, work = choice.work()] {
+      return ops::rates_of(index).seconds(work);
+    });
   }
   return results;
 }
@@ -214,7 +196,7 @@ Values run(const NativeOp& op, const c10::FunctionSchema& schema, Arguments argu
 std::vector<c10::OperatorHandle> register_ops() {
   std::vector<c10::OperatorHandle> handles;
   for (const auto& [title, ops] : families()) {
-    for (const NativeOp& op : ops) {
+    for (const OpenclOp& op : ops) {
       for (const std::string& name : op.names) {
         handles.push_back(trace::handle_of(name));
         by_handle().emplace(handles.back(), &op);
@@ -224,22 +206,23 @@ std::vector<c10::OperatorHandle> register_ops() {
   return handles;
 }
 
-bool try_to_run(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+std::optional<std::string> try_to_run(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   const auto found = by_handle().find(op);
-  if (found == by_handle().end()) return false;
+  if (found == by_handle().end()) return "";
   const c10::FunctionSchema& schema = op.schema();
   const Arguments arguments = torch::jit::last(stack, schema.arguments().size());
   const Choice choice(*found->second, arguments);
-  if (choice.device().is_cpu() || choice.is_pinned_elsewhere()) return false;
+  if (choice.device().is_cpu() || choice.is_pinned_elsewhere()) return "";
 
-  const auto decline = [&](std::string_view objection) {
+  const auto decline = [&](std::string_view why_not) {
     if (choice.is_bound()) {
-      throw graph::UnmetPin(trace::bare_name(schema.name()), "", EngineKind::kOpencl, objection);
+      throw graph::UnmetPin(trace::bare_name(schema.name()), "", EngineKind::kOpencl, why_not);
     }
-    if (is_watched()) note_native_objection(objection);
-    return false;
+    if (runtime::Observer* observer = runtime::Observer::current())
+      observer->note_not_on_opencl(std::string(why_not));
+    return std::string(runtime::is_observed() ? why_not : "");
   };
-  const auto [runs, reason] = choice.verdict();
+  const auto [runs, reason] = policy::place(choice, core::settings(), runtime::machine());
   if (!runs) return decline(reason);
   if (may_write_shared_memory(schema, arguments)) {
     return decline("it may write memory that other processes share");
@@ -248,7 +231,7 @@ bool try_to_run(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
     Values results = run(*found->second, schema, arguments, choice, reason);
     torch::jit::drop(stack, arguments.size());
     std::ranges::move(results, std::back_inserter(stack));
-    return true;
+    return std::nullopt;
   } catch (const ops::Unable& unable) {
     return decline(unable.what());
   }
@@ -258,7 +241,7 @@ bool is_likely_for(const at::Tensor& tensor) {
   const core::Settings settings = core::settings();
   if (!tensor.is_privateuseone() || !settings.enabled(EngineKind::kOpencl)) return false;
   const int index = checked_device(tensor.device().index());
-  const auto pin = is_watched() ? region_pin() : std::nullopt;
+  const auto pin = runtime::is_observed() ? runtime::default_pin() : std::nullopt;
   if (pin == EngineKind::kAten) return false;
   if (pin == EngineKind::kOpencl || settings.placement == core::Placement::kAlways) {
     return failures.at(index) == nullptr;
@@ -267,17 +250,17 @@ bool is_likely_for(const at::Tensor& tensor) {
   return device != nullptr && !ops::is_the_host(*device);
 }
 
-}  // namespace torch_accel::aten::native
+}  // namespace torch_accel::device::opencl_ops
 
-namespace torch_accel::aten {
+namespace torch_accel::device {
 
-std::vector<std::pair<std::string, std::vector<std::string>>> native_op_names() {
+std::vector<std::pair<std::string, std::vector<std::string>>> opencl_op_names() {
   std::vector<std::pair<std::string, std::vector<std::string>>> listing;
-  for (const auto& [title, ops] : native::families()) {
+  for (const auto& [title, ops] : opencl_ops::families()) {
     auto& names = listing.emplace_back(title, std::vector<std::string>{}).second;
     for (const auto& op : ops) names.insert(names.end(), op.names.begin(), op.names.end());
   }
   return listing;
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::device

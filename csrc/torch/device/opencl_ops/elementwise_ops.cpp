@@ -5,11 +5,11 @@
 
 #include <map>
 
-#include "torch/device/opencl_ops/registry.h"
 #include "engines/opencl/elementwise.h"
+#include "torch/device/opencl_ops/registry.h"
 #include "torch/trace/op_names.h"
 
-namespace torch_accel::aten::native {
+namespace torch_accel::device::opencl_ops {
 namespace {
 
 using ops::Function;
@@ -187,7 +187,7 @@ class Application {
 
 }  // namespace
 
-std::vector<NativeOp> elementwise_ops() {
+std::vector<OpenclOp> elementwise_ops() {
   auto& dispatcher = c10::Dispatcher::singleton();
   std::multimap<std::string, c10::OperatorName> forms;
   for (const c10::OperatorName& name :
@@ -197,10 +197,10 @@ std::vector<NativeOp> elementwise_ops() {
     if (stem.ends_with('_')) stem.pop_back();
     forms.emplace(std::move(stem), name);
   }
-  std::vector<NativeOp> all;
+  std::vector<OpenclOp> all;
   for (const FunctionRow& row : ops::function_rows()) {
     if (row.typing >= Typing::kInternal) continue;
-    NativeOp op{{}, [&row](const Call& call) { return Values{Application(call, row).run()}; }};
+    OpenclOp op{{}, [&row](const Call& call) { return Values{Application(call, row).run()}; }};
     const auto [first, end] = forms.equal_range(std::string(row.name));
     for (const auto& [stem, name] : std::ranges::subrange(first, end)) {
       const c10::FunctionSchema& schema = dispatcher.findSchema(name).value().schema();
@@ -215,4 +215,4 @@ std::vector<NativeOp> elementwise_ops() {
   return all;
 }
 
-}  // namespace torch_accel::aten::native
+}  // namespace torch_accel::device::opencl_ops

@@ -3,13 +3,13 @@
 #include <ATen/ops/avg_pool2d_meta_dispatch.h>
 #include <ATen/ops/max_pool2d_with_indices_meta_dispatch.h>
 
-#include "torch/device/opencl_ops/registry.h"
 #include "engines/opencl/elementwise.h"
 #include "engines/opencl/products.h"
 #include "engines/opencl/reduce.h"
 #include "engines/opencl/windows.h"
+#include "torch/device/opencl_ops/registry.h"
 
-namespace torch_accel::aten::native {
+namespace torch_accel::device::opencl_ops {
 namespace {
 
 using c10::MemoryFormat;
@@ -283,9 +283,9 @@ Values pool_backward(const Call& call) {
 
 }  // namespace
 
-std::vector<NativeOp> layer_ops() {
+std::vector<OpenclOp> layer_ops() {
   const auto product_of = [](std::vector<std::string> names, int64_t left, int64_t right) {
-    return NativeOp{std::move(names), [=](const Call& call) { return product(call, left, right); },
+    return OpenclOp{std::move(names), [=](const Call& call) { return product(call, left, right); },
                     1, work_of_product};
   };
   return {
@@ -304,4 +304,4 @@ std::vector<NativeOp> layer_ops() {
   };
 }
 
-}  // namespace torch_accel::aten::native
+}  // namespace torch_accel::device::opencl_ops

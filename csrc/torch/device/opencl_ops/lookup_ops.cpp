@@ -2,13 +2,13 @@
 
 #include <numeric>
 
-#include "torch/device/opencl_ops/registry.h"
 #include "engines/opencl/bags.h"
 #include "engines/opencl/elementwise.h"
 #include "engines/opencl/indices.h"
 #include "engines/opencl/reduce.h"
+#include "torch/device/opencl_ops/registry.h"
 
-namespace torch_accel::aten::native {
+namespace torch_accel::device::opencl_ops {
 namespace {
 
 using ops::Contribution;
@@ -216,7 +216,7 @@ Values bag_weights_backward(const Call& call) {
 
 }  // namespace
 
-std::vector<NativeOp> lookup_ops() {
+std::vector<OpenclOp> lookup_ops() {
   return {
       {{"index_select"}, index_select},
       {{"index_add", "index_add_"}, index_add, 3},
@@ -228,4 +228,4 @@ std::vector<NativeOp> lookup_ops() {
   };
 }
 
-}  // namespace torch_accel::aten::native
+}  // namespace torch_accel::device::opencl_ops

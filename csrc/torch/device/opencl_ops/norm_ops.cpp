@@ -2,11 +2,11 @@
 
 #include <numeric>
 
-#include "torch/device/opencl_ops/registry.h"
 #include "engines/opencl/elementwise.h"
 #include "engines/opencl/norms.h"
+#include "torch/device/opencl_ops/registry.h"
 
-namespace torch_accel::aten::native {
+namespace torch_accel::device::opencl_ops {
 namespace {
 
 using ops::Softmax;
@@ -234,7 +234,7 @@ Values group_norm_backward(const Call& call) {
 
 }  // namespace
 
-std::vector<NativeOp> norm_ops() {
+std::vector<OpenclOp> norm_ops() {
   return {
       {{"_softmax"}, softmax<Softmax::kPlain>, 3},
       {{"_safe_softmax"}, softmax<Softmax::kSafe>, 3},
@@ -250,4 +250,4 @@ std::vector<NativeOp> norm_ops() {
   };
 }
 
-}  // namespace torch_accel::aten::native
+}  // namespace torch_accel::device::opencl_ops

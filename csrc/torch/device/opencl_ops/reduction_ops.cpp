@@ -1,8 +1,8 @@
-#include "torch/device/opencl_ops/registry.h"
 #include "engines/opencl/elementwise.h"
 #include "engines/opencl/reduce.h"
+#include "torch/device/opencl_ops/registry.h"
 
-namespace torch_accel::aten::native {
+namespace torch_accel::device::opencl_ops {
 namespace {
 
 using ops::Combine;
@@ -165,7 +165,7 @@ Values dot(const Call& call) {
 
 }  // namespace
 
-std::vector<NativeOp> reduction_ops() {
+std::vector<OpenclOp> reduction_ops() {
   constexpr Combine kLargest = Combine::kLargest;
   constexpr Combine kSmallest = Combine::kSmallest;
   return {
@@ -184,4 +184,4 @@ std::vector<NativeOp> reduction_ops() {
   };
 }
 
-}  // namespace torch_accel::aten::native
+}  // namespace torch_accel::device::opencl_ops

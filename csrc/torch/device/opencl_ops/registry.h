@@ -2,9 +2,9 @@
 
 #include "torch/device/opencl_ops/call.h"
 
-namespace torch_accel::aten::native {
+namespace torch_accel::device::opencl_ops {
 
-struct NativeOp {
+struct OpenclOp {
   std::vector<std::string> names;  // Such as "sum.dim_IntList".
   std::function<Values(const Call&)> run;
   // Its cost is these, and a pass over its tensors for each launch.
@@ -13,12 +13,12 @@ struct NativeOp {
 };
 
 // By the file that defines them.
-std::vector<NativeOp> elementwise_ops();
-std::vector<NativeOp> copy_ops();
-std::vector<NativeOp> reduction_ops();
-std::vector<NativeOp> norm_ops();
-std::vector<NativeOp> layer_ops();
-std::vector<NativeOp> lookup_ops();
-std::vector<NativeOp> training_ops();
+std::vector<OpenclOp> elementwise_ops();
+std::vector<OpenclOp> copy_ops();
+std::vector<OpenclOp> reduction_ops();
+std::vector<OpenclOp> norm_ops();
+std::vector<OpenclOp> layer_ops();
+std::vector<OpenclOp> lookup_ops();
+std::vector<OpenclOp> training_ops();
 
-}  // namespace torch_accel::aten::native
+}  // namespace torch_accel::device::opencl_ops

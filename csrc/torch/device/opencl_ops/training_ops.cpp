@@ -2,14 +2,14 @@
 
 #include <ATen/core/Reduction.h>
 
-#include "torch/device/generator.h"
-#include "torch/device/opencl_ops/registry.h"
 #include "engines/opencl/elementwise.h"
 #include "engines/opencl/indices.h"
 #include "engines/opencl/reduce.h"
 #include "engines/opencl/training.h"
+#include "torch/device/generator.h"
+#include "torch/device/opencl_ops/registry.h"
 
-namespace torch_accel::aten::native {
+namespace torch_accel::device::opencl_ops {
 namespace {
 
 using at::Reduction::Mean;
@@ -220,7 +220,7 @@ Values unscale(const Call& call) {
 
 }  // namespace
 
-std::vector<NativeOp> training_ops() {
+std::vector<OpenclOp> training_ops() {
   return {
       {{"mse_loss"}, mse_loss},
       {{"mse_loss_backward"}, mse_loss_backward},
@@ -234,4 +234,4 @@ std::vector<NativeOp> training_ops() {
   };
 }
 
-}  // namespace torch_accel::aten::native
+}  // namespace torch_accel::device::opencl_ops

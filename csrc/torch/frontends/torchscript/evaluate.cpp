@@ -4,7 +4,7 @@
 
 #include "core/fork.h"
 
-namespace torch_accel::jit {
+namespace torch_accel::torchscript {
 namespace {
 
 namespace prim = c10::prim;
@@ -109,4 +109,4 @@ Values Evaluator::operator()(trace::Tracer& tracer, Values arguments) const {
   return Evaluation(tracer).run(graph_->block(), std::move(arguments));
 }
 
-}  // namespace torch_accel::jit
+}  // namespace torch_accel::torchscript

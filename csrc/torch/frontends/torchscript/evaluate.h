@@ -4,7 +4,7 @@
 
 #include "torch/frontends/torchscript/node_kinds.h"
 
-namespace torch_accel::jit {
+namespace torch_accel::torchscript {
 
 // Runs a region on placeholders: queries, branches and loops are decided on the spot, and tensor
 // ops become steps. It throws if the path taken holds anything else.
@@ -21,4 +21,4 @@ class Evaluator {
   std::shared_ptr<torch::jit::Graph> graph_;
 };
 
-}  // namespace torch_accel::jit
+}  // namespace torch_accel::torchscript

@@ -3,11 +3,11 @@
 #include <torch/csrc/jit/runtime/custom_operator.h>
 #include <torch/csrc/jit/runtime/interpreter.h>
 
-#include "torch/runtime/guarded_call.h"
 #include "torch/frontends/torchscript/evaluate.h"
 #include "torch/frontends/torchscript/pass.h"
+#include "torch/runtime/guarded_call.h"
 
-namespace torch_accel::jit {
+namespace torch_accel::torchscript {
 namespace {
 
 // Instances of a class share their graph, so one group sees many weights, shapes and devices.
@@ -17,13 +17,15 @@ class Group {
       : graph_(graph),
         input_count_(graph->inputs().size()),
         output_count_(graph->outputs().size()),
-        call_({"a TorchScript group", aten::Source::Kind::kFusionGroup, anchors_in(graph->block()),
-               Evaluator(graph)}) {}
+        call_({"a TorchScript group", runtime::Source::Kind::kScriptRegion,
+               anchors_in(graph->block()), Evaluator(graph)}) {}
 
   void run(torch::jit::Stack& stack) const {
     const auto inputs = torch::jit::last(stack, input_count_);
-    std::optional<aten::Values> results =
-        call_.run_group(inputs, [&] { return interpret(inputs.vec()); });
+    runtime::Outcome outcome = call_.run_region(inputs);
+    std::optional<trace::Values>& results = outcome.results;
+    // The original nodes run after this one, where they cannot be timed.
+    if (outcome.timed) results = outcome.run_stock([&] { return interpret(inputs.vec()); });
     torch::jit::drop(stack, input_count_);
     stack.emplace_back(results.has_value());
     if (results) {
@@ -34,7 +36,7 @@ class Group {
   }
 
  private:
-  aten::Values interpret(aten::Values stack) const {
+  trace::Values interpret(trace::Values stack) const {
     std::call_once(is_compiled_, [&] {
       const std::scoped_lock lock(Evaluator::mutex());
       code_ = torch::jit::Code(graph_, "the stock ops of a group");
@@ -46,7 +48,7 @@ class Group {
   std::shared_ptr<torch::jit::Graph> graph_;
   size_t input_count_;
   size_t output_count_;
-  aten::GuardedCall call_;
+  runtime::GuardedCall call_;
   mutable std::once_flag is_compiled_;
   mutable torch::jit::Code code_;
 };
@@ -76,4 +78,4 @@ void register_group_operator() {
       torch::jit::Operator(group_symbol(), make_operation, c10::AliasAnalysisKind::CONSERVATIVE));
 }
 
-}  // namespace torch_accel::jit
+}  // namespace torch_accel::torchscript

@@ -2,7 +2,7 @@
 
 #include "torch/frontends/torchscript/group.h"
 
-namespace torch_accel::jit {
+namespace torch_accel::torchscript {
 
 namespace prim = c10::prim;
 
@@ -33,4 +33,4 @@ bool InvariantAnalysis::comes_from_invariants(const Value* value) const {
          std::ranges::all_of(node->inputs(), [&](const Value* v) { return holds(v); });
 }
 
-}  // namespace torch_accel::jit
+}  // namespace torch_accel::torchscript

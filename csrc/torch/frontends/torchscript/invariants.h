@@ -5,7 +5,7 @@
 
 #include "torch/frontends/torchscript/node_kinds.h"
 
-namespace torch_accel::jit {
+namespace torch_accel::torchscript {
 
 // Tells the numbers that stay the same while shapes do (constants, sizes, attributes that the
 // graph never writes) from those that may not (arguments, counters, loop indices).
@@ -24,4 +24,4 @@ class InvariantAnalysis {
   mutable std::unordered_map<const Value*, bool> known_;
 };
 
-}  // namespace torch_accel::jit
+}  // namespace torch_accel::torchscript

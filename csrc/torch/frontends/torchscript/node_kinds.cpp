@@ -2,7 +2,7 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
-namespace torch_accel::jit {
+namespace torch_accel::torchscript {
 namespace {
 
 namespace ops = c10::aten;
@@ -183,4 +183,4 @@ std::vector<graph::Op> anchors_in(const Block* block) {
   return anchors;
 }
 
-}  // namespace torch_accel::jit
+}  // namespace torch_accel::torchscript

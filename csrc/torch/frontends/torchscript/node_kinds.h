@@ -4,7 +4,7 @@
 
 #include "torch/trace/op_table.h"
 
-namespace torch_accel::jit {
+namespace torch_accel::torchscript {
 
 using torch::jit::Block;
 using torch::jit::Node;
@@ -43,4 +43,4 @@ std::string module_of(const Node* node);
 std::vector<graph::Op> anchors_in(const Node* node);
 std::vector<graph::Op> anchors_in(const Block* block);
 
-}  // namespace torch_accel::jit
+}  // namespace torch_accel::torchscript

@@ -14,7 +14,7 @@ namespace torch::jit::fuser::onednn {
 
 }  // namespace torch::jit::fuser::onednn
 
-namespace torch_accel::jit {
+namespace torch_accel::torchscript {
 namespace {
 
 using torch::jit::Graph;
@@ -60,4 +60,4 @@ bool has_accel_tensors(const torch::jit::Block* block) {
   return false;
 }
 
-}  // namespace torch_accel::jit
+}  // namespace torch_accel::torchscript

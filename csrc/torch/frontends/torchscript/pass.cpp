@@ -8,7 +8,7 @@
 #include "torch/frontends/torchscript/region.h"
 #include "torch/frontends/torchscript/size_arithmetic.h"
 
-namespace torch_accel::jit {
+namespace torch_accel::torchscript {
 namespace {
 
 using torch::jit::Graph;
@@ -122,4 +122,4 @@ void install_pass() {
   torch::jit::registerPrePass(run_pass);
 }
 
-}  // namespace torch_accel::jit
+}  // namespace torch_accel::torchscript

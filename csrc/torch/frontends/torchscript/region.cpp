@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-namespace torch_accel::jit {
+namespace torch_accel::torchscript {
 namespace {
 
 namespace prim = c10::prim;
@@ -186,4 +186,4 @@ Region find_region(Node* first, const InvariantAnalysis& invariants) {
   return std::move(grower).finish(node);
 }
 
-}  // namespace torch_accel::jit
+}  // namespace torch_accel::torchscript

@@ -2,7 +2,7 @@
 
 #include "torch/frontends/torchscript/invariants.h"
 
-namespace torch_accel::jit {
+namespace torch_accel::torchscript {
 
 // A run of nodes in one block, that can be traced together and holds an anchor. It is
 // found without types or shapes, since the profiled call may not have taken the usual branches.
@@ -18,4 +18,4 @@ struct Region {
 // left unchanged.
 Region find_region(Node* first, const InvariantAnalysis& invariants);
 
-}  // namespace torch_accel::jit
+}  // namespace torch_accel::torchscript

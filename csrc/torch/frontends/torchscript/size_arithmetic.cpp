@@ -3,7 +3,7 @@
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
-namespace torch_accel::jit {
+namespace torch_accel::torchscript {
 namespace {
 
 namespace ops = c10::aten;
@@ -92,4 +92,4 @@ void unwrap_size_arithmetic(const std::shared_ptr<torch::jit::Graph>& graph) {
   if (Unwrapper().run(graph->block())) torch::jit::EliminateDeadCode(graph);
 }
 
-}  // namespace torch_accel::jit
+}  // namespace torch_accel::torchscript

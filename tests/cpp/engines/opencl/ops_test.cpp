@@ -2,7 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include "engines/opencl/costs.h"
 #include "engines/opencl/walk.h"
 
 namespace torch_accel::opencl::ops {
@@ -41,21 +40,6 @@ TEST(Array, KnowsWhenWritesWouldCollide) {
   EXPECT_TRUE(row.may_replace(row));
   EXPECT_TRUE(row.may_replace(floats({4}, {1}, 0)));
   EXPECT_FALSE(row.may_replace(floats({4}, {1}, 1)));
-}
-
-TEST(Costs, AnOpFollowsItsDataUnlessItIsWorthTheCopy) {
-  // A card behind a bus: launches of 10 us, and 8 GB/s to reach its 200 GB/s and 2 TMAC/s.
-  const graph::Rates device{{{30e-6, 10e-6, 0, 5e-13, 5e-12, 1.25e-10}}};
-  const graph::Rates aten{{{0, 2e-6, 0, 2e-11, 1e-10, 0}}};
-  const auto goes = [&](double bytes, double multiply_adds, double on_host, double on_device) {
-    return is_faster_on_device({{{0, 1, 0, multiply_adds, bytes, 0}}, on_host, on_device}, device,
-                               aten);
-  };
-  EXPECT_FALSE(goes(1e3, 0, 1e3, 0));
-  EXPECT_TRUE(goes(1e3, 0, 0, 1e3));
-  EXPECT_TRUE(goes(3e6, 1e8, 2e6, 0));
-  // A few elements of a large storage that only the host has.
-  EXPECT_FALSE(goes(1e3, 0, 1e9, 1e3));
 }
 
 }  // namespace

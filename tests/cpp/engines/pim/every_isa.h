@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/builder.h"
-#include "graph/plan.h"
+#include "policy/placement.h"
 #include "engines/pim/engine.h"
 #include "support/sandbox.h"
 #include "support/vector_frame.h"
@@ -18,7 +18,7 @@ class EveryIsa : public ::testing::TestWithParam<const pim::HostKernels*> {
 
   void prepare(graph::Graph graph, float spread = 0.3F) {
     const std::array<const graph::Engine*, 1> engines{&engine};
-    plan = std::make_unique<graph::Plan>(std::move(graph), engines, context);
+    plan = policy::make_plan(std::move(graph), engines, context);
     frame = std::make_unique<VectorFrame>(plan->graph(), spread);
     core::reset_counters();
   }
@@ -29,7 +29,7 @@ class EveryIsa : public ::testing::TestWithParam<const pim::HostKernels*> {
 
   pim::Engine engine{*GetParam()};
   graph::Context context{{}, 0};
-  std::unique_ptr<graph::Plan> plan;
+  policy::SharedPlan plan;
   std::unique_ptr<VectorFrame> frame;
 };
 

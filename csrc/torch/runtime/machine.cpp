@@ -1,4 +1,4 @@
-#include "torch/runtime/engines.h"
+#include "torch/runtime/machine.h"
 
 #include <ATen/Parallel.h>
 #include <ATen/ops/add.h>
@@ -7,14 +7,14 @@
 #include <ATen/record_function.h>
 #include <torch/headeronly/version.h>
 
-#include "torch/runtime/stock_scope.h"
 #include "core/cpu_features.h"
 #include "core/text.h"
-#include "policy/calibration.h"
 #include "engines/pim/engine.h"
 #include "engines/texture/engine.h"
+#include "policy/calibration.h"
+#include "torch/runtime/stock_scope.h"
 
-namespace torch_accel::aten {
+namespace torch_accel::runtime {
 namespace {
 
 class AtenThreads final : public core::Threads {
@@ -49,10 +49,11 @@ graph::Probe conv_probe(graph::Term term, int64_t channels, int64_t side) {
   return probe;
 }
 
-graph::Rates aten_rates() {
+policy::Rates aten_rates() {
+  if (fake_clock.load()) return {{{1, 1, 1, 1, 1, 1}}};
   const std::string identity =
       core::concat("aten " TORCH_VERSION "\n", core::cpu_identity(), "\n", at::get_num_threads());
-  if (const auto known = graph::known_calibration(identity)) return known->rates;
+  if (const auto known = policy::known_calibration(identity)) return known->rates;
   const StockScope stock;
   const at::DisableRecordFunctionGuard unseen;
   const c10::impl::ForceDispatchKeyGuard plain(c10::default_included_set,
@@ -60,16 +61,16 @@ graph::Rates aten_rates() {
   const std::array probes{sum_probe(graph::kLaunches, 16), sum_probe(graph::kBytes, 1 << 19),
                           conv_probe(graph::kLayers, 8, 8),
                           conv_probe(graph::kMultiplyAdds, 96, 28)};
-  return graph::calibrate(identity, probes, host().threads);
+  return policy::calibrate(identity, probes, machine().threads);
 }
 
 }  // namespace
 
-const graph::Host& host() {
+const policy::Machine& machine() {
   // Never destroyed: plans and packs refer to the engines.
   static const std::array<const graph::Engine*, 2> engines{new pim::Engine, new texture::Engine};
-  static const graph::Host instance{engines, *new AtenThreads, aten_rates};
+  static const policy::Machine instance{engines, *new AtenThreads, aten_rates};
   return instance;
 }
 
-}  // namespace torch_accel::aten
+}  // namespace torch_accel::runtime

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "policy/costs.h"
+
+// The fixed rules, which need no measurement. benchmarks/test_never_slower.py measures their edges.
+
+namespace torch_accel::policy {
+
+inline constexpr const char* kAlways = "placement is 'always'";
+inline constexpr const char* kSwitchedOff = "it is not in TORCH_ACCEL_ENABLE";
+
+// No engine takes a matrix product of more rows than this on its own.
+constexpr int64_t kMostRows = 256;
+// A call of so many multiply-adds is long enough that placing it with care does not show.
+constexpr double kLongCall = 1 << 23;
+
+// Whether the user has asked for the engines whatever their speed.
+inline bool is_forced(const core::Settings& settings) {
+  return settings.placement == core::Placement::kAlways || settings.simulates();
+}
+
+// Of a product, the larger operand plays the weights. But a simulator reports by layer, so for it a
+// linear layer of up to this many rows keeps its own.
+inline int64_t layer_rows(const core::Settings& settings) {
+  return settings.simulates() ? kMostRows : 0;
+}
+
+// The rule for an engine that gains where reading the weights, or ATen's cost per call, dominates.
+WhyNot too_many_rows(const Graph& graph, const Step& layer, const Context& context);
+
+// The same rule for an eager op, by its sizes alone. Such ops are frequent and can be tiny, so even
+// a lookup in the plan cache would slow those that stay on ATen.
+struct Interest {
+  bool meets_a_rule = false;
+  bool is_worth_measuring = false;
+
+  explicit operator bool() const { return meets_a_rule || is_worth_measuring; }
+};
+
+Interest interest_in_product(int64_t rows, int64_t inputs, int64_t columns);
+
+struct ConvSizes {
+  std::span<const int64_t> input, weight, stride, dilation;
+  bool on_accel;
+  bool trains;  // Whether the weight's gradient is recorded.
+};
+Interest interest_in_conv(const ConvSizes& conv);
+
+struct RecurrentSizes {
+  Cell cell;
+  bool is_cell;
+  int64_t batch, inputs, hidden;
+  int64_t input_elements;  // Over all steps.
+};
+Interest interest_in_recurrent(const RecurrentSizes& layer);
+
+}  // namespace torch_accel::policy

@@ -1,0 +1,12 @@
+#pragma once
+
+namespace torch_accel::frontends {
+
+// These route recurrent layers, and products and convs of CPU tensors, to the engines.
+void install_recurrent_ops();
+void install_eager_ops();
+// The same for accel tensors. Call it before the device is registered, whose fallback takes the
+// rest.
+void install_eager_ops_on_accel();
+
+}  // namespace torch_accel::frontends

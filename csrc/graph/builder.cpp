@@ -5,8 +5,7 @@ namespace {
 
 // Whether every engine writes the op's result through its strides.
 bool writes_any_layout(Op op) {
-  return is_conv(op) || op == Op::kBatchNorm || op == Op::kRelu || op == Op::kAdd ||
-         op == Op::kMap || is_resampling(op);
+  return is_conv(op) || op == Op::kBatchNorm || op == Op::kMap || is_resampling(op);
 }
 
 }  // namespace

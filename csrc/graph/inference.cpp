@@ -316,8 +316,6 @@ std::vector<Value> infer(const Graph& graph, const Step& step, const std::vector
       return {infer_conv(in, std::get<ConvParams>(step.params), step.op == Op::kConv2d ? 4 : 3)};
     case Op::kBatchNorm:
       return {infer_batch_norm(in, std::get<NormParams>(step.params))};
-    case Op::kRelu:
-    case Op::kAdd:
     case Op::kMap:
       return {infer_elementwise(in)};
     case Op::kMaxPool2d:

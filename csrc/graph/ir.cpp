@@ -1,7 +1,5 @@
 #include "graph/ir.h"
 
-#include <limits>
-
 namespace torch_accel::graph {
 
 bool Step::is_layer() const {
@@ -29,17 +27,11 @@ std::vector<ValueId> Graph::reads(const Node& node) const {
 
 std::string_view op_name(Op op) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"conv2d", "batch_norm", "relu", "add", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d",
+      {"conv2d", "batch_norm", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d",
        "adaptive_max_pool2d", "upsample", "recurrent", "matmul", "conv1d", "map", "copy", "reduce",
        "normalize", "softmax", "opaque"});
   static_assert(kNames.size() == static_cast<size_t>(Op::kOpaque) + 1);
   return kNames.at(static_cast<size_t>(op));
-}
-
-Mapping mapping_of(const Step& step) {
-  if (step.op == Op::kRelu) return {Function::kClamp, 0, std::numeric_limits<float>::infinity()};
-  if (step.op == Op::kMap) return std::get<Mapping>(step.params);
-  return {Function::kAdd, static_cast<float>(std::get<AddParams>(step.params).alpha)};
 }
 
 }  // namespace torch_accel::graph

@@ -58,7 +58,5 @@ struct Graph {
 };
 
 std::string_view op_name(Op op);
-// What a step of kRelu, kAdd or kMap computes.
-Mapping mapping_of(const Step& step);
 
 }  // namespace torch_accel::graph

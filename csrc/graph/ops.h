@@ -15,8 +15,6 @@ namespace torch_accel::graph {
 enum class Op : uint8_t {
   kConv2d,             // x, weight, bias? -> y
   kBatchNorm,          // x, weight?, bias?, mean, variance -> y
-  kRelu,               // x -> y
-  kAdd,                // a, b -> a + alpha * b
   kMaxPool2d,          // x -> y
   kAvgPool2d,          // x -> y
   kAdaptiveAvgPool2d,  // x -> y
@@ -88,10 +86,6 @@ struct NormParams {
   bool centers = true;
 };
 
-struct AddParams {
-  double alpha = 1;
-};
-
 enum class Cell : uint8_t { kLstm, kGru, kTanh, kRelu };
 
 constexpr int64_t gates_of(Cell cell) {
@@ -157,7 +151,7 @@ struct OpaqueParams {
 };
 
 using Params = std::variant<std::monostate, ConvParams, PoolParams, UpsampleParams, NormParams,
-                            AddParams, RecurrentParams, MatMulParams, Mapping, AssembleParams,
+                            RecurrentParams, MatMulParams, Mapping, AssembleParams,
                             ReduceParams, SoftmaxParams, OpaqueParams>;
 
 }  // namespace torch_accel::graph

@@ -31,19 +31,20 @@ void join_nodes(Graph& graph, Predicate joins) {
 }
 
 bool is_plain_sum(const Graph& graph, const Step& step) {
-  if (step.op != Op::kAdd || std::get<AddParams>(step.params).alpha != 1) return false;
-  return graph[step.inputs[0]].shape == graph[step.inputs[1]].shape;
+  const auto* mapping = std::get_if<Mapping>(&step.params);
+  return mapping != nullptr && mapping->function == Function::kAdd && mapping->a == 1 &&
+         graph[step.inputs[0]].shape == graph[step.inputs[1]].shape;
 }
 
 bool is_conv_or_product(const Step& step) { return is_conv(step.op) || step.op == Op::kMatMul; }
 
 bool has_two_operands(const Step& step) {
-  return (step.op == Op::kAdd || step.op == Op::kMap) && step.inputs.size() == 2;
+  return step.op == Op::kMap && step.inputs.size() == 2;
 }
 
 // Whether the step is a function of `x` alone, or a PReLU of it whose slopes are weights.
 bool activates(const Graph& graph, const Step& step, ValueId x) {
-  if (step.op != Op::kRelu && step.op != Op::kMap) return false;
+  if (step.op != Op::kMap) return false;
   if (step.inputs.size() == 1) return true;
   return std::get<Mapping>(step.params).function == Function::kPrelu && step.inputs[0] == x &&
          graph.is_input(step.inputs[1]);

@@ -134,10 +134,8 @@ void lower_step(Emitter& out, const Step& step) {
       return lower_matmul(out, step);
     case Op::kConv1d:
       return lower_conv1d(out, step);
-    case Op::kRelu:
-    case Op::kAdd:
     case Op::kMap:
-      return lower_map(out, step, mapping_of(step));
+      return lower_map(out, step, std::get<Mapping>(step.params));
     case Op::kAssemble:
       return lower_assemble(out, step);
     case Op::kReduce:

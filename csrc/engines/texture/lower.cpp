@@ -147,7 +147,7 @@ Epilogue lower_epilogue(Emitter& out, const graph::Node& node, size_t first, con
       epilogue.terms.epsilon = std::get<graph::NormParams>(step.params).epsilon;
       continue;
     }
-    const graph::Mapping mapping = mapping_of(step);
+    const auto& mapping = std::get<graph::Mapping>(step.params);
     if (in.size() == 1) {
       epilogue.activation = mapping;
     } else if (i > 0 && mapping.function == Function::kPrelu) {

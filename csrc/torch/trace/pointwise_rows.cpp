@@ -28,7 +28,6 @@ Values plain(Tracer& tracer, Arguments in) {
   return map(tracer, in, {Kind});
 }
 
-Values relu(Tracer& tracer, Arguments in) { return tracer.emit(Op::kRelu, tracer.values_of(in)); }
 Values neg(Tracer& tracer, Arguments in) { return scale(tracer, in[0], -1); }
 
 // a, b, alpha
@@ -36,8 +35,7 @@ template <int Sign>
 Values add(Tracer& tracer, Arguments in) {
   if (!in[1].isTensor()) return scale(tracer, in[0], 1, Sign * number(in[2]) * number(in[1]));
   require(Sign > 0 || in[1].toTensor().scalar_type() != at::kBool, "a bool is subtracted");
-  return tracer.emit(Op::kAdd, tracer.values_of(in.slice(0, 2)),
-                     graph::AddParams{Sign * number(in[2])});
+  return map(tracer, in.slice(0, 2), {Function::kAdd, Sign * number(in[2])});
 }
 
 Values subtract_from(Tracer& tracer, Arguments in) {
@@ -76,6 +74,7 @@ Values clamp(Tracer& tracer, Arguments in) {
 
 Values clamp_min(Tracer& tracer, Arguments in) { return clamp(tracer, {in[0], in[1], {}}); }
 Values clamp_max(Tracer& tracer, Arguments in) { return clamp(tracer, {in[0], {}, in[1]}); }
+Values relu(Tracer& tracer, Arguments in) { return clamp_min(tracer, {in[0], 0}); }
 Values relu6(Tracer& tracer, Arguments in) { return clamp(tracer, {in[0], 0, 6}); }
 
 Values hardtanh(Tracer& tracer, Arguments in) {

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "support/mappings.h"
+
 namespace torch_accel::graph {
 namespace {
 
@@ -34,13 +36,13 @@ TEST(Builder, CeilModeAddsNoWindowThatStartsInThePadding) {
 }
 
 TEST(Builder, AddBroadcasts) {
-  EXPECT_EQ(result_of(Op::kAdd, {{{3, 1}}, {{2, 1, 4}}}, AddParams{}).shape, (Shape{2, 3, 4}));
-  EXPECT_THROW(result_of(Op::kAdd, {{{3}}, {{4}}}, AddParams{}), Unplannable);
+  EXPECT_EQ(result_of(Op::kMap, {{{3, 1}}, {{2, 1, 4}}}, testing::kSum).shape, (Shape{2, 3, 4}));
+  EXPECT_THROW(result_of(Op::kMap, {{{3}}, {{4}}}, testing::kSum), Unplannable);
 }
 
 TEST(Builder, AnElementwiseResultKeepsItsOperandsOrderOfAxes) {
-  EXPECT_EQ(result_of(Op::kRelu, {{{2, 3, 4}, {8, 16, 2}}}).strides, (Shape{4, 8, 1}));
-  EXPECT_EQ(result_of(Op::kAdd, {{{3}}, {{2, 3}, {1, 2}}}, AddParams{}).strides, (Shape{1, 2}));
+  EXPECT_EQ(result_of(Op::kMap, {{{2, 3, 4}, {8, 16, 2}}}, testing::kRelu).strides, (Shape{4, 8, 1}));
+  EXPECT_EQ(result_of(Op::kMap, {{{3}}, {{2, 3}, {1, 2}}}, testing::kSum).strides, (Shape{1, 2}));
 }
 
 TEST(Builder, LeavesInvalidConvsToStock) {

@@ -7,6 +7,7 @@
 #include "graph/builder.h"
 #include "graph/pins.h"
 #include "policy/stub_engine.h"
+#include "support/mappings.h"
 
 namespace torch_accel::graph {
 namespace {
@@ -37,8 +38,8 @@ class Planning : public ::testing::Test {
   ValueId norm(ValueId in) {
     return builder.step(Op::kBatchNorm, {in, kAbsent, kAbsent, terms, terms}, NormParams{})[0];
   }
-  ValueId relu(ValueId in) { return builder.step(Op::kRelu, {in})[0]; }
-  ValueId add(ValueId a, ValueId b) { return builder.step(Op::kAdd, {a, b}, AddParams{})[0]; }
+  ValueId relu(ValueId in) { return builder.step(Op::kMap, {in}, testing::kRelu, {}, "relu")[0]; }
+  ValueId add(ValueId a, ValueId b) { return builder.step(Op::kMap, {a, b}, testing::kSum, {}, "add")[0]; }
   ValueId pool(ValueId in) { return builder.step(Op::kMaxPool2d, {in}, PoolParams{})[0]; }
 
   // "engine: ops | engine: ops"
@@ -73,6 +74,15 @@ class Planning : public ::testing::Test {
 TEST_F(Planning, AResidualBlockIsTwoNodes) {
   EXPECT_EQ(outline({relu(add(norm(conv(relu(norm(conv(x))))), x))}),
             "texture: conv2d+batch_norm+relu, conv2d+batch_norm+add+relu");
+}
+
+TEST_F(Planning, OnlyAPlainSumJoinsALayer) {
+  const auto after_conv = [&](Mapping mapping, std::string_view name) {
+    return builder.step(Op::kMap, {conv(x), x}, mapping, {}, name)[0];
+  };
+  EXPECT_EQ(outline({after_conv({Function::kAdd, -1}, "sub"),
+                     after_conv({Function::kMultiply, 1}, "mul")}),
+            "texture: conv2d, sub, conv2d, mul");
 }
 
 TEST_F(Planning, AValueWithTwoReadersIsNotFusedAway) {

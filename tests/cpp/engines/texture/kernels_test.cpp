@@ -9,6 +9,7 @@
 #include "graph/partition.h"
 #include "graph/passes.h"
 #include "opencl/devices.h"
+#include "support/mappings.h"
 #include "support/sandbox.h"
 #include "engines/texture/executable.h"
 #include "engines/texture/limited_device.h"
@@ -107,12 +108,12 @@ graph::Graph residual_block(const graph::Shape& shape) {
   pool.window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
   ValueId y = builder.step(Op::kConv2d, {x, filter, kAbsent}, graph::ConvParams{pool.window})[0];
   y = builder.step(Op::kBatchNorm, {y, variance, mean, mean, variance}, graph::NormParams{1})[0];
-  y = builder.step(Op::kRelu, builder.step(Op::kAdd, {y, x}, graph::AddParams{}))[0];
+  y = builder.step(Op::kMap, builder.step(Op::kMap, {y, x}, testing::kSum), testing::kRelu)[0];
   pool.window.stride = {2, 2};
   pool.count_include_pad = false;
   const ValueId largest = builder.step(Op::kMaxPool2d, {y}, pool)[0];
   const ValueId average = builder.step(Op::kAvgPool2d, {y}, pool)[0];
-  const ValueId sum = builder.step(Op::kAdd, {largest, average}, graph::AddParams{})[0];
+  const ValueId sum = builder.step(Op::kMap, {largest, average}, testing::kSum)[0];
   return std::move(builder).finish({y, sum});
 }
 
@@ -202,7 +203,7 @@ graph::Graph random_branches(unsigned seed) {
   };
   for (int step = 0; step < 24; ++step) {
     const ValueId first = recent();
-    values.push_back(builder.step(Op::kAdd, {first, recent()}, graph::AddParams{})[0]);
+    values.push_back(builder.step(Op::kMap, {first, recent()}, testing::kSum)[0]);
   }
   return std::move(builder).finish({values.end() - 4, values.end()});
 }

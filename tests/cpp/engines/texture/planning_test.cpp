@@ -10,6 +10,7 @@
 #include "graph/builder.h"
 #include "engines/texture/lower.h"
 #include "engines/texture/memory_plan.h"
+#include "support/mappings.h"
 
 namespace torch_accel::texture {
 namespace {
@@ -52,7 +53,7 @@ class Planned : public ::testing::Test {
   ValueId conv(ValueId in) {
     return builder.step(Op::kConv2d, {in, filter, graph::kAbsent}, graph::ConvParams{})[0];
   }
-  ValueId relu(ValueId in) { return builder.step(Op::kRelu, {in})[0]; }
+  ValueId relu(ValueId in) { return builder.step(Op::kMap, {in}, testing::kRelu)[0]; }
   void finish(std::vector<ValueId> outputs) {
     const graph::Graph graph = std::move(builder).finish(std::move(outputs));
     program = lower(graph, graph.nodes, graph.outputs, true);

@@ -22,10 +22,9 @@ class Reference {
         return (element(0, p) - term(3, p, 0)) * term(1, p, 1) /
                    std::sqrt(term(4, p, 1) + std::get<graph::NormParams>(step_.params).epsilon) +
                term(2, p, 0);
-      case Op::kRelu:
+      case Op::kMap:  // A sum or a ReLU.
+        if (step_.inputs.size() == 2) return element(0, p) + element(1, p);
         return element(0, p) < 0 ? 0 : element(0, p);
-      case Op::kAdd:
-        return element(0, p) + element(1, p);
       default:
         return pool(p);
     }

@@ -4,7 +4,7 @@
 
 #include "core/counters.h"
 #include "core/text.h"
-#include "graph/packs.h"
+#include "engines/packs.h"
 #include "engines/pim/interpreter.h"
 #include "engines/pim/lower.h"
 
@@ -69,9 +69,9 @@ class Weights {
     };
     const std::array format{reinterpret_cast<intptr_t>(&driver_), matrix_.shape.gates,
                             type == graph::Type::kFloat32 ? static_cast<int64_t>(precision_) : 0};
-    const graph::PackRequest request{{&id, 1}, graph::PackKind::kPimBanks, format, std::cref(load)};
+    const engines::PackRequest request{{&id, 1}, engines::PackKind::kPimBanks, format, std::cref(load)};
     return std::static_pointer_cast<const Allocation>(
-        must_load_ ? graph::current_pack(frame, graph_, request)
+        must_load_ ? engines::current_pack(frame, graph_, request)
                    : resident_.get(frame, graph_, request));
   }
 
@@ -82,7 +82,7 @@ class Weights {
   bool must_load_;
   bool wants_copy_;
   std::optional<BoundMatrix> in_place_;
-  mutable graph::OptionalPack resident_;
+  mutable engines::OptionalPack resident_;
 };
 
 class Executable final : public graph::Executable {

@@ -1,6 +1,6 @@
 #include "engines/pim/host_driver.h"
 
-#include "core/team.h"
+#include "cpu/team.h"
 #include "engines/pim/host_sweep.h"
 
 namespace torch_accel::pim {
@@ -26,7 +26,7 @@ void HostDriver::execute(const Product& product) {
       matrix.multiply_into(group, product.bias, product.x, product.y, shape.units);
     });
   };
-  core::run_phases(product.threads, shares, 1, std::cref(task));
+  cpu::run_phases(product.threads, shares, 1, std::cref(task));
 }
 
 bool HostDriver::run_sweep(const Program& program, const Bindings& bindings, const Sweep& sweep) {

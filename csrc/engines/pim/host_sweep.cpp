@@ -1,6 +1,6 @@
 #include "engines/pim/host_sweep.h"
 
-#include "core/team.h"
+#include "cpu/team.h"
 
 namespace torch_accel::pim {
 namespace {
@@ -56,7 +56,7 @@ class SweepRun {
     };
     for (int64_t first = 0; first < sweep_.steps; first += chunk_steps_) {
       chunk_ = {first, std::min(first + chunk_steps_, sweep_.steps)};
-      core::run_phases(run_.bindings.threads, shares_, (chunk_.end - first) * phases_per_step,
+      cpu::run_phases(run_.bindings.threads, shares_, (chunk_.end - first) * phases_per_step,
                        std::cref(task));
     }
     store_states();

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "core/half.h"
-#include "graph/packs.h"
+#include "engines/packs.h"
 #include "opencl/transfer.h"
 
 namespace torch_accel::texture {
@@ -106,16 +106,16 @@ Packs::Current Packs::current(graph::Frame& frame) const {
   Current weights{nullptr, neutral_terms_};
   if (const auto* conv = std::get_if<Conv>(&command_.work)) {
     const graph::ValueId& id = planned_.program.slots[conv->filter].value;
-    weights.filter = current_pack(frame, planned_.graph,
+    weights.filter = engines::current_pack(frame, planned_.graph,
                                   {{&id, 1},
-                                   graph::PackKind::kConvFilter,
+                                   engines::PackKind::kConvFilter,
                                    filter_key_,
                                    [&] { return build_filter(frame); },
                                    conv->phases});
   }
   if (!term_sources_.empty()) {
-    weights.terms = current_pack(frame, planned_.graph,
-                                 {term_sources_, graph::PackKind::kChannelAffine, term_key_,
+    weights.terms = engines::current_pack(frame, planned_.graph,
+                                 {term_sources_, engines::PackKind::kChannelAffine, term_key_,
                                   [&] { return build_terms(&frame); }});
   }
   return weights;

@@ -14,7 +14,7 @@
 #include "torch/explain/recorder.h"
 #include "torch/runtime/run_plan.h"
 #include "core/fork.h"
-#include "graph/packs.h"
+#include "engines/packs.h"
 
 namespace torch_accel::aten {
 namespace {
@@ -206,7 +206,7 @@ std::optional<Values> GuardedCall::take_turn(const Specialization& found, Argume
   }
   if (!turn.plan && !turn.is_timed) return std::nullopt;
 
-  graph::TimedCall timed;
+  engines::TimedCall timed;
   const core::Stopwatch timer;
   Values results;
   try {

@@ -1,4 +1,4 @@
-#include "core/team.h"
+#include "cpu/team.h"
 #include "engines/pim/sim/kernels.h"
 #include "engines/pim/sim/loaded_matrix.h"
 
@@ -56,7 +56,7 @@ class FastPath final : public LoadedMatrix {
         }
       }
     };
-    core::run_phases(threads, shares, 1, std::cref(task));
+    cpu::run_phases(threads, shares, 1, std::cref(task));
     return product_ * x.count;
   }
 

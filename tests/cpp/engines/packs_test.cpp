@@ -1,13 +1,13 @@
-#include "graph/packs.h"
+#include "engines/packs.h"
 
 #include "graph/builder.h"
 #include "support/vector_frame.h"
 
-namespace torch_accel::graph {
+namespace torch_accel::engines {
 namespace {
 
-Graph two_inputs() {
-  Builder builder;
+graph::Graph two_inputs() {
+  graph::Builder builder;
   builder.input({{8}});
   builder.input({{8}});
   return std::move(builder).finish({});
@@ -15,9 +15,9 @@ Graph two_inputs() {
 
 class Packs : public ::testing::Test {
  protected:
-  Graph graph = two_inputs();
+  graph::Graph graph = two_inputs();
   testing::VectorFrame frame{graph};
-  std::array<ValueId, 2> sources{0, 1};
+  std::array<graph::ValueId, 2> sources{0, 1};
   int builds = 0;
   PackRequest request{
       sources, PackKind::kChannelAffine, {}, [this] { return std::make_shared<int>(++builds); }};
@@ -30,7 +30,7 @@ TEST_F(Packs, AreBuiltOnce) {
 
 TEST_F(Packs, FollowAChangeInAnySource) {
   current_pack(frame, graph, request);
-  for (const ValueId id : sources) {
+  for (const graph::ValueId id : sources) {
     frame.edit(id).back() += 1;
     current_pack(frame, graph, request);
   }
@@ -74,4 +74,4 @@ TEST_F(Packs, FalseAlarmsDoNotMakeAWeightRestless) {
 }
 
 }  // namespace
-}  // namespace torch_accel::graph
+}  // namespace torch_accel::engines

@@ -2,7 +2,7 @@
 
 #include "core/threads.h"
 
-namespace torch_accel::core {
+namespace torch_accel::cpu {
 
 // Does shares [begin, end) of one phase. It must not throw.
 using PhaseTask = std::function<void(int64_t phase, int64_t begin, int64_t end)>;
@@ -13,6 +13,6 @@ using PhaseTask = std::function<void(int64_t phase, int64_t begin, int64_t end)>
 // time won or lost is tracked, and after a loss the caller does all shares itself for a while.
 // That can start between any two phases. A forked child always works alone, because the pool's
 // threads did not come along.
-void run_phases(Threads& threads, int64_t shares, int64_t phases, const PhaseTask& task);
+void run_phases(core::Threads& threads, int64_t shares, int64_t phases, const PhaseTask& task);
 
-}  // namespace torch_accel::core
+}  // namespace torch_accel::cpu

@@ -1,11 +1,11 @@
-#include "graph/packs.h"
+#include "engines/packs.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "graph/digests.h"
+#include "engines/digests.h"
 
-namespace torch_accel::graph {
+namespace torch_accel::engines {
 namespace {
 
 // Packing costs about as much as this many calls gain from it.
@@ -24,9 +24,9 @@ struct Lookup {
   bool is_new;
 };
 
-Lookup look_up(Frame& frame, const Graph& graph, const PackRequest& request) {
+Lookup look_up(graph::Frame& frame, const graph::Graph& graph, const PackRequest& request) {
   thread_local core::Key key;  // This runs for every weight on every call.
-  const ValueId owner = request.sources.front();
+  const graph::ValueId owner = request.sources.front();
   key.assign(request.format.begin(), request.format.end());
   key.push_back(static_cast<int64_t>(request.kind));
   append_view(key, frame, graph, owner);
@@ -36,11 +36,11 @@ Lookup look_up(Frame& frame, const Graph& graph, const PackRequest& request) {
   return {cache->packs.insert(key, std::make_shared<core::PackSlot>(), cost), true};
 }
 
-std::optional<uint64_t> digest_of_sources(Frame& frame, const Graph& graph,
+std::optional<uint64_t> digest_of_sources(graph::Frame& frame, const graph::Graph& graph,
                                           const PackRequest& request, int64_t moment,
                                           bool may_compare = true) {
   uint64_t all = 0;
-  for (const ValueId id : request.sources) {
+  for (const graph::ValueId id : request.sources) {
     const auto digest = digest_of(frame, graph, id, moment, may_compare);
     if (!digest) return std::nullopt;
     const std::array both{all, *digest};
@@ -49,8 +49,8 @@ std::optional<uint64_t> digest_of_sources(Frame& frame, const Graph& graph,
   return all;
 }
 
-std::shared_ptr<const void> pack_with(uint64_t digest, core::PackState& slot, Frame& frame,
-                                      const Graph& graph, const PackRequest& request) {
+std::shared_ptr<const void> pack_with(uint64_t digest, core::PackState& slot, graph::Frame& frame,
+                                      const graph::Graph& graph, const PackRequest& request) {
   if (slot.digest == digest) return slot.pack;
   slot.digest.reset();
   slot.pack = nullptr;  // First, so that two packs are not alive at once.
@@ -76,7 +76,7 @@ void note_digest(core::PackState& slot, uint64_t digest) {
 
 }  // namespace
 
-std::shared_ptr<const void> current_pack(Frame& frame, const Graph& graph,
+std::shared_ptr<const void> current_pack(graph::Frame& frame, const graph::Graph& graph,
                                          const PackRequest& request) {
   const Lookup found = look_up(frame, graph, request);
   const auto lock = found.slot->locked();
@@ -88,7 +88,7 @@ TimedCall::TimedCall() : outer_(std::exchange(timed_call, this)) {}
 
 TimedCall::~TimedCall() { timed_call = outer_; }
 
-std::shared_ptr<const void> OptionalPack::get(Frame& frame, const Graph& graph,
+std::shared_ptr<const void> OptionalPack::get(graph::Frame& frame, const graph::Graph& graph,
                                               const PackRequest& request) {
   int64_t streak = new_weights_in_a_row_.load(std::memory_order_relaxed);
   if (streak > kMostNewWeights && ++calls_in_place_ % kCallsBetweenLooks != 0) return nullptr;
@@ -106,4 +106,4 @@ std::shared_ptr<const void> OptionalPack::get(Frame& frame, const Graph& graph,
   return is_restless(slot) ? nullptr : pack_with(*digest, slot, frame, graph, request);
 }
 
-}  // namespace torch_accel::graph
+}  // namespace torch_accel::engines

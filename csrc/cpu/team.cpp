@@ -1,4 +1,4 @@
-#include "core/team.h"
+#include "cpu/team.h"
 
 #include <algorithm>
 #include <atomic>
@@ -9,7 +9,7 @@
 #include "core/aligned.h"
 #include "core/fork.h"
 
-namespace torch_accel::core {
+namespace torch_accel::cpu {
 namespace {
 
 // Times are in nanoseconds.
@@ -57,7 +57,7 @@ class Team {
       : shares_(shares), phases_(phases), task_(task) {}
 
   // Returns how many phases were done.
-  int64_t run(Threads& threads) {
+  int64_t run(core::Threads& threads) {
     threads.run_together(shares_, [this](int64_t begin, int64_t end) { work(begin, end); });
     // The fastest member is the one that was not interrupted.
     if (!was_alone_) record_gain(time_alone(least_time_per_share_, shares_) - (now() - start_));
@@ -110,19 +110,19 @@ class Team {
   int64_t start_ = now();
   int64_t done_ = 0;
   bool was_alone_ = false;
-  alignas(kCacheLineBytes) std::atomic<int64_t> arrivals_{0};
+  alignas(core::kCacheLineBytes) std::atomic<int64_t> arrivals_{0};
   std::atomic<int64_t> released_{0};
   std::atomic<int64_t> least_time_per_share_{std::numeric_limits<int64_t>::max()};
 };
 
 }  // namespace
 
-void run_phases(Threads& threads, int64_t shares, int64_t phases, const PhaseTask& task) {
+void run_phases(core::Threads& threads, int64_t shares, int64_t phases, const PhaseTask& task) {
   int64_t done = 0;
-  if (shares > 1 && fork_depth() == 0 && now() >= alone_until.load(std::memory_order_relaxed)) {
+  if (shares > 1 && core::fork_depth() == 0 && now() >= alone_until.load(std::memory_order_relaxed)) {
     done = Team(shares, phases, task).run(threads);
   }
   for (; done < phases; ++done) task(done, 0, shares);
 }
 
-}  // namespace torch_accel::core
+}  // namespace torch_accel::cpu

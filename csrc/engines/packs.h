@@ -6,13 +6,13 @@
 
 #include "graph/frame.h"
 
-namespace torch_accel::graph {
+namespace torch_accel::engines {
 
 enum class PackKind : uint8_t { kPimBanks, kConvFilter, kChannelAffine };
 
 struct PackRequest {
   // The values that the pack is made from; the first owns it.
-  std::span<const ValueId> sources;
+  std::span<const graph::ValueId> sources;
   PackKind kind;
   // Whatever else decides the pack's contents.
   std::span<const int64_t> format;
@@ -21,7 +21,7 @@ struct PackRequest {
 };
 
 // The pack for the sources' present contents. It is built again only if their digests differ.
-std::shared_ptr<const void> current_pack(Frame& frame, const Graph& graph,
+std::shared_ptr<const void> current_pack(graph::Frame& frame, const graph::Graph& graph,
                                          const PackRequest& request);
 
 // While it lives, this thread's call is timed, and the time of a call that packs is not typical.
@@ -45,7 +45,7 @@ class OptionalPack {
   // Without `may_compare`, it also gives null for weights that each call would have to hash.
   explicit OptionalPack(bool may_compare) : may_compare_(may_compare) {}
 
-  std::shared_ptr<const void> get(Frame& frame, const Graph& graph, const PackRequest& request);
+  std::shared_ptr<const void> get(graph::Frame& frame, const graph::Graph& graph, const PackRequest& request);
 
  private:
   bool may_compare_;
@@ -53,4 +53,4 @@ class OptionalPack {
   std::atomic<int64_t> calls_in_place_{0};
 };
 
-}  // namespace torch_accel::graph
+}  // namespace torch_accel::engines

@@ -1,9 +1,9 @@
-#include "graph/digests.h"
+#include "engines/digests.h"
 
 #include "core/arithmetic.h"
-#include "core/team.h"
+#include "cpu/team.h"
 
-namespace torch_accel::graph {
+namespace torch_accel::engines {
 namespace {
 
 constexpr int64_t kChunkBytes = int64_t{128} << 10;
@@ -19,22 +19,22 @@ uint64_t hash_on_all_threads(core::Threads& threads, const std::byte* first, int
           core::hash_bytes(first + i * kChunkBytes, std::min(kChunkBytes, bytes - i * kChunkBytes));
     }
   };
-  core::run_phases(threads, shares, 1, std::cref(task));
+  cpu::run_phases(threads, shares, 1, std::cref(task));
   return core::hash_bytes(hashes.data(), hashes.size() * sizeof(uint64_t));
 }
 
 }  // namespace
 
-void append_view(core::Key& key, Frame& frame, const Graph& graph, ValueId id) {
+void append_view(core::Key& key, graph::Frame& frame, const graph::Graph& graph, graph::ValueId id) {
   key.push_back(reinterpret_cast<intptr_t>(frame.locate(id).address));
   key.push_back(static_cast<int64_t>(graph[id].type));
   key.insert(key.end(), graph[id].shape.begin(), graph[id].shape.end());
   key.insert(key.end(), graph[id].strides.begin(), graph[id].strides.end());
 }
 
-std::optional<uint64_t> digest_of(Frame& frame, const Graph& graph, ValueId id, int64_t moment,
+std::optional<uint64_t> digest_of(graph::Frame& frame, const graph::Graph& graph, graph::ValueId id, int64_t moment,
                                   bool may_compare) {
-  const Value& value = graph[id];
+  const graph::Value& value = graph[id];
   const int64_t bytes = value.elements() * bytes_of(value.type);
   const size_t extent = value.extent() * bytes_of(value.type);
   // With gaps, what lies in them is no part of the weight.
@@ -47,7 +47,7 @@ std::optional<uint64_t> digest_of(Frame& frame, const Graph& graph, ValueId id, 
     return core::hash_bytes(elements(), bytes);
   }
 
-  const WeightState storage = frame.weight_state(id);
+  const graph::WeightState storage = frame.weight_state(id);
   thread_local core::Key key;  // This runs for every weight on every call.
   key.clear();
   append_view(key, frame, graph, id);
@@ -75,4 +75,4 @@ std::optional<uint64_t> digest_of(Frame& frame, const Graph& graph, ValueId id, 
   return digest;
 }
 
-}  // namespace torch_accel::graph
+}  // namespace torch_accel::engines

@@ -1,11 +1,11 @@
-#include "core/team.h"
+#include "cpu/team.h"
 
 #include <atomic>
 #include <chrono>
 
 #include "support/vector_frame.h"
 
-namespace torch_accel::core {
+namespace torch_accel::cpu {
 namespace {
 
 TEST(Team, EveryShareOfAPhaseIsDoneOnceBeforeTheNextAlsoWhenAWorkerStalls) {
@@ -27,4 +27,4 @@ TEST(Team, EveryShareOfAPhaseIsDoneOnceBeforeTheNextAlsoWhenAWorkerStalls) {
 }
 
 }  // namespace
-}  // namespace torch_accel::core
+}  // namespace torch_accel::cpu

@@ -119,7 +119,8 @@ class Team {
 
 void run_phases(core::Threads& threads, int64_t shares, int64_t phases, const PhaseTask& task) {
   int64_t done = 0;
-  if (shares > 1 && core::fork_depth() == 0 && now() >= alone_until.load(std::memory_order_relaxed)) {
+  if (shares > 1 && core::fork_depth() == 0 &&
+      now() >= alone_until.load(std::memory_order_relaxed)) {
     done = Team(shares, phases, task).run(threads);
   }
   for (; done < phases; ++done) task(done, 0, shares);

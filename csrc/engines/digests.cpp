@@ -25,15 +25,16 @@ uint64_t hash_on_all_threads(core::Threads& threads, const std::byte* first, int
 
 }  // namespace
 
-void append_view(core::Key& key, graph::Frame& frame, const graph::Graph& graph, graph::ValueId id) {
+void append_view(core::Key& key, graph::Frame& frame, const graph::Graph& graph,
+                 graph::ValueId id) {
   key.push_back(reinterpret_cast<intptr_t>(frame.locate(id).address));
   key.push_back(static_cast<int64_t>(graph[id].type));
   key.insert(key.end(), graph[id].shape.begin(), graph[id].shape.end());
   key.insert(key.end(), graph[id].strides.begin(), graph[id].strides.end());
 }
 
-std::optional<uint64_t> digest_of(graph::Frame& frame, const graph::Graph& graph, graph::ValueId id, int64_t moment,
-                                  bool may_compare) {
+std::optional<uint64_t> digest_of(graph::Frame& frame, const graph::Graph& graph, graph::ValueId id,
+                                  int64_t moment, bool may_compare) {
   const graph::Value& value = graph[id];
   const int64_t bytes = value.elements() * bytes_of(value.type);
   const size_t extent = value.extent() * bytes_of(value.type);

@@ -45,7 +45,8 @@ class OptionalPack {
   // Without `may_compare`, it also gives null for weights that each call would have to hash.
   explicit OptionalPack(bool may_compare) : may_compare_(may_compare) {}
 
-  std::shared_ptr<const void> get(graph::Frame& frame, const graph::Graph& graph, const PackRequest& request);
+  std::shared_ptr<const void> get(graph::Frame& frame, const graph::Graph& graph,
+                                  const PackRequest& request);
 
  private:
   bool may_compare_;

@@ -4,36 +4,43 @@
 
 namespace torch_accel::graph {
 
-// Elementwise functions of x, with the constants a and b. All of them keep NaN.
-enum class Function : uint8_t {
-  kAffine,     // a * x + b
-  kClamp,      // To at least a, then to at most b.
-  kLeakyRelu,  // With slope a.
-  kElu,        // With alpha a.
-  kSoftplus,   // With beta a and threshold b.
-  kLog,        // a * log(x)
-  kLog1p,
-  kExp,
-  kSigmoid,
-  kTanh,
-  kSilu,
-  kGelu,
-  kGeluTanh,
-  kHardsigmoid,
-  kHardswish,
-  kAbs,
-  kSquare,
-  kSqrt,
-  kRsqrt,
-  kReciprocal,
-  // The rest take a second operand, y.
-  kAdd,  // x + a * y
-  kMultiply,
-  kDivide,
-  kMaximum,
-  kMinimum,
-  kPrelu,  // With slope y.
-};
+// The elementwise functions of a vector x, with the constants a and b. All of them keep NaN.
+// Each formula is compiled both as C++ and as OpenCL C, so what it calls must be in cpu/simd_math.h
+// and, unless OpenCL has it, in engines/texture/kernels/epilogue.cl.
+// clang-format off
+#define TORCH_ACCEL_MAP_FUNCTIONS(X) \
+  X(kAffine, a * x + b) \
+  X(kClamp, clamped(x, a, b)) \
+  X(kLeakyRelu, where(x > 0, x, a * x)) \
+  X(kElu, where(x > 0, x, a * expm1(x))) \
+  X(kSoftplus, where(a * x > b, x, log1p(exp(a * x)) / a)) \
+  X(kLog, a * log(x)) \
+  X(kLog1p, log1p(x)) \
+  X(kExp, exp(x)) \
+  X(kSigmoid, sigmoid(x)) \
+  X(kTanh, tanh(x)) \
+  X(kSilu, x * sigmoid(x)) \
+  X(kGelu, x * normal_cdf(x)) \
+  X(kGeluTanh, x * sigmoid(1.59576912F * (x + 0.044715F * x * x * x))) \
+  X(kHardsigmoid, hardsigmoid(x)) \
+  X(kHardswish, x * hardsigmoid(x)) \
+  X(kAbs, fabs(x)) \
+  X(kSquare, x * x) \
+  X(kSqrt, sqrt(x)) \
+  X(kRsqrt, 1 / sqrt(x)) \
+  X(kReciprocal, 1 / x) \
+  /* The rest take a second vector, y. */ \
+  X(kAdd, x + a * y) \
+  X(kMultiply, x * y) \
+  X(kDivide, x / y) \
+  X(kMaximum, larger(x, y)) \
+  X(kMinimum, smaller(x, y)) \
+  X(kPrelu, where(x > 0, x, x * y))
+// clang-format on
+
+#define TORCH_ACCEL_NAME(name, ...) name,
+enum class Function : uint8_t { TORCH_ACCEL_MAP_FUNCTIONS(TORCH_ACCEL_NAME) };
+#undef TORCH_ACCEL_NAME
 
 struct Mapping {
   Function function{};

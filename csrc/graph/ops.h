@@ -151,7 +151,7 @@ struct OpaqueParams {
 };
 
 using Params = std::variant<std::monostate, ConvParams, PoolParams, UpsampleParams, NormParams,
-                            RecurrentParams, MatMulParams, Mapping, AssembleParams,
-                            ReduceParams, SoftmaxParams, OpaqueParams>;
+                            RecurrentParams, MatMulParams, Mapping, AssembleParams, ReduceParams,
+                            SoftmaxParams, OpaqueParams>;
 
 }  // namespace torch_accel::graph

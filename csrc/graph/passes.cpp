@@ -38,9 +38,7 @@ bool is_plain_sum(const Graph& graph, const Step& step) {
 
 bool is_conv_or_product(const Step& step) { return is_conv(step.op) || step.op == Op::kMatMul; }
 
-bool has_two_operands(const Step& step) {
-  return step.op == Op::kMap && step.inputs.size() == 2;
-}
+bool has_two_operands(const Step& step) { return step.op == Op::kMap && step.inputs.size() == 2; }
 
 // Whether the step is a function of `x` alone, or a PReLU of it whose slopes are weights.
 bool activates(const Graph& graph, const Step& step, ValueId x) {

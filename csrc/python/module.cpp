@@ -3,19 +3,19 @@
 
 #include <utility>
 
-#include "torch/device/autograd_threads.h"
-#include "torch/device/device.h"
 #include "core/background.h"
 #include "core/counters.h"
-#include "core/cpu_features.h"
 #include "core/disk_cache.h"
 #include "core/fork.h"
 #include "core/page_tracking.h"
 #include "core/settings.h"
-#include "torch/frontends/torchscript/pass.h"
+#include "cpu/isa.h"
+#include "engines/texture/tuner.h"
 #include "opencl/devices.h"
 #include "python/front_ends.h"
-#include "engines/texture/tuner.h"
+#include "torch/device/autograd_threads.h"
+#include "torch/device/device.h"
+#include "torch/frontends/torchscript/pass.h"
 
 namespace torch_accel {
 namespace {
@@ -92,7 +92,7 @@ void bind_machine(py::module_& module) {
       .def_readonly("max_image_height", &opencl::DeviceInfo::max_image_height);
   module.def("opencl_devices", opencl::installed_devices, WithoutGil());
   module.def("opencl_device", [](int index) { return opencl::device(index).info(); }, WithoutGil());
-  module.def("pim_isa", [] { return core::isa_name(core::supported_isas().back()); });
+  module.def("pim_isa", [] { return cpu::isa_name(cpu::supported_isas().back()); });
   module.def("page_tracking_problem", core::page_tracking_problem);
   module.def("cache_folder", [] { return py::bytes(core::cache_folder().string()); });
 }

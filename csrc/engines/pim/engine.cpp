@@ -1,17 +1,17 @@
 #include "engines/pim/engine.h"
 
 #include "core/text.h"
-#include "policy/calibration.h"
 #include "engines/pim/auto_limits.h"
 #include "engines/pim/executable.h"
 #include "engines/pim/targets.h"
+#include "policy/calibration.h"
 
 namespace torch_accel::pim {
 namespace {
 
-using graph::WhyNot;
 using graph::Op;
 using graph::Step;
+using graph::WhyNot;
 
 // Light ops run on one thread, out of the cache. Beyond this, ATen is better at them.
 constexpr int64_t kMostLightElements = int64_t{1} << 15;
@@ -46,14 +46,14 @@ bool has_computed_matrix(const graph::Graph& graph, const Step& step) {
 
 }  // namespace
 
-Engine::Engine() : Engine(host_kernels(core::supported_isas().back())) {}
+Engine::Engine() : Engine(host_kernels(cpu::supported_isas().back())) {}
 
 bool Engine::implements(Op op) const {
   return op != Op::kConv2d && !is_resampling(op) && op != Op::kOpaque;
 }
 
 WhyNot Engine::unable(const graph::Graph& graph, const graph::Node& node,
-                         const graph::Context& /*context*/) const {
+                      const graph::Context& /*context*/) const {
   const Step& step = node.head();
   if (step.op == Op::kConv1d && std::get<graph::ConvParams>(step.params).transposed) {
     return "the conv is transposed";
@@ -74,7 +74,7 @@ WhyNot Engine::unable(const graph::Graph& graph, const graph::Node& node,
 }
 
 WhyNot Engine::not_faster(const graph::Graph& graph, const graph::Node& node,
-                             const graph::Context& context) const {
+                          const graph::Context& context) const {
   const Step& step = node.head();
   if (step.op == Op::kRecurrent) {
     const graph::Shape& state = graph[step.inputs[1]].shape;
@@ -107,7 +107,7 @@ std::unique_ptr<graph::Executable> Engine::compile(const graph::Graph& graph,
 }
 
 std::string Engine::identity(const graph::Context& context) const {
-  return core::concat("pim\n", core::cpu_identity(), "\n", context.threads, "\n",
+  return core::concat("pim\n", cpu::cpu_identity(), "\n", context.threads, "\n",
                       static_cast<int>(context.settings.precision));
 }
 

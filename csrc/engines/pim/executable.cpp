@@ -69,7 +69,8 @@ class Weights {
     };
     const std::array format{reinterpret_cast<intptr_t>(&driver_), matrix_.shape.gates,
                             type == graph::Type::kFloat32 ? static_cast<int64_t>(precision_) : 0};
-    const engines::PackRequest request{{&id, 1}, engines::PackKind::kPimBanks, format, std::cref(load)};
+    const engines::PackRequest request{
+        {&id, 1}, engines::PackKind::kPimBanks, format, std::cref(load)};
     return std::static_pointer_cast<const Allocation>(
         must_load_ ? engines::current_pack(frame, graph_, request)
                    : resident_.get(frame, graph_, request));

@@ -1,20 +1,20 @@
 #include "engines/pim/host_kernels.h"
 
+#define HWY_TARGET_INCLUDE "engines/pim/host_kernels.cpp"
+#include "cpu/dispatch.h"
 #include "engines/pim/host_kernels_impl.h"
 
 namespace torch_accel::pim {
+namespace HWY_NAMESPACE {
 
-constinit const HostKernels kPortableKernels = make_kernels<4, 8>();
+// NEON and AVX-512 have 32 registers, and the others 16.
+constexpr int kAccumulators = HWY_ARCH_ARM_A64 ? 24 : std::max(8, kWidth * 3 / 2);
+constexpr HostKernels kKernels = make_kernels<kAccumulators>();
 
-const HostKernels& host_kernels([[maybe_unused]] core::Isa isa) {
-#ifdef __x86_64__
-  if (isa == core::Isa::kAvx512) return kAvx512Kernels;
-  if (isa == core::Isa::kAvx2) return kAvx2Kernels;
+}  // namespace HWY_NAMESPACE
+
+#if HWY_ONCE
+const HostKernels& host_kernels(cpu::Isa isa) { return TORCH_ACCEL_FOR_ISA(isa, kKernels); }
 #endif
-#ifdef __aarch64__
-  if (isa == core::Isa::kNeon) return kNeonKernels;
-#endif
-  return kPortableKernels;
-}
 
 }  // namespace torch_accel::pim

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/cpu_features.h"
+#include "cpu/isa.h"
 #include "graph/function.h"
 #include "graph/ops.h"
 
@@ -44,12 +44,6 @@ struct HostKernels {
   void (*map)(graph::Mapping mapping, const float* x, const float* y, float* to, int64_t count);
 };
 
-// One source, host_kernels_impl.h, compiled once for each instruction set.
-extern const HostKernels kPortableKernels;
-extern const HostKernels kAvx2Kernels;
-extern const HostKernels kAvx512Kernels;
-extern const HostKernels kNeonKernels;
-
-const HostKernels& host_kernels(core::Isa isa);
+const HostKernels& host_kernels(cpu::Isa isa);
 
 }  // namespace torch_accel::pim

@@ -1,22 +1,19 @@
-#pragma once
+// Included once for each instruction set; see cpu/dispatch.h.
 
 #include "engines/pim/multiply_kernels.h"
 #include "engines/pim/pointwise_kernels.h"
 
-namespace torch_accel::pim {
-namespace {  // NOLINT(misc-anonymous-namespace-in-header): see simd.h.
+namespace torch_accel::pim::HWY_NAMESPACE {
 
-// `Accumulators` is how many vector registers a tile of sums may take.
-template <int Lanes, int Accumulators>
+template <int Accumulators>
 constexpr HostKernels make_kernels() {
-  using Floats = MultiplyKernels<Lanes, Accumulators, float>;
-  using Halves = MultiplyKernels<Lanes, Accumulators, Half>;
-  using BFloats = MultiplyKernels<Lanes, Accumulators, BFloat16>;
-  return {{Floats::banks, Halves::banks, BFloats::banks},
-          {Floats::rows, Halves::rows, BFloats::rows},
-          PointwiseKernels<Lanes>::apply_gates,
-          PointwiseKernels<Lanes>::map};
+  using Singles = MultiplyKernels<Accumulators, float>;
+  using Halves = MultiplyKernels<Accumulators, Half>;
+  using BFloats = MultiplyKernels<Accumulators, BFloat16>;
+  return {{Singles::banks, Halves::banks, BFloats::banks},
+          {Singles::rows, Halves::rows, BFloats::rows},
+          PointwiseKernels::apply_gates,
+          PointwiseKernels::map};
 }
 
-}  // namespace
-}  // namespace torch_accel::pim
+}  // namespace torch_accel::pim::HWY_NAMESPACE

@@ -57,7 +57,7 @@ class SweepRun {
     for (int64_t first = 0; first < sweep_.steps; first += chunk_steps_) {
       chunk_ = {first, std::min(first + chunk_steps_, sweep_.steps)};
       cpu::run_phases(run_.bindings.threads, shares_, (chunk_.end - first) * phases_per_step,
-                       std::cref(task));
+                      std::cref(task));
     }
     store_states();
   }

@@ -1,15 +1,38 @@
-#pragma once
+// Included once for each instruction set; see cpu/dispatch.h.
 
+#include "cpu/simd.h"
 #include "engines/pim/host_kernels.h"
 #include "engines/pim/layout.h"
-#include "engines/pim/simd.h"
 
-namespace torch_accel::pim {
-namespace {  // NOLINT(misc-anonymous-namespace-in-header): see simd.h.
+HWY_BEFORE_NAMESPACE();
+namespace torch_accel::pim::HWY_NAMESPACE {
 
-// Every sum takes its terms in the same order whatever tile it is in, so a row's result does not
-// depend on its neighbours.
-template <int Lanes, int Accumulators, typename Weight>
+using namespace cpu::HWY_NAMESPACE;
+
+constexpr hn::FixedTag<float, 4> kFour;
+using Four = hn::Vec<decltype(kFour)>;
+
+HWY_INLINE Four fold(Floats value) {
+  HWY_ALIGN float lanes[kWidth];
+  hn::Store(value, kFloats, lanes);
+  Four total = hn::Load(kFour, lanes);
+#pragma GCC unroll 4
+  for (int i = 4; i < kWidth; i += 4) total += hn::Load(kFour, lanes + i);
+  return total;
+}
+
+// The sums of the lanes of a, b, c and d.
+HWY_INLINE Four sum_each(Floats a, Floats b, Floats c, Floats d) {
+  const Four ab =
+      hn::InterleaveLower(fold(a), fold(b)) + hn::InterleaveUpper(kFour, fold(a), fold(b));
+  const Four cd =
+      hn::InterleaveLower(fold(c), fold(d)) + hn::InterleaveUpper(kFour, fold(c), fold(d));
+  return hn::ConcatLowerLower(kFour, cd, ab) + hn::ConcatUpperUpper(kFour, cd, ab);
+}
+
+// `Accumulators` is how many vector registers a tile of sums may take. Every sum takes its terms in
+// the same order whatever tile it is in, so a row's result does not depend on its neighbours.
+template <int Accumulators, typename Weight>
 class MultiplyKernels {
  public:
   static void banks(const WeightBlock& weights, InputRows x, float* sums) {
@@ -20,14 +43,10 @@ class MultiplyKernels {
   }
 
  private:
-  using V = Simd<Lanes>;
-  using Floats = V::Floats;
-
-  static constexpr int at_most(int limit, int value) { return value < limit ? value : limit; }
-  static constexpr int kVectorsPerBank = kBankRows / Lanes;
-  static constexpr int kBankTileRows = at_most(6, Accumulators / kVectorsPerBank);
+  static constexpr int kVectorsPerBank = kBankRows / kWidth;
+  static constexpr int kBankTileRows = std::min(6, Accumulators / kVectorsPerBank);
   static constexpr int kRowTileUnits = 4;
-  static constexpr int kRowTileRows = at_most(4, Accumulators / kRowTileUnits);
+  static constexpr int kRowTileRows = std::min(4, Accumulators / kRowTileUnits);
 
   template <int Rows, int Banks>
   static void bank_tile(const Weight* bank, const WeightBlock& block, InputRows x, float* sums) {
@@ -35,7 +54,7 @@ class MultiplyKernels {
     const auto [first, stride, count, input_stride, inputs] = block;
     Floats tile[Rows][kVectors];
 #pragma GCC unroll 32
-    for (int i = 0; i < Rows * kVectors; ++i) tile[i / kVectors][i % kVectors] = Floats{};
+    for (int i = 0; i < Rows * kVectors; ++i) tile[i / kVectors][i % kVectors] = hn::Zero(kFloats);
 
 #pragma GCC unroll 2
     for (int64_t k = 0; k < inputs; ++k, bank += input_stride) {
@@ -44,15 +63,15 @@ class MultiplyKernels {
       for (int i = 0; i < Rows * kVectors; ++i) {
         const int row = Rows < kVectors ? i % Rows : i / kVectors;
         const int v = Rows < kVectors ? i / Rows : i % kVectors;
-        const Weight* weights = bank + v / kVectorsPerBank * stride + v % kVectorsPerBank * Lanes;
-        tile[row][v] += V::splat(x.first[row * x.stride + k]) * V::load(weights);
+        const Weight* weights = bank + v / kVectorsPerBank * stride + v % kVectorsPerBank * kWidth;
+        tile[row][v] = hn::MulAdd(splat(x.first[row * x.stride + k]), load(weights), tile[row][v]);
       }
     }
 
 #pragma GCC unroll 32
     for (int i = 0; i < Rows * kVectors; ++i) {
-      float* sum = sums + i / kVectors * kGroupRows + i % kVectors * Lanes;
-      V::store(sum, V::load(sum) + tile[i / kVectors][i % kVectors]);
+      float* sum = sums + i / kVectors * kGroupRows + i % kVectors * kWidth;
+      store(sum, load(sum) + tile[i / kVectors][i % kVectors]);
     }
   }
 
@@ -74,7 +93,7 @@ class MultiplyKernels {
   // Takes the rows in tiles of `Rows`, and what is left in one smaller tile.
   template <int Rows>
   static void bank_tiles(const WeightBlock& block, InputRows x, float* sums) {
-    constexpr int kBanks = at_most(kMostGroupBanks, Accumulators / (Rows * kVectorsPerBank));
+    constexpr int kBanks = std::min<int>(kMostGroupBanks, Accumulators / (Rows * kVectorsPerBank));
     const int64_t tiled = x.count - x.count % Rows;
     if (tiled > 0) whole_bank_tiles<Rows, kBanks>(block, x, sums);
     if constexpr (Rows > 1) {
@@ -95,35 +114,34 @@ class MultiplyKernels {
     }
     Floats tile[Rows][kRowTileUnits];
 #pragma GCC unroll 16
-    for (int i = 0; i < Rows * kRowTileUnits; ++i) tile[i % Rows][i / Rows] = Floats{};
+    for (int i = 0; i < Rows * kRowTileUnits; ++i) tile[i % Rows][i / Rows] = hn::Zero(kFloats);
 
     const int64_t inputs = block.inputs;
-    const int64_t whole = inputs - inputs % Lanes;
+    const int64_t whole = inputs - inputs % kWidth;
     // Several short runs within a page defeat the CPU's prefetcher, so this fetches the next rows.
     const auto* ahead = reinterpret_cast<const char*>(units[0] + kRowTileUnits * block.stride);
-    constexpr size_t kStepBytes = kRowTileUnits * Lanes * sizeof(Weight);
+    constexpr size_t kStepBytes = kRowTileUnits * kWidth * sizeof(Weight);
     const size_t step = block.stride * sizeof(Weight) < core::kPageBytes ? kStepBytes : 0;
 #pragma GCC unroll 2
-    for (int64_t k = 0; k < whole; k += Lanes, ahead += step) {
+    for (int64_t k = 0; k < whole; k += kWidth, ahead += step) {
       for (size_t line = 0; line < kStepBytes; line += core::kCacheLineBytes)
         __builtin_prefetch(ahead + line);
 #pragma GCC unroll 16
       for (int i = 0; i < Rows * kRowTileUnits; ++i) {
         tile[i % Rows][i / Rows] +=
-            V::load(units[i / Rows] + k) * V::load(x.first + i % Rows * x.stride + k);
+            load(units[i / Rows] + k) * load(x.first + i % Rows * x.stride + k);
       }
     }
 
-    using Four = Simd<kRowTileUnits>;
 #pragma GCC unroll 4
     for (int row = 0; row < Rows; ++row) {
-      Four::Floats total = V::sum_each(tile[row][0], tile[row][1], tile[row][2], tile[row][3]);
+      Four total = sum_each(tile[row][0], tile[row][1], tile[row][2], tile[row][3]);
       for (int64_t k = whole; k < inputs; ++k) {
         const Weight column[]{units[0][k], units[1][k], units[2][k], units[3][k]};
-        total += Four::load(column) * x.first[row * x.stride + k];
+        total += load(column, kFour) * hn::Set(kFour, x.first[row * x.stride + k]);
       }
       float* sum = sums + row * kGroupRows + first_unit;
-      Four::store(sum, Four::load(sum) + total);
+      hn::StoreU(load(sum, kFour) + total, kFour, sum);
     }
   }
 
@@ -146,5 +164,5 @@ class MultiplyKernels {
   }
 };
 
-}  // namespace
-}  // namespace torch_accel::pim
+}  // namespace torch_accel::pim::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

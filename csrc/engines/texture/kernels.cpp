@@ -10,18 +10,12 @@ using core::concat;
 constexpr int64_t kIdleScratchBytes = int64_t{256} << 20;
 
 // graph::Function, for epilogue.cl.
-std::string function_names() {
-#define NAMED(name) concat(#name, " = ", static_cast<int>(graph::Function::name))
-  const std::array names{
-      NAMED(kAffine), NAMED(kClamp),    NAMED(kLeakyRelu), NAMED(kElu),         NAMED(kSoftplus),
-      NAMED(kLog),    NAMED(kLog1p),    NAMED(kExp),       NAMED(kSigmoid),     NAMED(kTanh),
-      NAMED(kSilu),   NAMED(kGelu),     NAMED(kGeluTanh),  NAMED(kHardsigmoid), NAMED(kHardswish),
-      NAMED(kAbs),    NAMED(kSquare),   NAMED(kSqrt),      NAMED(kRsqrt),       NAMED(kReciprocal),
-      NAMED(kAdd),    NAMED(kMultiply), NAMED(kDivide),    NAMED(kMaximum),     NAMED(kMinimum),
-      NAMED(kPrelu)};
-#undef NAMED
-  return concat("enum { ", core::join(names), " };\n");
-}
+#define NAME(name, ...) #name ", "
+#define CASE(name, ...) "case " #name ": return " #__VA_ARGS__ "; "
+constexpr std::string_view kFunctions = "enum { " TORCH_ACCEL_MAP_FUNCTIONS(NAME) "};\n"
+    "#define FUNCTION_CASES " TORCH_ACCEL_MAP_FUNCTIONS(CASE) "\n";
+#undef NAME
+#undef CASE
 
 // No relaxed maths: it would lose NaN and Inf.
 std::string options_of(const Variant& variant) {
@@ -83,7 +77,7 @@ opencl::Program& Kernels::program(const std::vector<std::string>& files, const s
                                   bool all_functions) {
   const std::string own_options = concat(options, " -DALL_FUNCTIONS=", all_functions);
   return programs_.find_or_build(files.back() + own_options, [&] {
-    std::string source = concat(function_names(), kernel_source("arguments.h"),
+    std::string source = concat(kFunctions, kernel_source("arguments.h"),
                                 kernel_source("texels.cl"), kernel_source("epilogue.cl"));
     for (const std::string& file : files) source += kernel_source(file);
     return opencl::Programs::Recipe{source, options_of(variant_) + own_options};

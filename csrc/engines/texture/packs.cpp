@@ -107,16 +107,16 @@ Packs::Current Packs::current(graph::Frame& frame) const {
   if (const auto* conv = std::get_if<Conv>(&command_.work)) {
     const graph::ValueId& id = planned_.program.slots[conv->filter].value;
     weights.filter = engines::current_pack(frame, planned_.graph,
-                                  {{&id, 1},
-                                   engines::PackKind::kConvFilter,
-                                   filter_key_,
-                                   [&] { return build_filter(frame); },
-                                   conv->phases});
+                                           {{&id, 1},
+                                            engines::PackKind::kConvFilter,
+                                            filter_key_,
+                                            [&] { return build_filter(frame); },
+                                            conv->phases});
   }
   if (!term_sources_.empty()) {
     weights.terms = engines::current_pack(frame, planned_.graph,
-                                 {term_sources_, engines::PackKind::kChannelAffine, term_key_,
-                                  [&] { return build_terms(&frame); }});
+                                          {term_sources_, engines::PackKind::kChannelAffine,
+                                           term_key_, [&] { return build_terms(&frame); }});
   }
   return weights;
 }

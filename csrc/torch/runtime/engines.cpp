@@ -7,12 +7,12 @@
 #include <ATen/record_function.h>
 #include <torch/headeronly/version.h>
 
-#include "torch/runtime/stock_scope.h"
-#include "core/cpu_features.h"
 #include "core/text.h"
-#include "policy/calibration.h"
+#include "cpu/isa.h"
 #include "engines/pim/engine.h"
 #include "engines/texture/engine.h"
+#include "policy/calibration.h"
+#include "torch/runtime/stock_scope.h"
 
 namespace torch_accel::aten {
 namespace {
@@ -51,7 +51,7 @@ graph::Probe conv_probe(graph::Term term, int64_t channels, int64_t side) {
 
 graph::Rates aten_rates() {
   const std::string identity =
-      core::concat("aten " TORCH_VERSION "\n", core::cpu_identity(), "\n", at::get_num_threads());
+      core::concat("aten " TORCH_VERSION "\n", cpu::cpu_identity(), "\n", at::get_num_threads());
   if (const auto known = graph::known_calibration(identity)) return known->rates;
   const StockScope stock;
   const at::DisableRecordFunctionGuard unseen;

@@ -6,15 +6,15 @@
 
 #include <bit>
 
-#include "torch/device/allocator.h"
-#include "torch/runtime/guard.h"
-#include "torch/runtime/engines.h"
-#include "torch/runtime/pins.h"
-#include "torch/explain/profiler.h"
-#include "torch/explain/recorder.h"
-#include "torch/runtime/run_plan.h"
 #include "core/fork.h"
 #include "engines/packs.h"
+#include "torch/device/allocator.h"
+#include "torch/explain/profiler.h"
+#include "torch/explain/recorder.h"
+#include "torch/runtime/engines.h"
+#include "torch/runtime/guard.h"
+#include "torch/runtime/pins.h"
+#include "torch/runtime/run_plan.h"
 
 namespace torch_accel::aten {
 namespace {

@@ -41,7 +41,8 @@ TEST(Builder, AddBroadcasts) {
 }
 
 TEST(Builder, AnElementwiseResultKeepsItsOperandsOrderOfAxes) {
-  EXPECT_EQ(result_of(Op::kMap, {{{2, 3, 4}, {8, 16, 2}}}, testing::kRelu).strides, (Shape{4, 8, 1}));
+  EXPECT_EQ(result_of(Op::kMap, {{{2, 3, 4}, {8, 16, 2}}}, testing::kRelu).strides,
+            (Shape{4, 8, 1}));
   EXPECT_EQ(result_of(Op::kMap, {{{3}}, {{2, 3}, {1, 2}}}, testing::kSum).strides, (Shape{1, 2}));
 }
 

@@ -1,11 +1,10 @@
-#include "graph/plan.h"
-
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
 #include "graph/builder.h"
 #include "graph/pins.h"
+#include "graph/plan.h"
 #include "policy/stub_engine.h"
 #include "support/mappings.h"
 
@@ -39,7 +38,9 @@ class Planning : public ::testing::Test {
     return builder.step(Op::kBatchNorm, {in, kAbsent, kAbsent, terms, terms}, NormParams{})[0];
   }
   ValueId relu(ValueId in) { return builder.step(Op::kMap, {in}, testing::kRelu, {}, "relu")[0]; }
-  ValueId add(ValueId a, ValueId b) { return builder.step(Op::kMap, {a, b}, testing::kSum, {}, "add")[0]; }
+  ValueId add(ValueId a, ValueId b) {
+    return builder.step(Op::kMap, {a, b}, testing::kSum, {}, "add")[0];
+  }
   ValueId pool(ValueId in) { return builder.step(Op::kMaxPool2d, {in}, PoolParams{})[0]; }
 
   // "engine: ops | engine: ops"

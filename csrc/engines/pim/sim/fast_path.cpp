@@ -8,22 +8,11 @@ namespace {
 // A thread must get this many multiply-adds to be worth starting.
 constexpr int64_t kWorkPerThread = int64_t{32} * 1024;
 
-const Kernels& kernels_for([[maybe_unused]] core::Isa isa) {
-#ifdef __x86_64__
-  if (isa == core::Isa::kAvx512) return kAvx512Kernels;
-  if (isa == core::Isa::kAvx2) return kAvx2Kernels;
-#endif
-#ifdef __aarch64__
-  if (isa == core::Isa::kNeon) return kNeonKernels;
-#endif
-  return kPortableKernels;
-}
-
 // An output's bits do not depend on where it lies, and padding adds only zeros. So the host's own
 // layout will do, in which a vector holds neighbouring outputs.
 class FastPath final : public LoadedMatrix {
  public:
-  FastPath(const Preset& preset, const Cost& product, const RowMajorMatrix& matrix, core::Isa isa)
+  FastPath(const Preset& preset, const Cost& product, const RowMajorMatrix& matrix, cpu::Isa isa)
       : format_(preset.format),
         product_(product),
         shape_(matrix.shape.without_gates()),
@@ -71,7 +60,7 @@ class FastPath final : public LoadedMatrix {
 }  // namespace
 
 std::unique_ptr<LoadedMatrix> load_for_speed(const Preset& preset, const Cost& product,
-                                             const RowMajorMatrix& matrix, core::Isa isa) {
+                                             const RowMajorMatrix& matrix, cpu::Isa isa) {
   return std::make_unique<FastPath>(preset, product, matrix, isa);
 }
 

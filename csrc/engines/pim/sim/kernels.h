@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "cpu/isa.h"
+
 namespace torch_accel::pim::sim {
 
 // The outputs of one of the host's banks, in a device's arithmetic. `x` is rounded to its format.
@@ -11,10 +13,6 @@ struct Kernels {
   Kernel multiply[2][2];  // By Reduction and Format.
 };
 
-// One source, kernels_impl.h, compiled once for each instruction set.
-extern const Kernels kPortableKernels;
-extern const Kernels kAvx2Kernels;
-extern const Kernels kAvx512Kernels;
-extern const Kernels kNeonKernels;
+const Kernels& kernels_for(cpu::Isa isa);
 
 }  // namespace torch_accel::pim::sim

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "core/cpu_features.h"
 #include "core/threads.h"
+#include "cpu/isa.h"
 #include "engines/pim/host_kernels.h"
 #include "engines/pim/layout.h"
 #include "engines/pim/sim/cost.h"
@@ -25,6 +25,6 @@ std::unique_ptr<LoadedMatrix> load_for_reference(const Preset& preset, const Til
 
 // The same bits from the CPU's vector units, and `product` as the cost of each vector.
 std::unique_ptr<LoadedMatrix> load_for_speed(const Preset& preset, const Cost& product,
-                                             const RowMajorMatrix& matrix, core::Isa isa);
+                                             const RowMajorMatrix& matrix, cpu::Isa isa);
 
 }  // namespace torch_accel::pim::sim

@@ -33,7 +33,7 @@ const Room* room_of(const Product& product) {
 
 }  // namespace
 
-Simulator::Simulator(const Preset& preset, Method method, core::Isa isa)
+Simulator::Simulator(const Preset& preset, Method method, cpu::Isa isa)
     : preset_(preset),
       method_(method),
       isa_(isa),

@@ -17,7 +17,7 @@ class Simulator final : public Driver {
     int64_t rows_in_use;
   };
 
-  Simulator(const Preset& preset, Method method, core::Isa isa = core::supported_isas().back());
+  Simulator(const Preset& preset, Method method, cpu::Isa isa = cpu::supported_isas().back());
 
   // Rows are taken at the first product, and again after other matrices have pushed it out.
   [[nodiscard]] std::shared_ptr<Allocation> allocate(const MatrixShape& shape) override;
@@ -38,7 +38,7 @@ class Simulator final : public Driver {
 
   Preset preset_;
   Method method_;
-  core::Isa isa_;
+  cpu::Isa isa_;
   HostDriver host_;
   core::LruCache<const ShapeCosts> costs_;
 

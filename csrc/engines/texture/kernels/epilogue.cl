@@ -1,7 +1,7 @@
 // The elementwise steps that a kernel of either family applies before it writes.
 //
 // Build options: ALL_FUNCTIONS (0 or 1). Without it there are only add and clamp, and the program
-// builds much faster. Each graph::Function is defined under its own name.
+// builds much faster. The functions' names and FUNCTION_CASES come from graph/function.h.
 
 #define EPILOGUE const Epilogue epilogue, __global const float *terms, SOURCE(operand)
 #define PASS_EPILOGUE epilogue, terms, PASS(operand)
@@ -27,70 +27,26 @@ INLINE Lanes clamped(Lanes x, float least, float most) {
 INLINE Lanes larger(const Lanes x, const Lanes y) { return (y > x) | (y != y) ? y : x; }
 
 #if ALL_FUNCTIONS
+#define where(holds, yes, no) ((holds) ? (yes) : (no))
+INLINE Lanes smaller(const Lanes x, const Lanes y) { return -larger(-x, -y); }
 INLINE Lanes sigmoid(const Lanes x) { return 1.0f / (1.0f + exp(-x)); }
-
 INLINE Lanes hardsigmoid(const Lanes x) { return clamped(x + 3.0f, 0.0f, 6.0f) * (1.0f / 6); }
+INLINE Lanes normal_cdf(const Lanes x) { return 0.5f * (1.0f + erf(x * M_SQRT1_2_F)); }
 
-// All but the two in `activated`.
-static Lanes apply(int function, const Lanes x, const Lanes y, float a, float b) {
-  switch (function) {
-    case kAffine:
-      return a * x + b;
-    case kLeakyRelu:
-      return x > 0.0f ? x : a * x;
-    case kElu:
-      return x > 0.0f ? x : a * expm1(x);
-    case kSoftplus:
-      return a * x > b ? x : log1p(exp(a * x)) / a;
-    case kLog:
-      return a * log(x);
-    case kLog1p:
-      return log1p(x);
-    case kExp:
-      return exp(x);
-    case kSigmoid:
-      return sigmoid(x);
-    case kTanh:
-      return tanh(x);
-    case kSilu:
-      return x * sigmoid(x);
-    case kGelu:
-      return 0.5f * x * (1.0f + erf(x * M_SQRT1_2_F));
-    case kGeluTanh:
-      return x * sigmoid(M_SQRT2_F * M_2_SQRTPI_F * (x + 0.044715f * x * x * x));
-    case kHardsigmoid:
-      return hardsigmoid(x);
-    case kAbs:
-      return fabs(x);
-    case kSquare:
-      return x * x;
-    case kSqrt:
-      return sqrt(x);
-    case kRsqrt:
-      return 1.0f / sqrt(x);
-    case kReciprocal:
-      return 1.0f / x;
-    case kAdd:
-      return x + a * y;
-    case kMultiply:
-      return x * y;
-    case kDivide:
-      return x / y;
-    case kMaximum:
-      return larger(x, y);
-    case kMinimum:
-      return -larger(-x, -y);
-    case kPrelu:
-      return x > 0.0f ? x : y * x;
-  }
+INLINE Lanes formula(int function, const Lanes x, const Lanes y, float a, float b) {
+  switch (function) { FUNCTION_CASES }
   return NAN;
+}
+
+static Lanes apply(int function, const Lanes x, const Lanes y, float a, float b) {
+  return formula(function, x, y, a, b);
 }
 #endif
 
 INLINE Lanes activated(const Epilogue epilogue, const Lanes x, const Lanes slope) {
 #if ALL_FUNCTIONS
   // MobileNetV3's is as light as a clamp, so a call would show.
-  if (epilogue.activation == kHardswish) return x * hardsigmoid(x);
+  if (epilogue.activation == kHardswish) return formula(kHardswish, x, x, 0.0f, 0.0f);
   if (epilogue.activation != kClamp) {
     return apply(epilogue.activation, x, slope, epilogue.a, epilogue.b);
   }

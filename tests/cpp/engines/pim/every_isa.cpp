@@ -5,9 +5,11 @@
 namespace torch_accel::testing {
 
 std::vector<const pim::HostKernels*> all_kernels() {
-  static constexpr pim::HostKernels kEmulatedWide = pim::make_kernels<16, 24>();
+  // As many floats as 24 registers of AVX-512 hold.
+  static constexpr pim::HostKernels kEmulatedWide =
+      pim::HWY_NAMESPACE::make_kernels<24 * 16 / cpu::HWY_NAMESPACE::kWidth>();
   std::vector<const pim::HostKernels*> all{&kEmulatedWide};
-  for (const core::Isa isa : core::supported_isas()) all.push_back(&pim::host_kernels(isa));
+  for (const cpu::Isa isa : cpu::supported_isas()) all.push_back(&pim::host_kernels(isa));
   return all;
 }
 

@@ -46,11 +46,11 @@ Floats expect_both_ways_to_agree(const Preset& preset, const Floats& weights, co
   const sim::Cost cost =
       load_for_reference(preset, tiling, matrix)->multiply(rows, want.data(), alone);
   const sim::Cost product = measure(preset, tiling).product;
-  for (const core::Isa isa : core::supported_isas()) {
+  for (const cpu::Isa isa : cpu::supported_isas()) {
     Floats got(want.size(), -2);
     EXPECT_EQ(load_for_speed(preset, product, matrix, isa)->multiply(rows, got.data(), alone),
               cost);
-    EXPECT_TRUE(have_the_same_bits(got, want)) << core::isa_name(isa);
+    EXPECT_TRUE(have_the_same_bits(got, want)) << cpu::isa_name(isa);
   }
   return want;
 }

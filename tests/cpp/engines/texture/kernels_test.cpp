@@ -5,18 +5,18 @@
 
 #include <map>
 
-#include "graph/builder.h"
-#include "graph/partition.h"
-#include "graph/passes.h"
-#include "opencl/devices.h"
-#include "support/mappings.h"
-#include "support/sandbox.h"
 #include "engines/texture/executable.h"
 #include "engines/texture/limited_device.h"
 #include "engines/texture/lower.h"
 #include "engines/texture/reference.h"
 #include "engines/texture/support.h"
 #include "engines/texture/tuner.h"
+#include "graph/builder.h"
+#include "graph/partition.h"
+#include "graph/passes.h"
+#include "opencl/devices.h"
+#include "support/mappings.h"
+#include "support/sandbox.h"
 
 namespace torch_accel::texture {
 namespace {

@@ -7,9 +7,9 @@
 #include <random>
 #include <set>
 
-#include "graph/builder.h"
 #include "engines/texture/lower.h"
 #include "engines/texture/memory_plan.h"
+#include "graph/builder.h"
 #include "support/mappings.h"
 
 namespace torch_accel::texture {

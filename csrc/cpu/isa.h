@@ -5,9 +5,10 @@
 #include <string_view>
 #include <vector>
 
-namespace torch_accel::core {
+namespace torch_accel::cpu {
 
-enum class Isa : uint8_t { kPortable, kAvx2, kAvx512, kNeon };
+// The baseline is what every CPU of the architecture has: NEON on aarch64.
+enum class Isa : uint8_t { kBaseline, kSsse3, kAvx2, kAvx512 };
 
 // The instruction sets that this CPU and kernel can run, the widest last.
 std::vector<Isa> supported_isas();
@@ -16,4 +17,4 @@ std::string_view isa_name(Isa isa);
 // The CPU's model, as far as Linux tells it, and its widest instruction set.
 const std::string& cpu_identity();
 
-}  // namespace torch_accel::core
+}  // namespace torch_accel::cpu

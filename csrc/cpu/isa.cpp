@@ -1,0 +1,46 @@
+#include "cpu/isa.h"
+
+#include <array>
+#include <fstream>
+
+namespace torch_accel::cpu {
+
+std::vector<Isa> supported_isas() {
+  std::vector<Isa> isas{Isa::kBaseline};
+#ifdef __x86_64__
+  // What Highway lets the compiler use for each.
+  if (__builtin_cpu_supports("ssse3")) isas.push_back(Isa::kSsse3);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("f16c") && __builtin_cpu_supports("bmi") &&
+      __builtin_cpu_supports("bmi2")) {
+    isas.push_back(Isa::kAvx2);
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {
+      isas.push_back(Isa::kAvx512);
+    }
+  }
+#endif
+  return isas;
+}
+
+std::string_view isa_name(Isa isa) {
+#ifdef __aarch64__
+  if (isa == Isa::kBaseline) return "neon";
+#endif
+  constexpr std::array<std::string_view, 4> kNames{"portable", "portable", "avx2", "avx512"};
+  return kNames.at(static_cast<size_t>(isa));
+}
+
+const std::string& cpu_identity() {
+  static const auto* identity = [] {
+    std::ifstream facts("/proc/cpuinfo");
+    std::string line;
+    while (std::getline(facts, line)) {
+      if (line.starts_with("model name") || line.starts_with("CPU part")) break;
+    }
+    return new std::string(line.append("\n").append(isa_name(supported_isas().back())));
+  }();
+  return *identity;
+}
+
+}  // namespace torch_accel::cpu

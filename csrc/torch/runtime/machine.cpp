@@ -7,7 +7,7 @@
 #include <ATen/record_function.h>
 #include <torch/headeronly/version.h>
 
-#include "core/cpu_features.h"
+#include "cpu/isa.h"
 #include "core/text.h"
 #include "engines/pim/engine.h"
 #include "engines/texture/engine.h"
@@ -52,7 +52,7 @@ graph::Probe conv_probe(graph::Term term, int64_t channels, int64_t side) {
 policy::Rates aten_rates() {
   if (fake_clock.load()) return {{{1, 1, 1, 1, 1, 1}}};
   const std::string identity =
-      core::concat("aten " TORCH_VERSION "\n", core::cpu_identity(), "\n", at::get_num_threads());
+      core::concat("aten " TORCH_VERSION "\n", cpu::cpu_identity(), "\n", at::get_num_threads());
   if (const auto known = policy::known_calibration(identity)) return known->rates;
   const StockScope stock;
   const at::DisableRecordFunctionGuard unseen;

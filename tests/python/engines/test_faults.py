@@ -5,11 +5,11 @@ from pathlib import Path
 
 from helpers import run_process
 
-HERE = Path(__file__).parent
+SUPPORT = Path(__file__).parents[1] / "support"
 
 
 def test_a_fault_in_any_call_loses_nothing_and_nothing_piles_up(tmp_path):
     library = tmp_path / "faulty_opencl.so"
-    run_process("c++", "-shared", "-fPIC", HERE / "faulty_opencl.cpp", "-o", library)
-    warnings = run_process(sys.executable, HERE / "fault_scenes.py", library).stdout
+    run_process("c++", "-shared", "-fPIC", SUPPORT / "faulty_opencl.cpp", "-o", library)
+    warnings = run_process(sys.executable, SUPPORT / "fault_scenes.py", library).stdout
     assert warnings.count("run on aten instead of opencl") == 1

@@ -26,7 +26,7 @@ def run_checked(tmp_path, *words):
 
 
 def test_no_fault_in_the_engines_own_tests(tmp_path):
-    tests = Path(__file__).parents[2] / "build" / "dev" / "engine_tests"
+    tests = Path(__file__).parents[3] / "build" / "dev" / "engine_tests"
     if not tests.exists():
         pytest.skip("needs the C++ tests, which `make test` builds")
     out = run_checked(tmp_path, tests, "--gtest_filter=Texture/*")

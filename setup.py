@@ -41,7 +41,9 @@ class CMakeBuild(build_ext):  # type: ignore[misc]  # setuptools has no types.
         # An editable install shares its build folder with `make build`.
         in_place = self.editable_mode or self.inplace
         folder = ROOT / "build" / "dev" if in_place else Path(self.build_temp).resolve()
-        package = (ROOT / "deviceless" if in_place else Path(self.build_lib).resolve()) / "_torch_accel"
+        package = (
+            ROOT / "deviceless" if in_place else Path(self.build_lib).resolve()
+        ) / "_torch_accel"
         package.mkdir(parents=True, exist_ok=True)
 
         configure = [cmake, "-S", str(ROOT), "-B", str(folder)]

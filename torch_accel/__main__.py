@@ -9,8 +9,9 @@ from typing import NoReturn
 
 from _torch_accel.simulation import at_exit
 
-from . import _bench, _check, _explain_command, _info, _pim_command, _tune, demo
-from ._usage import UsageError
+from . import demo
+from .cli import bench, check, explain, info, pim, tune
+from .cli.usage import UsageError
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,12 +25,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.set_defaults(run=lambda _: parser.exit(2, parser.format_help()))
     commands = parser.add_subparsers(metavar="COMMAND")
     for name, module, summary in [
-        ("info", _info, "show the devices, the settings, the cache and what is missing"),
-        ("explain", _explain_command, "say where each op of a model runs, and why"),
-        ("bench", _bench, "time a model beside stock PyTorch"),
-        ("tune", _tune, "find and cache the fastest kernels for a model's convs"),
-        ("pim", _pim_command, "show what a model would gain on simulated PIM memory"),
-        ("check", _check, "compare every OpenCL kernel with ATen on this device"),
+        ("info", info, "show the devices, the settings, the cache and what is missing"),
+        ("explain", explain, "say where each op of a model runs, and why"),
+        ("bench", bench, "time a model beside stock PyTorch"),
+        ("tune", tune, "find and cache the fastest kernels for a model's convs"),
+        ("pim", pim, "show what a model would gain on simulated PIM memory"),
+        ("check", check, "compare every OpenCL kernel with ATen on this device"),
     ]:
         command = commands.add_parser(name, help=summary)
         module.add_arguments(command)

@@ -1,7 +1,7 @@
-"""Loads the native library. PyTorch imports this on every `import torch`, so it stays tiny.
+"""All that must load without registering the device `accel`, as `import torch_accel` would.
 
-It is a package of its own because importing `torch_accel` registers the device, which a script
-that only sets TORCH_ACCEL_ENABLE must not get.
+That is the native library, `rnn_fast_path`, the back end in `dynamo`, and `simulation`. None of
+it imports `torch_accel`. PyTorch imports this file on every `import torch`, so it stays tiny.
 """
 
 import atexit
@@ -31,10 +31,10 @@ def load() -> None:
             "installed. Build it again with `pip install --no-build-isolation .` in its source."
         )
 
-    from . import _C, shortcut
+    from . import _C, rnn_fast_path
 
     _C.start()
-    shortcut.install()
+    rnn_fast_path.install()
     atexit.register(_C.stop_background)
     if _asks_for_a_simulator():
         from .simulation import at_exit

@@ -100,7 +100,7 @@ def test_the_links_lead_somewhere(page):
 
 @each_page
 def test_the_files_that_it_names_exist(page):
-    folders = "benchmarks|csrc|examples|loader|scripts|tests|torch_accel"
+    folders = "benchmarks|csrc|deviceless|examples|scripts|tests|torch_accel"
     paths = re.findall(rf"[` ]((?:{folders})/[\w./*]*\w)", page.read_text())
     assert [path for path in paths if not any(ROOT.glob(path))] == []
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import torch
 
-from .._check import TOLERANCES
+from .._measuring import TOLERANCES, counted, ops_text, time_in_turns
 from .._native import WARM_UP_CALLS
 from .._options import options
-from .._timing import counted, ops_text, time_in_turns
 
 Job = Callable[[], torch.Tensor]
 

@@ -1,1 +1,1 @@
-"""Presets and reports of the PIM simulators, which an unchanged script needs without the device."""
+"""The simulators' presets and report, which TORCH_ACCEL_PIM needs without the device."""

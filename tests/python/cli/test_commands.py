@@ -9,7 +9,7 @@ from helpers import command, command_in_process, run_python
 from torch import nn
 
 import torch_accel
-from torch_accel import _check
+from torch_accel.cli import check
 
 
 @pytest.fixture
@@ -28,8 +28,8 @@ def model_file(tmp_path):
 def test_check_covers_each_kind_of_conv(capfd):
     with torch_accel.options(log="debug"), torch.no_grad():
         for kernels in ("cpu", "gpu"):
-            for case in _check.cases():
-                _check.judge(case, kernels=kernels, storage="buffer", precision="fp32")
+            for case in check.cases():
+                check.check_texture(case, kernels=kernels, storage="buffer", precision="fp32")
     convs = set(re.findall(r"filter in \w+: (\w+)", capfd.readouterr().err))
     assert convs >= {
         *("staged_conv", "staged_depthwise", "staged_expansion"),
@@ -86,10 +86,10 @@ def test_check_reports_a_wrong_result_and_a_fallback(call, monkeypatch):
             return super().forward(x) + float(torch.jit.is_tracing())
 
     broken = [
-        _check.Case("wrong", Unsteady(5, 2, 1)),
-        _check.Case("elsewhere", nn.Sequential(nn.Conv2d(5, 2, 1), nn.Softmax(1))),
+        check.Case("wrong", Unsteady(5, 2, 1)),
+        check.Case("elsewhere", nn.Sequential(nn.Conv2d(5, 2, 1), nn.Softmax(1))),
     ]
-    monkeypatch.setattr(_check, "cases", lambda: broken)
+    monkeypatch.setattr(check, "cases", lambda: broken)
     status, out, _ = call("check", "--precision=fp32", "--kernels=cpu", "--storage=buffer")
     assert status == 1
     assert re.search(r"FAILED wrong +largest difference 1e\+00", out)

@@ -11,9 +11,10 @@ from helpers import command, command_in_process
 from torch import nn
 
 import torch_accel
-from torch_accel import _bench, _inputs, _timing
-from torch_accel._file_format import format_of
-from torch_accel._usage import UsageError
+from torch_accel import _measuring
+from torch_accel.cli import bench, inputs
+from torch_accel.cli.file_format import format_of
+from torch_accel.cli.usage import UsageError
 from torch_accel.demo import assets
 
 # torch.export warns about its own code.
@@ -165,7 +166,9 @@ def test_bench_runs_silero_vad(call):
 
 
 def test_bench_names_the_opencl_device_and_shows_a_loss(call, monkeypatch):
-    monkeypatch.setattr(_bench, "time_in_turns", lambda *_: _timing.Timing(1, 2, 0.5, 0.2, 0.6, 5))
+    monkeypatch.setattr(
+        bench, "time_in_turns", lambda *_: _measuring.Timing(1, 2, 0.5, 0.2, 0.6, 5)
+    )
     with torch_accel.options(placement="always"):
         status, out, _ = call("bench vision.pt --input 2x3x8x8")
     assert status == 0
@@ -176,7 +179,7 @@ def test_bench_names_the_opencl_device_and_shows_a_loss(call, monkeypatch):
 
 
 def test_bench_refuses_to_time_wrong_results(call, monkeypatch):
-    monkeypatch.setitem(_bench.TOLERANCES, "fp16", (0, 1e-7))
+    monkeypatch.setitem(bench.TOLERANCES, "fp16", (0, 1e-7))
     with torch_accel.options(precision="fp16"):
         outcome = call("bench tagger.pt --input 1x4:int64 --input float=2")
     assert "differ from stock" in refusal_of(outcome)
@@ -187,15 +190,15 @@ def test_bench_refuses_to_time_wrong_results(call, monkeypatch):
 )
 def test_no_tolerance_hides_these_differences(got, want):
     got, want = [torch.tensor(got)], [torch.tensor(want)]
-    assert _bench._difference(got, got, "fp16") == 0
+    assert bench._difference(got, got, "fp16") == 0
     with pytest.raises(UsageError, match="differ"):
-        _bench._difference(got, want, "fp16")
+        bench._difference(got, want, "fp16")
 
 
 def test_the_ratio_is_the_median_of_the_rounds(monkeypatch):
     turns = iter([1, 1, 2, 1, 3, 6, 40, 10, 50, 10])
-    monkeypatch.setattr(_timing, "_turn", lambda *_: next(turns))
-    assert _timing.time_in_turns(None, None) == _timing.Timing(3, 6, 2, 0.5, 5, 5)
+    monkeypatch.setattr(_measuring, "_turn", lambda *_: next(turns))
+    assert _measuring.time_in_turns(None, None) == _measuring.Timing(3, 6, 2, 0.5, 5, 5)
 
 
 def test_tune_takes_an_exported_program(call):
@@ -219,8 +222,8 @@ def test_tune_takes_an_exported_program(call):
     ],
 )
 def test_an_input_is_what_it_says_and_the_same_each_time(text):
-    first, second = (_inputs.values_of([_inputs.parse_input(text.upper())]) for _ in range(2))
-    assert _inputs.text_of(*first) == text
+    first, second = (inputs.values_of([inputs.parse_input(text.upper())]) for _ in range(2))
+    assert inputs.text_of(*first) == text
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 

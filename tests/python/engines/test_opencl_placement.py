@@ -19,7 +19,7 @@ from helpers import (
 from torch import nn
 
 import torch_accel
-from torch_accel._info import native_op_table
+from torch_accel.cli.info import opencl_op_table
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 FORMS = ["eager", "scripted", "dynamo"]
@@ -182,4 +182,4 @@ def test_torch_nn_s_inference_shortcuts_run_natively(kind, masks, natively):
 def test_the_manual_lists_the_registry_s_ops():
     page = (Path(__file__).parents[3] / "docs" / "native-ops.md").read_text()
     listed = re.search(r"\| Family \|.*?\n\n", page, re.DOTALL)[0].strip()
-    assert listed == native_op_table(), "paste the table from `python -m torch_accel info --ops`"
+    assert listed == opencl_op_table(), "paste the table from `python -m torch_accel info --ops`"

@@ -14,11 +14,11 @@ import torch
 from torch import nn
 from torch.utils import _pytree
 
-from . import _inputs
-from ._file_format import format_of
-from ._native import WARM_UP_CALLS, native
-from ._options import options
-from ._usage import UsageError, cause_of
+from .._native import WARM_UP_CALLS, native
+from .._options import options
+from .file_format import format_of
+from .inputs import HELP, parse_input, text_of, values_of
+from .usage import UsageError, cause_of
 
 DEFAULT_INPUT = "1x3x224x224"
 
@@ -33,7 +33,7 @@ class ModelCall:
         return self.model(*self.inputs, **self.keywords)
 
     def input_texts(self) -> list[str]:
-        return [*map(_inputs.text_of, _pytree.tree_leaves((self.inputs, self.keywords)))]
+        return [*map(text_of, _pytree.tree_leaves((self.inputs, self.keywords)))]
 
     def for_engines(self) -> "ModelCall":
         """TorchScript reaches them as it is, and an exported program through `torch.compile`."""
@@ -48,9 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--input",
-        type=_inputs.parse_input,
+        type=parse_input,
         action="append",
-        help=f"{_inputs.HELP} (default: a .pt2 file's examples, or else {DEFAULT_INPUT})",
+        help=f"{HELP} (default: a .pt2 file's examples, or else {DEFAULT_INPUT})",
     )
 
 
@@ -93,7 +93,7 @@ def _script(path: Path, values: list[object] | None, device: str) -> tuple[Model
     if not isinstance(forward, torch.ScriptMethod):
         raise UsageError(f"{path} has no forward method; save a module that has one")
     parameters = forward.schema.arguments[1:]
-    rest = values or _inputs.values_of([_inputs.parse_input(DEFAULT_INPUT)])
+    rest = values or values_of([parse_input(DEFAULT_INPUT)])
     inputs = [_take(parameter.type, rest) for parameter in parameters if rest]
     signature = ", ".join(f"{parameter.name}: {parameter.type}" for parameter in parameters)
     advice = f"give an --input for each of ({signature})"
@@ -125,7 +125,7 @@ def _exported(path: Path, values: list[object] | None, device: str) -> tuple[Mod
 def _open(arguments: argparse.Namespace, device: str) -> tuple[ModelCall, str]:
     """Also returns what to tell the user if the call fails."""
     read = _script if format_of(arguments.file) == "TorchScript" else _exported
-    values = _inputs.values_of(arguments.input) if arguments.input else None
+    values = values_of(arguments.input) if arguments.input else None
     call, advice = read(arguments.file, values, device)
     moved = _pytree.tree_map_only(
         torch.Tensor, lambda x: x.to(device), (call.inputs, call.keywords)

@@ -7,15 +7,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from . import _model_file
-from ._native import native, problem_of
-from ._usage import UsageError, parse_seconds
+from .._native import native, problem_of
+from . import model_file
+from .usage import UsageError, parse_seconds
 
 BAR_WIDTH = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _model_file.add_arguments(parser)
+    model_file.add_arguments(parser)
     parser.add_argument(
         "--seconds",
         type=parse_seconds,
@@ -90,7 +90,7 @@ def _writable_cache() -> str:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    call = _model_file.load_tried(arguments).for_engines()
+    call = model_file.load_tried(arguments).for_engines()
     folder = _writable_cache()
     try:
         device = native.opencl_device(0).name
@@ -98,7 +98,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError(problem_of(error)) from error
 
     print(f"Tuning on {device}; building its kernels may take seconds each.", file=sys.stderr)
-    with _model_file.on_engines(enable="1", placement="always"):
+    with model_file.on_engines(enable="1", placement="always"):
         call()
         tuner = search(call, arguments.seconds)
     if not tuner.results():

@@ -8,19 +8,17 @@ from dataclasses import dataclass
 
 import torch
 
-from .. import _info
-from .._native import WARM_UP_CALLS, native, problem_of, registered_devices
-from .._options import options
-from .._timing import counted
-from .._tune import tuning
-from . import native_cases
-from .cases import Case, cases
+from ..._measuring import TOLERANCES, counted
+from ..._native import WARM_UP_CALLS, native, problem_of, registered_devices
+from ..._options import options
+from .. import info
+from ..tune import tuning
+from . import opencl_cases
+from .texture_cases import Case, cases
 
 Function = Callable[[torch.Tensor], torch.Tensor]
 
 CHOICES = {"kernels": ["gpu", "cpu"], "storage": ["image", "buffer"], "precision": ["fp32", "fp16"]}
-# Relative and absolute. Half keeps three digits, and a device may round it toward zero.
-TOLERANCES = {"fp32": (1e-3, 1e-4), "fp16": (1e-2, 2e-2)}
 # A tuner's first choices are one for each program, and each takes two rounds.
 SWEEP_ROUNDS = 12
 
@@ -69,7 +67,7 @@ def _verdict(outputs: Iterator[torch.Tensor], want: torch.Tensor, **settings: st
     return Verdict(passed, f"largest difference {worst:.0e}")
 
 
-def judge(case: Case, **settings: str) -> Verdict:
+def check_texture(case: Case, **settings: str) -> Verdict:
     case.model.eval()
     x = torch.randn(case.shape)
     with options(enable="0"):
@@ -84,9 +82,9 @@ def _with_gradient(function: Function, x: torch.Tensor) -> torch.Tensor:
     return torch.cat([y.detach().flatten(), gradient.flatten()]).float().cpu()
 
 
-def judge_native(function: Function, **settings: str) -> Verdict:
+def check_opencl(function: Function, **settings: str) -> Verdict:
     dtype = torch.float16 if settings["precision"] == "fp16" else torch.float32
-    x = torch.randn(native_cases.SHAPE).to(dtype)
+    x = torch.randn(opencl_cases.SHAPE).to(dtype)
 
     def outputs() -> Iterator[torch.Tensor]:
         with options(fallback="error"):
@@ -100,15 +98,15 @@ def judge_native(function: Function, **settings: str) -> Verdict:
 
 def _verdicts(settings: dict[str, str]) -> Iterator[tuple[str, Verdict]]:
     for case in cases():
-        yield case.name, judge(case, **settings)
+        yield case.name, check_texture(case, **settings)
     if settings["storage"] == "buffer" and registered_devices():
-        for name, function in native_cases.CASES.items():
-            yield f"opencl: {name}", judge_native(function, **settings)
+        for name, function in opencl_cases.CASES.items():
+            yield f"opencl: {name}", check_opencl(function, **settings)
 
 
 @torch.no_grad()
 def run(arguments: argparse.Namespace) -> int:
-    print(_info.summary())
+    print(info.summary())
     try:
         has_images = native.opencl_device(0).max_image_width > 0
     except (RuntimeError, ValueError) as error:

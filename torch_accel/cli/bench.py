@@ -9,15 +9,14 @@ import torch
 from torch import nn
 from torch.utils import _pytree
 
-from . import _model_file
-from ._check import TOLERANCES
-from ._explain import settle
-from ._explain.state import Snapshot
-from ._model_file import ModelCall
-from ._native import WARM_UP_CALLS, native
-from ._options import options
-from ._timing import ENGINES, Timing, counted, ops_text, time_in_turns
-from ._usage import UsageError, parse_seconds
+from .._explain import settle
+from .._explain.state import Snapshot
+from .._measuring import ENGINES, TOLERANCES, Timing, counted, ops_text, time_in_turns
+from .._native import WARM_UP_CALLS, native
+from .._options import options
+from . import model_file
+from .model_file import ModelCall
+from .usage import UsageError, parse_seconds
 
 # More than one, so that the state which a model carries over is checked too.
 CHECKED_CALLS = 3
@@ -55,7 +54,7 @@ class Report(Timing):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _model_file.add_arguments(parser)
+    model_file.add_arguments(parser)
     parser.add_argument(
         "--seconds",
         type=parse_seconds,
@@ -129,13 +128,13 @@ def _device(engines: list[str], notes: list[str]) -> str:
 def run(arguments: argparse.Namespace) -> int:
     # PoCL would otherwise take every core, however many stock has.
     os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", str(torch.get_num_threads()))
-    inputs = _model_file.load_tried(arguments).input_texts()
-    with _model_file.on_engines():
+    inputs = model_file.load_tried(arguments).input_texts()
+    with model_file.on_engines():
         settings, notes = dict(native.option_values()), []
         with options(enable="0"):
-            stock = _model_file.load(arguments)
+            stock = model_file.load(arguments)
             want = _outputs(stock)
-        call, got = _settled_outputs(_model_file.load(arguments))
+        call, got = _settled_outputs(model_file.load(arguments))
         with options(enable="0"):
             difference = _difference(got, want, settings["precision"])
         if not settle(call):

@@ -6,8 +6,8 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import plot, text
-from .report import Report, checked_suffix, report_at
+from _torch_accel.simulation import plot, text
+from _torch_accel.simulation.report import Report, checked_suffix, report_at
 
 MOST_BATCH = 1024
 _POINT_FIGURES = ("cycles", "seconds", "host_seconds", "speedup", "joules", "host_joules")

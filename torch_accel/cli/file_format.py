@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 from typing import Literal
 
-from ._usage import UsageError
+from .usage import UsageError
 
 Format = Literal["TorchScript", "torch.export"]
 

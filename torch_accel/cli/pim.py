@@ -6,16 +6,17 @@ import math
 import torch
 from _torch_accel.simulation import text
 from _torch_accel.simulation.report import checked_suffix, report_at
-from _torch_accel.simulation.sweep import Sweep, first_loss
 from torch import nn
 from torch.utils import _pytree
 
-from . import _model_file, pim
-from ._model_file import ModelCall
-from ._native import WARM_UP_CALLS, native, problem_of
-from ._options import options
-from ._stats import reset_stats
-from ._usage import UsageError
+from .. import pim
+from .._native import WARM_UP_CALLS, native, problem_of
+from .._options import options
+from .._stats import reset_stats
+from . import model_file
+from .model_file import ModelCall
+from .pim_sweep import Sweep, first_loss
+from .usage import UsageError
 
 MOST_COUNT = 1024
 MOST_COUNTS = 16
@@ -35,7 +36,7 @@ def _counts(words: str) -> list[int]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _model_file.add_arguments(parser)
+    model_file.add_arguments(parser)
     parser.add_argument(
         "--preset", help="hbm-sim, aim-sim or a TOML file (default: TORCH_ACCEL_PIM, or hbm-sim)"
     )
@@ -44,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--stacks", type=_counts, help="(default: the preset's, twice and four times that)"
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    _model_file.add_save_argument(
+    model_file.add_save_argument(
         parser, "the sweep as .png, .svg, .pdf, .json or .txt, or the commands as .csv"
     )
 
@@ -75,15 +76,15 @@ def _relative_error(got: torch.Tensor, want: torch.Tensor) -> float:
 
 
 def _sweep(arguments: argparse.Namespace, presets: dict[int, pim.Preset]) -> Sweep:
-    stock = _model_file.load_tried(arguments)
-    with _model_file.on_engines(enable="0"):
+    stock = model_file.load_tried(arguments)
+    with model_file.on_engines(enable="0"):
         want = _floats(stock)
-    loaded = _model_file.load(arguments)
+    loaded = model_file.load(arguments)
     assert isinstance(loaded.model, nn.Module)
     call = loaded.for_engines()
     runs, points, first_losses = [], {}, {}
     for stacks, preset in presets.items():
-        with _model_file.on_engines(enable="pim", pim=preset.name):
+        with model_file.on_engines(enable="pim", pim=preset.name):
             for _ in range(WARM_UP_CALLS):
                 call()
             reset_stats()
@@ -112,7 +113,7 @@ def run(arguments: argparse.Namespace) -> int:
     print(sweep.to_json() if arguments.json else sweep)
     if arguments.save:
         try:
-            _model_file.save_beside(arguments, sweep.save)
+            model_file.save_beside(arguments, sweep.save)
         except ImportError as error:
             raise UsageError(problem_of(error)) from error
     return 0

@@ -24,7 +24,7 @@ _METHODS = """
 """
 
 
-def _shortcut(
+def _fast_call_impl(
     kind: int, cls: type[Any], methods: dict[str, tuple[object, object]]
 ) -> Callable[..., Any]:
     base: Any = cls.__base__
@@ -70,4 +70,4 @@ def install() -> None:
             methods["__getattribute__"] = object.__getattribute__
             # With their code, which a reload or a hot patch replaces inside the same function.
             stock = {name: (f, getattr(f, "__code__", None)) for name, f in methods.items()}
-            cls._call_impl = _shortcut(kind, cls, stock)
+            cls._call_impl = _fast_call_impl(kind, cls, stock)

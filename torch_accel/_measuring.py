@@ -1,4 +1,4 @@
-"""Times a call beside stock PyTorch's, in turns, so that a machine's drift meets both alike."""
+"""Measures a call beside stock PyTorch's, for the commands and the demo."""
 
 import itertools
 import statistics
@@ -13,6 +13,8 @@ from ._stats import reset_stats, stats
 Result = TypeVar("Result")
 
 ENGINES = ("pim", "texture", "opencl", "aten")
+# Relative and absolute. Half keeps three digits, and a device may round it toward zero.
+TOLERANCES = {"fp32": (1e-3, 1e-4), "fp16": (1e-2, 2e-2)}
 FEWEST_ROUNDS = 5
 LONGEST_TURN_SECONDS = 0.1
 
@@ -41,7 +43,7 @@ def _turn(call: Callable[[], object], seconds: float) -> float:
 def time_in_turns(
     stock: Callable[[], object], accelerated: Callable[[], object], seconds: float = 0
 ) -> Timing:
-    """Both are warmed up. `accelerated` runs under the caller's options."""
+    """In turns, so drift meets both alike. Both are warm; ours runs under the caller's options."""
     turn_seconds = min(seconds / (2 * FEWEST_ROUNDS), LONGEST_TURN_SECONDS)
     deadline = time.perf_counter() + seconds
     theirs: list[float] = []

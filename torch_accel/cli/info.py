@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from . import __version__
-from ._explain.plan import bytes_text
-from ._native import native, problem_of, registered_devices
+from .. import __version__
+from .._explain.plan import bytes_text
+from .._native import native, problem_of, registered_devices
 
 Facts = dict[str, Any]
 
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ops", action="store_true", help="list the opencl engine's ops instead")
 
 
-def native_op_table() -> str:
+def opencl_op_table() -> str:
     """As Markdown, without the overloads. `add(_)` stands for `add` and `add_`."""
     rows = ["| Family | Ops |", "|---|---|"]
     for family, overloads in native.native_ops():
@@ -157,7 +157,7 @@ def summary() -> str:
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.ops:
-        print(native_op_table())
+        print(opencl_op_table())
     else:
         print(json.dumps(_gather(), indent=1) if arguments.json else summary())
     return 0

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils import _pytree
 
 from .._scripts import constant_tensors, script_attributes
-from .plan import common_module
+from .data import common_module
 
 
 def _attributes(root: nn.Module | None) -> Iterator[tuple[str, torch.Tensor]]:

@@ -13,8 +13,9 @@ from itertools import accumulate
 from pathlib import Path
 from string import Template
 
-from .plan import Block, Node, Partition, Plan, Shape, bytes_text, shape_text, time_text
+from .data import Block, Node, Partition, PlanData, Shape
 from .stacking import peak, stack
+from .text import bytes_text, shape_text, time_text
 
 Record = dict[str, object]
 
@@ -26,7 +27,7 @@ _ENGINES = {
 }
 
 
-def render(plan: Plan) -> str:
+def render(plan: PlanData) -> str:
     """One HTML page that needs no network and no other file."""
     style, script = _read("page.css"), _read("page.js")
     # Without a "<", no name can close the script element or open a comment in it.
@@ -36,7 +37,7 @@ def render(plan: Plan) -> str:
     )
 
 
-def render_for_notebook(plan: Plan) -> str:
+def render_for_notebook(plan: PlanData) -> str:
     """The page in a frame that shares no styles, ids or origin with the notebook."""
     return (
         '<iframe title="torch_accel plan" sandbox="allow-scripts" '
@@ -53,7 +54,7 @@ def _hash(source: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 
-def _view(plan: Plan) -> Record:
+def _view(plan: PlanData) -> Record:
     nodes = [(index, node) for index, part in enumerate(plan.partitions) for node in part.nodes]
     starts = [0, *accumulate(part.steps for part in plan.partitions)]
     return {
@@ -140,7 +141,7 @@ def _time(seconds: float | None) -> Record | None:
     return None if seconds is None else {"seconds": seconds, "text": time_text(seconds)}
 
 
-def _values(plan: Plan) -> list[Record]:
+def _values(plan: PlanData) -> list[Record]:
     return [
         {
             "name": name,
@@ -154,7 +155,7 @@ def _values(plan: Plan) -> list[Record]:
     ]
 
 
-def _sources(plan: Plan, nodes: list[Node]) -> list[list[int | str]]:
+def _sources(plan: PlanData, nodes: list[Node]) -> list[list[int | str]]:
     """What feeds each node: other nodes by their index, and the call's inputs by their name."""
     # Partitions can interleave, so a value's maker may be listed after its reader.
     makers: dict[str, int] = {}

@@ -4,7 +4,7 @@ import heapq
 from collections import Counter
 from itertools import accumulate, islice
 
-from .plan import Block
+from .data import Block
 
 _HOLES_TRIED = 32  # Bounds the work for each block, however fragmented the stack is.
 

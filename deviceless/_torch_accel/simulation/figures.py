@@ -65,6 +65,23 @@ class Layer(Figures):
         return [Command(*row) for row in _C.trace_product(target, self.outputs, self.inputs)]
 
 
+@dataclass(frozen=True)
+class Memory:
+    preset: str
+    capacity_bytes: int
+    resident_bytes: int
+    ceiling: float
+    unconfirmed: list[str]
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Totals(Figures):
+    layers: list[Layer]
+    memories: list[Memory]
+    aten_ops: int  # Those that reached torch_accel and were left to ATen.
+
+
 def ratio(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 

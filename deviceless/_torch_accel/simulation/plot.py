@@ -5,12 +5,11 @@ import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from .figures import Totals
 from .text import printable, slowest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from .report import Report
 
 SUFFIXES = (".png", ".svg", ".pdf")
 MOST_DRAWN_LAYERS = 30
@@ -30,7 +29,7 @@ def _figure(title: str, width: float, height: float) -> "Figure":
     return figure
 
 
-def draw_layers(report: "Report", path: str | os.PathLike[str]) -> None:
+def draw_layers(report: Totals, path: str | os.PathLike[str]) -> None:
     if not report.layers:
         raise ValueError("torch_accel: nothing has run on a simulator, so there is nothing to plot")
     numbered = slowest(report.layers, MOST_DRAWN_LAYERS)

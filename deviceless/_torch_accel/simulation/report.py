@@ -12,29 +12,15 @@ from torch import nn
 
 from .. import _C
 from . import plot, text
-from .figures import Command, Figures, Layer, layer_of, totals_of
+from .figures import Command, Memory, Totals, layer_of, totals_of
 from .presets import presets_in_use
 
 SUFFIXES = (".txt", ".json", ".csv", *plot.SUFFIXES)
 
 
-@dataclass(frozen=True)
-class Memory:
-    preset: str
-    capacity_bytes: int
-    resident_bytes: int
-    ceiling: float
-    unconfirmed: list[str]
-    parameters: dict[str, Any]
-
-
 @dataclass(frozen=True, repr=False)
-class Report(Figures):
+class Report(Totals):
     """The totals, with `layers` in the order of their first use."""
-
-    layers: list[Layer]
-    memories: list[Memory]
-    aten_ops: int  # Those that reached torch_accel and were left to ATen.
 
     def __str__(self) -> str:
         return text.describe(self)

@@ -1,12 +1,8 @@
 """A report in words."""
 
 import math
-from typing import TYPE_CHECKING
 
-from .figures import Figures, Layer
-
-if TYPE_CHECKING:
-    from .report import Memory, Report
+from .figures import Figures, Layer, Memory, Totals
 
 MOST_LISTED_LAYERS = 60
 MOST_NAMED_LAYERS = 5
@@ -64,14 +60,14 @@ def _cells(figures: Figures) -> list[str]:
     ]
 
 
-def _which(report: "Report", figure: str) -> str:
+def _which(report: Totals, figure: str) -> str:
     numbers = [str(n) for n, layer in enumerate(report.layers, 1) if getattr(layer, figure)]
     rest = len(numbers) - MOST_NAMED_LAYERS
     more = f" and {rest} more" if rest > 0 else ""
     return f"layer{'s' * (len(numbers) > 1)} {', '.join(numbers[:MOST_NAMED_LAYERS])}{more}"
 
 
-def notes(report: "Report") -> list[str]:
+def notes(report: Totals) -> list[str]:
     found = []
     if report.refusals:
         found.append(
@@ -106,7 +102,7 @@ def notes(report: "Report") -> list[str]:
     return found
 
 
-def describe_memory(memory: "Memory") -> list[str]:
+def describe_memory(memory: Memory) -> list[str]:
     values = memory.parameters
     return [
         f"{memory.preset}: {values['stacks']} x {values['channels']} channels, {values['format']}, "
@@ -116,7 +112,7 @@ def describe_memory(memory: "Memory") -> list[str]:
     ]
 
 
-def describe(report: "Report") -> str:
+def describe(report: Totals) -> str:
     if not report.layers:
         return NOTHING
     rows = [_HEADINGS.split(",")]

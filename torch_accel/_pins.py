@@ -1,4 +1,4 @@
-"""`place` and `placement`. A module's pin is kept on its weights; csrc/torch/runtime/pins.h says why."""
+"""`place` and `placement`. A module's pin is kept on its weights; `pins.h` says why."""
 
 import functools
 import threading
@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import nn
-from torch._compile import _disable_dynamo
-from torch.jit._trace import TracerWarning
+from torch.compiler import disable, is_dynamo_compiling
 from torch.nn.utils import parametrize
 
 from ._native import native
@@ -130,9 +129,8 @@ def _follow_replaced_weights() -> None:
 
 
 def _as_a_graph_break(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Dynamo cannot trace native code. It is imported only if it is in use, which takes seconds."""
-    untraced = _disable_dynamo(function)
-    return lambda value: (untraced if torch.compiler.is_dynamo_compiling() else function)(value)
+    """Dynamo cannot trace native code. `disable` imports it, which takes seconds, so that waits."""
+    return lambda value: (disable(function) if is_dynamo_compiling() else function)(value)
 
 
 _regions = threading.local()  # `outer` is a list of the pins that this thread's regions hide.
@@ -140,11 +138,11 @@ _regions = threading.local()  # `outer` is a list of the pins that this thread's
 
 @_as_a_graph_break
 def _enter_region(engine: str) -> None:
-    if torch._C._is_tracing():
+    if torch.jit.is_tracing():
         warnings.warn(
             "torch_accel: a trace does not keep placement(); use place(), or put it around the "
             "call of the traced module",
-            TracerWarning,
+            torch.jit.TracerWarning,
             stacklevel=4,
         )
     vars(_regions).setdefault("outer", []).append(native.pin_region(engine))

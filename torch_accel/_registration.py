@@ -44,7 +44,7 @@ def _hide_from_data_parallel() -> None:
 
 def register_device() -> None:
     """Make PrivateUse1 the device `accel`, unless TORCH_ACCEL_DEVICE is `none`."""
-    owner = torch._C._get_privateuse1_backend_name()
+    owner = torch.device(_UNCLAIMED).type  # The first name stays valid after a renaming.
     if native.device_count() == 0 or owner == _device_module.NAME:
         return
     if owner != _UNCLAIMED or native.device_slot_is_taken():

@@ -24,18 +24,18 @@ _by_host: weakref.WeakValueDictionary[int, UntypedStorage] = weakref.WeakValueDi
 def _use(storage: UntypedStorage, host: UntypedStorage) -> UntypedStorage:
     native.use_shared_memory(storage, host)
     setattr(storage, _HOST, host)
-    _by_host[host._cdata] = storage
+    _by_host[host.data_ptr()] = storage
     return storage
 
 
 def _shared_host(storage: UntypedStorage) -> UntypedStorage:
     if not hasattr(storage, _HOST):
-        _use(storage, UntypedStorage._new_shared(storage.nbytes()).copy_(storage))
+        _use(storage, UntypedStorage(storage.nbytes()).share_memory_().copy_(storage))
     return getattr(storage, _HOST)  # type: ignore[no-any-return]
 
 
 def _rebuild(host: UntypedStorage, device: torch.device) -> UntypedStorage:
-    known = _by_host.get(host._cdata)
+    known = _by_host.get(host.data_ptr())
     return _use(UntypedStorage(device=device), host) if known is None else known
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import torch
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree
 
 from .._scripts import constant_tensors, script_attributes
@@ -16,7 +17,9 @@ def _attributes(root: nn.Module | None) -> Iterator[tuple[str, torch.Tensor]]:
         if isinstance(module, torch.jit.ScriptModule):
             own = script_attributes(module)
         else:
-            own = {**vars(module), **module._parameters, **module._buffers}
+            own = vars(module).copy()
+            own.update(module.named_parameters(recurse=False, remove_duplicate=False))
+            own.update(module.named_buffers(recurse=False, remove_duplicate=False))
         for name, value in own.items():
             if isinstance(value, torch.Tensor):
                 yield f"{path}.{name}".lstrip("."), value
@@ -61,7 +64,8 @@ class Names:
         for name, tensor in arguments + weights:
             if tensor.layout == torch.strided and not tensor.is_nested:
                 start = int(tensor.storage_offset()) * tensor.element_size()
-                self._by_storage[tensor.untyped_storage()._cdata].append((start, name, tensor))
+                address = StorageWeakRef(tensor.untyped_storage()).cdata
+                self._by_storage[address].append((start, name, tensor))
         self._taken = Counter(name for name, _ in arguments + weights)
 
         modules = [*root.named_modules()] if root is not None else []

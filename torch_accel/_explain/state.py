@@ -85,15 +85,18 @@ class Snapshot:
             with torch.inference_mode(tensor.is_inference()):
                 if not tensor.is_set_to(memory):
                     tensor.data = memory
-                is_broadcast = torch._debug_has_internal_overlap(memory) == 1
                 # A needless write would have the weight packed again.
-                if not is_broadcast and not torch.equal(memory, saved):
+                if not _is_broadcast(memory) and not torch.equal(memory, saved):
                     memory.copy_(saved)
         random.setstate(self._python_generator)
         for generator, state in self._generators:
             generator.set_state(state)
         for index, accel_state in enumerate(self._accel_generators):
             native.set_generator_state(index, accel_state)
+
+
+def _is_broadcast(tensor: torch.Tensor) -> bool:
+    return any(size > 1 and tensor.stride(axis) == 0 for axis, size in enumerate(tensor.shape))
 
 
 def _has_attributes(item: object) -> bool:

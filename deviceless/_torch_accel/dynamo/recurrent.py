@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C import DispatchKey
+from torch import DispatchKey, Tensor
 from torch._dynamo import config, symbolic_convert
 from torch._dynamo.variables.builder import VariableBuilder
 

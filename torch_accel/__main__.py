@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> int:
-    at_exit.cancel_report()  # The commands' own calls are no script's.
+    at_exit.unregister_report()  # The commands' own calls are no script's.
     arguments = _parser().parse_args()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A path need not be valid text.

@@ -7,7 +7,7 @@ from torch import distributed
 from ._device_module import NAME
 
 
-def offer_gloo() -> None:
+def register_gloo() -> None:
     if not distributed.is_available():
         return
     backend, config = distributed.Backend, distributed.BackendConfig
@@ -20,9 +20,7 @@ def offer_gloo() -> None:
     @functools.wraps(configure)
     def with_the_cpu(self: distributed.BackendConfig, backend: distributed.Backend) -> None:
         configure(self, backend)
-        if NAME in self.device_backend_map:
-            self.device_backend_map = {
-                "cpu": self.device_backend_map[NAME]
-            } | self.device_backend_map
+        if NAME in (by_device := self.device_backend_map):
+            self.device_backend_map = {"cpu": by_device[NAME]} | by_device
 
     config.__init__ = with_the_cpu  # type: ignore[method-assign]

@@ -32,10 +32,8 @@ def _constants(module: nn.Module) -> Iterator[tuple[Any, int, torch.Tensor]]:
 
 def _weights(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
     """Each with the path of its module. Containers are never called, so paths start below them."""
-    if type(module) in (nn.ModuleList, nn.ModuleDict) or getattr(module, "original_name", "") in (
-        "ModuleList",
-        "ModuleDict",
-    ):
+    is_scripted = getattr(module, "original_name", "") in ("ModuleList", "ModuleDict")
+    if is_scripted or type(module) in (nn.ModuleList, nn.ModuleDict):
         for child in module.children():
             yield from _weights(child)
         return
@@ -133,11 +131,11 @@ def _as_a_graph_break(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda value: (disable(function) if is_dynamo_compiling() else function)(value)
 
 
-_regions = threading.local()  # `outer` is a list of the pins that this thread's regions hide.
+_blocks = threading.local()  # `outer` is a list of the pins that this thread's open blocks hide.
 
 
 @_as_a_graph_break
-def _enter_region(engine: str) -> None:
+def _enter_block(engine: str) -> None:
     if torch.jit.is_tracing():
         warnings.warn(
             "torch_accel: a trace does not keep placement(); use place(), or put it around the "
@@ -145,12 +143,12 @@ def _enter_region(engine: str) -> None:
             torch.jit.TracerWarning,
             stacklevel=4,
         )
-    vars(_regions).setdefault("outer", []).append(native.pin_region(engine))
+    vars(_blocks).setdefault("outer", []).append(native.pin_region(engine))
 
 
 @_as_a_graph_break
-def _leave_region(_: None) -> None:
-    native.pin_region(_regions.outer.pop())
+def _leave_block(_: None) -> None:
+    native.pin_region(_blocks.outer.pop())
 
 
 _parse = _as_a_graph_break(_engine_name)
@@ -161,10 +159,10 @@ class _Placement(AbstractContextManager[None]):
         self._engine = engine
 
     def __enter__(self) -> None:
-        _enter_region(self._engine)
+        _enter_block(self._engine)
 
     def __exit__(self, *_: object) -> None:
-        _leave_region(None)
+        _leave_block(None)
 
 
 def placement(engine: str | None) -> AbstractContextManager[None]:

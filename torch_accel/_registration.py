@@ -9,14 +9,14 @@ from torch.utils import backend_registration
 from torch.utils.dlpack import DLDeviceType
 
 from . import _device_module
-from ._distributed import offer_gloo
+from ._distributed import register_gloo
 from ._native import native
-from ._sharing import offer_sharing
+from ._sharing import register_sharing
 
 _UNCLAIMED = "privateuseone"
 
 
-def _offer_dlpack() -> None:
+def _register_dlpack() -> None:
     """PyTorch knows the device only under its first name, and takes pinned memory for CUDA's."""
     stock = torch.Tensor.__dlpack_device__
 
@@ -60,8 +60,8 @@ def register_device() -> None:
     native.register_device()
     torch._register_device_module(_device_module.NAME, _device_module)
     backend_registration.generate_methods_for_privateuse1_backend()
-    offer_gloo()
-    offer_sharing()
-    _offer_dlpack()
+    register_gloo()
+    register_sharing()
+    _register_dlpack()
     _hide_from_data_parallel()
     atexit.register(native.drain_autograd_threads)

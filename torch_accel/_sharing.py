@@ -47,7 +47,7 @@ def _reduce(storage: UntypedStorage) -> Any:  # noqa: ANN401
     return _rebuild, (_shared_host(storage), storage.device)
 
 
-def offer_sharing() -> None:
+def register_sharing() -> None:
     stock_share = UntypedStorage.share_memory_
 
     @functools.wraps(stock_share)

@@ -39,7 +39,7 @@ def load() -> None:
     if _asks_for_a_simulator():
         from .simulation import at_exit
 
-        at_exit.arrange_report()
+        at_exit.register_report()
 
 
 def autoload() -> None:

@@ -62,7 +62,7 @@ def storage(request):
 
 
 @pytest.fixture
-def natively():
+def on_opencl():
     """Ops go to the opencl engine, with the stale side of every tensor poisoned."""
     with torch_accel.options(enable="opencl", placement="always", copies="separate"):
         yield

@@ -17,19 +17,19 @@ from .names import Names
 from .plan import Partition, Plan
 from .state import Snapshot
 
-__all__ = ["Partition", "Plan", "explain", "settle"]
+__all__ = ["Partition", "Plan", "explain", "finish_autotuning"]
 
 SCRIPT_TYPES = (torch.jit.ScriptModule, torch.jit.ScriptFunction, torch.ScriptMethod)
 MEASURED_CALLS = 7
-# A trial takes up to 44 calls, and those of a group and of its ops follow each other.
-MOST_SETTLING_CALLS = 400
-MOST_SETTLING_SECONDS = 120
+# The autotuner takes up to 44 calls, and those of a group and of its ops follow each other.
+MOST_AUTOTUNING_CALLS = 400
+MOST_AUTOTUNING_SECONDS = 120
 
 
-def settle(call: Callable[[], object]) -> bool:
-    """Repeat a warmed-up call until `auto` has made up its mind, and return whether it has."""
-    deadline = time.monotonic() + MOST_SETTLING_SECONDS
-    for _ in range(MOST_SETTLING_CALLS):
+def finish_autotuning(call: Callable[[], object]) -> bool:
+    """Repeat a warmed-up call until `auto` has chosen its engines, and return whether it has."""
+    deadline = time.monotonic() + MOST_AUTOTUNING_SECONDS
+    for _ in range(MOST_AUTOTUNING_CALLS):
         if native.rehearse(call, hurries=True):
             return True
         if time.monotonic() > deadline:
@@ -63,7 +63,7 @@ def _locator(root: nn.Module | None) -> Callable[[], tuple[str, str]]:
     return locate
 
 
-def _off_the_tape(value: object) -> object:
+def _without_history(value: object) -> object:
     """An in-place op on the caller's own tensor would change its history for good."""
     if isinstance(value, torch.Tensor) and value.grad_fn is not None:
         return value.detach().requires_grad_().clone()
@@ -87,7 +87,7 @@ def explain(
     snapshot = Snapshot(root if root is not None else inspect.unwrap(model), (inputs, keywords))
 
     def call() -> object:
-        return model(*map(_off_the_tape, inputs), **keywords)
+        return model(*map(_without_history, inputs), **keywords)
 
     def call_and_restore() -> None:
         with snapshot.restoring(with_parameters=False):
@@ -104,7 +104,7 @@ def explain(
         with torch.set_grad_enabled(torch.is_grad_enabled() and not is_script):
             for _ in range(WARM_UP_CALLS):
                 native.rehearse(call_and_restore)
-        if not settle(call_and_restore):
+        if not finish_autotuning(call_and_restore):
             notes.append("`auto` is still measuring, so later calls may get another plan.")
         first = record()
         timed = [record() for _ in range(MEASURED_CALLS if measure else 0)]

@@ -69,7 +69,7 @@ class _Assembly:
             nodes.append(Node(ops, self._module, operands, [self._name(v, maker) for v in outputs]))
         return nodes
 
-    def residences(self, part: Record, first_step: int) -> list[Block]:
+    def planned_blocks(self, part: Record, first_step: int) -> list[Block]:
         """Note the scopes that the part gives its values, and return their planned memory."""
         blocks = []
         for value, scope, image, offset, size, (first, last) in part["residences"]:
@@ -128,7 +128,7 @@ def assemble(record: Record, timed: list[Record], names: Names, notes: list[str]
         made = dict.fromkeys(name for node in nodes for name in node.outputs)
         read = dict.fromkeys(name for node in nodes for name in node.inputs if name not in made)
         leaving = [name for name in made if name in results or last_reader.get(name, 0) > index]
-        planned += assembly.residences(parts[0], step)
+        planned += assembly.planned_blocks(parts[0], step)
         partitions.append(
             Partition(
                 engine=parts[0]["engine"],

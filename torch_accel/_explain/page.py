@@ -13,7 +13,7 @@ from itertools import accumulate
 from pathlib import Path
 from string import Template
 
-from .data import Block, Node, Partition, PlanData, Shape
+from .data import Block, Node, Partition, PlanData
 from .stacking import peak, stack
 from .text import bytes_text, shape_text, time_text
 
@@ -121,8 +121,8 @@ def _partition(part: Partition, first_step: int) -> Record:
         "ops": [
             op + (f" ({count})" if count > 1 else "") for op, count in Counter(part.ops).items()
         ],
-        "takes": _shapes(part.input_shapes),
-        "gives": _shapes(part.output_shapes),
+        "takes": [*map(shape_text, part.input_shapes)],
+        "gives": [*map(shape_text, part.output_shapes)],
         "estimated": _time(part.estimated_seconds),
         "measured": _time(part.measured_seconds),
         "moved": bytes_text(part.bytes_moved),
@@ -131,10 +131,6 @@ def _partition(part: Partition, first_step: int) -> Record:
         "steps": part.steps,
         "details": part.details,
     }
-
-
-def _shapes(shapes: list[Shape]) -> list[str]:
-    return [*map(shape_text, shapes)]
 
 
 def _time(seconds: float | None) -> Record | None:

@@ -51,10 +51,12 @@ class Snapshot:
                 self._containers.append((item, contents))
             for each in contents:
                 self._save(each)
-        elif isinstance(item, nn.Module) or _is_record(item):
+        elif isinstance(item, nn.Module) or _is_user_object(item):
             self._save(vars(item))
         elif isinstance(item, (FunctionType, MethodType, functools.partial)):
-            self._save([each for each in _captures(item) if _holds_state(each) or _is_record(each)])
+            self._save(
+                [each for each in _captures(item) if _holds_state(each) or _is_user_object(each)]
+            )
 
     def _save_tensor(self, tensor: torch.Tensor) -> None:
         if nn.parameter.is_lazy(tensor):
@@ -104,7 +106,7 @@ def _has_attributes(item: object) -> bool:
     return not is_code and isinstance(getattr(item, "__dict__", None), dict)
 
 
-def _is_record(item: object) -> bool:
+def _is_user_object(item: object) -> bool:
     """Such as a dataclass or a cache, even an empty one; not a logger, or whatever it leads to."""
     is_builtin = type(item).__module__.partition(".")[0] in sys.stdlib_module_names
     return _has_attributes(item) and (not is_builtin or isinstance(item, SimpleNamespace))

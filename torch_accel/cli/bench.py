@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.utils import _pytree
 
-from .._explain import settle
+from .._explain import finish_autotuning
 from .._explain.state import Snapshot
 from .._measuring import ENGINES, TOLERANCES, Timing, counted, ops_text, time_in_turns
 from .._native import WARM_UP_CALLS, native
@@ -101,7 +101,7 @@ def _difference(got: list[torch.Tensor], want: list[torch.Tensor], precision: st
     return largest
 
 
-def _settled_outputs(fresh: ModelCall) -> tuple[ModelCall, list[torch.Tensor]]:
+def _autotuned_outputs(fresh: ModelCall) -> tuple[ModelCall, list[torch.Tensor]]:
     """The warmed-up call, and what its final plans give from the state that is in the file."""
     assert isinstance(fresh.model, nn.Module)
     snapshot = Snapshot(fresh.model, (fresh.inputs, fresh.keywords))
@@ -109,7 +109,7 @@ def _settled_outputs(fresh: ModelCall) -> tuple[ModelCall, list[torch.Tensor]]:
     with snapshot.restoring(with_parameters=True):
         for _ in range(WARM_UP_CALLS):
             call()
-        settle(call)
+        finish_autotuning(call)
     return call, _outputs(call)
 
 
@@ -128,16 +128,16 @@ def _device(engines: list[str], notes: list[str]) -> str:
 def run(arguments: argparse.Namespace) -> int:
     # PoCL would otherwise take every core, however many stock has.
     os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", str(torch.get_num_threads()))
-    inputs = model_file.load_tried(arguments).input_texts()
+    inputs = model_file.load_checked(arguments).input_texts()
     with model_file.on_engines():
         settings, notes = dict(native.option_values()), []
         with options(enable="0"):
             stock = model_file.load(arguments)
             want = _outputs(stock)
-        call, got = _settled_outputs(model_file.load(arguments))
+        call, got = _autotuned_outputs(model_file.load(arguments))
         with options(enable="0"):
             difference = _difference(got, want, settings["precision"])
-        if not settle(call):
+        if not finish_autotuning(call):
             notes.append("`auto` was still measuring, so later calls may be faster.")
         timing = time_in_turns(stock, call, arguments.seconds)
         _, counts = counted(call)

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.device == "accel" and not registered_devices():
         raise UsageError("there is no accel device; unset TORCH_ACCEL_DEVICE or drop --device")
-    call = model_file.load_tried(arguments)
+    call = model_file.load_checked(arguments)
     with model_file.on_engines():
         if arguments.device != "cpu":
             call = model_file.load(arguments, arguments.device)

@@ -39,12 +39,12 @@ def opencl_op_table() -> str:
     return "\n".join(rows)
 
 
-def _is_writable(folder: str) -> bool:
+def is_writable(folder: str) -> bool:
     """Or can be made, which this leaves to the first program that needs it."""
     nearest = os.path.abspath(folder)
     while not os.path.lexists(nearest):
         nearest = os.path.dirname(nearest)
-    return os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)
+    return bool(folder) and os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)
 
 
 def _cache(missing: list[str]) -> Facts:
@@ -53,13 +53,12 @@ def _cache(missing: list[str]) -> Facts:
         for name in names:
             with suppress(OSError):  # Another process may have replaced it.
                 size += os.lstat(os.path.join(parent, name)).st_size
-    is_writable = bool(folder) and _is_writable(folder)
-    if not is_writable:
+    if not (writable := is_writable(folder)):
         missing.append(
             "a cache, so each process builds its kernels anew. "
             "Set TORCH_ACCEL_CACHE_DIR to a folder that you can write."
         )
-    return {"folder": folder or None, "bytes": size, "is_writable": is_writable}
+    return {"folder": folder or None, "bytes": size, "is_writable": writable}
 
 
 def _devices(missing: list[str]) -> Facts:

@@ -138,7 +138,7 @@ def load(arguments: argparse.Namespace, device: str = "cpu") -> ModelCall:
     return _open(arguments, device)[0]
 
 
-def load_tried(arguments: argparse.Namespace) -> ModelCall:
+def load_checked(arguments: argparse.Namespace) -> ModelCall:
     """A copy that has been warmed up on stock PyTorch, where any error is the inputs' fault."""
     call, advice = _open(arguments, "cpu")
     try:
@@ -155,7 +155,7 @@ def load_tried(arguments: argparse.Namespace) -> ModelCall:
 
 @contextmanager
 def on_engines(**settings: str) -> Iterator[None]:
-    """For calls of a tried model. What that prints stays out of the command's own output."""
+    """For calls of a checked model. What that prints stays out of the command's own output."""
     settings = {"enable": dict(native.option_values())["enable"] or "1"} | settings
     try:
         with options(**settings), torch.no_grad(), redirect_stdout(sys.stderr):

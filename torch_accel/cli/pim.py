@@ -76,7 +76,7 @@ def _relative_error(got: torch.Tensor, want: torch.Tensor) -> float:
 
 
 def _sweep(arguments: argparse.Namespace, presets: dict[int, pim.Preset]) -> Sweep:
-    stock = model_file.load_tried(arguments)
+    stock = model_file.load_checked(arguments)
     with model_file.on_engines(enable="0"):
         want = _floats(stock)
     loaded = model_file.load(arguments)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from .._native import native, problem_of
 from . import model_file
+from .info import is_writable
 from .usage import UsageError, parse_seconds
 
 BAR_WIDTH = 30
@@ -78,20 +79,11 @@ def _report(results: list[native.TunerResult]) -> None:
     print(f"In all {default:.2f} ms by default and {tuned:.2f} ms tuned, with a wait per launch.")
 
 
-def _writable_cache() -> str:
-    folder = os.fsdecode(native.cache_folder())
-    try:
-        os.makedirs(folder, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            return folder
-    except OSError:
-        pass
-    raise UsageError(f"cannot write the cache folder {folder!r}; set TORCH_ACCEL_CACHE_DIR")
-
-
 def run(arguments: argparse.Namespace) -> int:
-    call = model_file.load_tried(arguments).for_engines()
-    folder = _writable_cache()
+    call = model_file.load_checked(arguments).for_engines()
+    folder = os.fsdecode(native.cache_folder())
+    if not is_writable(folder):
+        raise UsageError(f"cannot write the cache folder {folder!r}; set TORCH_ACCEL_CACHE_DIR")
     try:
         device = native.opencl_device(0).name
     except (RuntimeError, ValueError) as error:

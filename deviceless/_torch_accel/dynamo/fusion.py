@@ -66,7 +66,7 @@ class _Interpreter(fx.Interpreter):
             running.module = ""
 
 
-def _observable(module: fx.GraphModule) -> Callable[..., Any]:
+def _with_module_names(module: fx.GraphModule) -> Callable[..., Any]:
     forward = module.forward
 
     def call(*inputs: object) -> object:
@@ -96,7 +96,7 @@ def _make_region(nodes: list[fx.Node], anchors: list[int]) -> None:
             values[node] = run_node(node, values.__getitem__)
         return tuple(values[node] for node in results)
 
-    stock = _observable(fx.GraphModule(torch.nn.Module(), body))
+    stock = _with_module_names(fx.GraphModule(torch.nn.Module(), body))
     region = native.Region(sorted(set(anchors)), translate, stock)
 
     def accel_region(*given: object) -> tuple[object, ...]:
@@ -119,4 +119,4 @@ def fuse(module: fx.GraphModule) -> Callable[..., object]:
     for run in runs:
         _make_region(run.nodes[: run.length], run.anchors)
     module.recompile()
-    return _observable(module)
+    return _with_module_names(module)

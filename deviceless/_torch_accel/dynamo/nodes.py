@@ -14,6 +14,10 @@ from .. import _C as native
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # Placeholders are meta tensors, so other questions about a tensor could get wrong answers.
 _QUERIES = ("size", "dim", "numel", "stride", "is_contiguous", "shape", "ndim", "sym_size.int")
+_MODULES_OF_OPS = (
+    *("_operator", "torch", "torch.functional", "torch.nn.functional"),
+    *("torch._C._nn", "torch._C._linalg", "torch._ops.aten"),
+)
 
 
 def run_node(node: fx.Node, value_of: Callable[[fx.Node], Any]) -> object:
@@ -34,7 +38,7 @@ def module_of(node: fx.Node) -> str:
     return ".".join(quoted or plain for quoted, plain in names if plain != "_modules")
 
 
-def _stand_in(example: object, devices: set[torch.device]) -> object:
+def _meta_like(example: object, devices: set[torch.device]) -> object:
     """A meta tensor or a number like Dynamo's example, without adding guards on its sizes."""
     if isinstance(example, _SYMBOLIC):
         if example.node.hint is None:
@@ -44,12 +48,11 @@ def _stand_in(example: object, devices: set[torch.device]) -> object:
         if example.layout != torch.strided or example.is_nested or example.is_meta:
             raise LookupError("it is not dense")
         devices.add(example.device)
-        shape, strides = (_stand_in(part, devices) for part in (example.shape, example.stride()))
+        shape, strides = (_meta_like(part, devices) for part in (example.shape, example.stride()))
         return torch.empty_strided(shape, strides, dtype=example.dtype, device="meta")  # type: ignore[arg-type]
     if isinstance(example, (tuple, list)):
-        return (list if isinstance(example, list) else tuple)(
-            _stand_in(e, devices) for e in example
-        )
+        items = [_meta_like(item, devices) for item in example]
+        return items if isinstance(example, list) else tuple(items)
     return example
 
 
@@ -72,26 +75,18 @@ def _is_safe_to_try(node: fx.Node) -> bool:
         return home in ("_operator", "math") or name.startswith("sym_")
     if isinstance(target, str):
         return name not in ("data", "cpu", "to", "type", "requires_grad_", "grad", "apply_")
-    return target is getattr or home in (
-        "_operator",
-        "torch",
-        "torch.functional",
-        "torch.nn.functional",
-        "torch._C._nn",
-        "torch._C._linalg",
-        "torch._ops.aten",
-    )
+    return target is getattr or home in _MODULES_OF_OPS
 
 
 def probe(node: fx.Node) -> native.Finding | None:
-    """What the node does, if the native op table can follow it."""
+    """What the node does, if the tracer's op table can follow it."""
     if node.target is operator.setitem or not _is_safe_to_try(node):
         return None
     operands = node.all_input_nodes
     devices: set[torch.device] = set()
     try:
-        examples = tuple(_stand_in(each.meta["example_value"], devices) for each in operands)
-        _stand_in(node.meta["example_value"], devices)
+        examples = tuple(_meta_like(each.meta["example_value"], devices) for each in operands)
+        _meta_like(node.meta["example_value"], devices)
     except LookupError:
         return None
     others = [device for device in devices if device.type != "cpu"]

@@ -23,10 +23,10 @@ def _print_report(path: str, process: int) -> None:
 
 
 @cache
-def arrange_report() -> None:
+def register_report() -> None:
     path = os.environ.get("TORCH_ACCEL_PIM_REPORT", "").strip()
     atexit.register(_print_report, path and os.path.abspath(os.path.expanduser(path)), os.getpid())
 
 
-def cancel_report() -> None:
+def unregister_report() -> None:
     atexit.unregister(_print_report)

@@ -86,7 +86,7 @@ def ratio(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 
 
-def layer_of(account: dict[str, Any], preset: Preset, batch: int) -> Layer:
+def layer_of(counts: dict[str, Any], preset: Preset, batch: int) -> Layer:
     """As if each product had had `batch` times its vectors, which the units take one by one."""
 
     def host_seconds(weights: int) -> float:
@@ -98,17 +98,17 @@ def layer_of(account: dict[str, Any], preset: Preset, batch: int) -> Layer:
 
     cycles, bus_bytes, bank_bytes = (
         work * batch + reloading
-        for work, reloading in zip(account["work"], account["reloading"], strict=True)
+        for work, reloading in zip(counts["work"], counts["reloading"], strict=True)
     )
-    weights, refused = account["host_weights"], account["refused_weights"]
+    weights, refused = counts["host_weights"], counts["refused_weights"]
     bus_bytes += refused * WEIGHT_BYTES
     seconds = preset.seconds(cycles) + host_seconds(refused)
-    busy_seconds = host_seconds(account["multiply_adds"] * batch) / preset.ceiling
+    busy_seconds = host_seconds(counts["multiply_adds"] * batch) / preset.ceiling
     copied = ("name", "outputs", "inputs", "products", "overflows", "loads", "reloads", "evictions")
     return Layer(
-        **{key: account[key] for key in copied},
+        **{key: counts[key] for key in copied},
         preset=preset.name,
-        footprint_bytes=account["rows"] * preset.bytes_per_row,
+        footprint_bytes=counts["rows"] * preset.bytes_per_row,
         cycles=cycles,
         seconds=seconds,
         host_seconds=host_seconds(weights),
@@ -118,12 +118,12 @@ def layer_of(account: dict[str, Any], preset: Preset, batch: int) -> Layer:
         bank_use=ratio(busy_seconds, seconds),
         bus_bytes=bus_bytes,
         host_bus_bytes=weights * WEIGHT_BYTES,
-        error=math.sqrt(ratio(account["squared_error"], account["squared_norm"])),
-        vectors=account["vectors"] * batch,
+        error=math.sqrt(ratio(counts["squared_error"], counts["squared_norm"])),
+        vectors=counts["vectors"] * batch,
         refusals=int(refused > 0),
-        setup_cycles=account["setup_cycles"],
-        setup_seconds=preset.seconds(account["setup_cycles"]),
-        batching_host_seconds=host_seconds(weights - account["joinable_weights"]),
+        setup_cycles=counts["setup_cycles"],
+        setup_seconds=preset.seconds(counts["setup_cycles"]),
+        batching_host_seconds=host_seconds(weights - counts["joinable_weights"]),
     )
 
 

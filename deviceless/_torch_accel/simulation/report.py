@@ -66,11 +66,11 @@ def report_at(batch: int, model: nn.Module | None = None) -> Report:
     names = _names_by_address(model) if model is not None else {}
     layers, memories = [], []
     for preset in presets_in_use():
-        accounts, rows_in_use = _C.simulator_statement(preset.target)
-        for account in accounts:
-            layer = layer_of(account, preset, batch)
-            layers.append(replace(layer, name=names.get(account["origin"], layer.name)))
-        if accounts:
+        all_counts, rows_in_use = _C.simulator_statement(preset.target)
+        for counts in all_counts:
+            layer = layer_of(counts, preset, batch)
+            layers.append(replace(layer, name=names.get(counts["origin"], layer.name)))
+        if all_counts:
             parameters = dict(preset.values)
             memories.append(
                 Memory(

@@ -87,7 +87,7 @@ def result_of(outcome):
     return json.loads(out)
 
 
-def refusal_of(outcome):
+def error_of(outcome):
     status, out, err = outcome
     assert status != 0
     assert (out, err.count("\n")) == ("", 1), err
@@ -136,7 +136,7 @@ def test_explain_measures_and_saves(call, tmp_path):
 
 @pytest.mark.parametrize(("path", "problem"), [("no/plan.html", "cannot"), ("vision.pt", "model;")])
 def test_explain_refuses_a_bad_place_to_save(call, path, problem):
-    assert problem in refusal_of(call("explain vision.pt --input 1x3x4x4 --save", path))
+    assert problem in error_of(call("explain vision.pt --input 1x3x4x4 --save", path))
 
 
 def test_a_tuple_takes_several_inputs_and_prints_stay_out_of_the_json(call):
@@ -182,7 +182,7 @@ def test_bench_refuses_to_time_wrong_results(call, monkeypatch):
     monkeypatch.setitem(bench.TOLERANCES, "fp16", (0, 1e-7))
     with torch_accel.options(precision="fp16"):
         outcome = call("bench tagger.pt --input 1x4:int64 --input float=2")
-    assert "differ from stock" in refusal_of(outcome)
+    assert "differ from stock" in error_of(outcome)
 
 
 @pytest.mark.parametrize(
@@ -245,7 +245,7 @@ def test_an_input_is_what_it_says_and_the_same_each_time(text):
     ],
 )
 def test_a_wrong_input_gets_one_sentence(call, words, problem):
-    assert problem in refusal_of(call(f"explain {words}"))
+    assert problem in error_of(call(f"explain {words}"))
 
 
 def write_zip(path, *names):
@@ -287,7 +287,7 @@ def save_in_the_old_format(thing):
 def test_a_wrong_file_is_named_without_unpickling_it(call, monkeypatch, tmp_path, write, problem):
     write(path := tmp_path / "model.pt2")
     monkeypatch.setattr(torch, "load", lambda *_, **__: pytest.fail("it was unpickled"))
-    assert problem in refusal_of(call("bench", path))
+    assert problem in error_of(call("bench", path))
 
 
 @pytest.mark.parametrize(
@@ -306,4 +306,4 @@ def test_a_file_is_known_by_its_content_and_when_it_is_cut_short(files, tmp_path
 def test_a_damaged_export_gets_one_sentence_and_no_log(tmp_path):
     write_zip(path := tmp_path / "model.pt2", "a/models/model.json")
     done = command("explain", path, expect=1)
-    assert "torch.export file that is damaged" in refusal_of((1, done.stdout, done.stderr))
+    assert "torch.export file that is damaged" in error_of((1, done.stdout, done.stderr))

@@ -91,7 +91,7 @@ def test_an_op_gets_the_type_that_it_has_on_cuda(statement, low):
     assert_same(got.double(), result_of(statement, "cpu", torch.float32).double(), **ROUGHLY)
 
 
-def test_regions_nest_and_leave_the_cpu_alone():
+def test_blocks_nest_and_leave_the_cpu_alone():
     x = torch.ones(2, 2, device="accel")
     with torch.autocast("accel"):
         types = [(x @ x).dtype, (x.cpu() @ x.cpu()).dtype]
@@ -107,7 +107,7 @@ def test_regions_nest_and_leave_the_cpu_alone():
 
 
 @pytest.mark.parametrize("cache_enabled", [True, False])
-def test_a_weight_is_cast_once_in_a_region(cache_enabled):
+def test_a_weight_is_cast_once_in_a_block(cache_enabled):
     weight = torch.ones(2, 2, device="accel", requires_grad=True)
 
     def cast_of_weight():

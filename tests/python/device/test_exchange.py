@@ -30,7 +30,7 @@ def test_a_pickled_view_keeps_its_values_and_its_memory(dtype, shape):
     assert not got.any()
 
 
-@pytest.mark.usefixtures("natively")
+@pytest.mark.usefixtures("on_opencl")
 def test_a_shared_tensor_is_read_on_the_device_and_written_on_the_host():
     x = (torch.ones(4).to("accel") * 2).share_memory_()
     assert counted(x.add_, 1)[1]["opencl_ops"] == 0

@@ -45,7 +45,7 @@ def test_the_cache_is_bounded_by_the_peak(api):
     )
 
 
-def test_scratch_memory_comes_from_the_allocator_and_goes_back(api, natively):
+def test_scratch_memory_comes_from_the_allocator_and_goes_back(api, on_opencl):
     x, weight = torch.ones(1, 4, 64, 64).to("accel"), torch.ones(1, 4, 3, 3).to("accel")
     before = api.memory_allocated()
     y = torch.conv2d(x, weight, padding=1)
@@ -180,7 +180,7 @@ def test_non_blocking_copies(queued, wait):
     assert torch.equal(back, torch.eye(700)[100:])
 
 
-def test_replacing_a_tensor_s_contents_fetches_nothing(natively):
+def test_replacing_a_tensor_s_contents_fetches_nothing(on_opencl):
     x = torch.ones(1000).to("accel") + 1
     _, counts = counted(x.copy_, torch.arange(1000.0))
     assert counts["bytes_to_host"] == 0

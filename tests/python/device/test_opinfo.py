@@ -64,7 +64,7 @@ def test_statistics_tell_other_random_numbers_from_a_wrong_dropout():
         opinfo.assert_same_statistics(draws(0.3), draws(0.5))
 
 
-def test_native_dropout_is_judged_by_its_statistics(monkeypatch):
+def test_opencl_s_dropout_is_judged_by_its_statistics(monkeypatch):
     name = "nn.functional.dropout"
     assert faults_of(name, "float32", "always", None) == {}
     monkeypatch.setattr(opinfo, "DROPOUT_OPS", set())

@@ -26,7 +26,7 @@ def curve(name, device, steps=50, **settings):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_fifty_native_steps_follow_the_cpu_s_loss_curve(name, always):
+def test_fifty_opencl_steps_follow_the_cpu_s_loss_curve(name, always):
     want = curve(name, "cpu")
     assert want[-1] < 0.9 * want[0]
     assert_same(curve(name, "accel"), want)
@@ -41,7 +41,7 @@ def test_steps_under_auto_follow_it_too(name):
 
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("name", MODELS)
-def test_a_step_runs_natively_and_moves_nothing_to_the_host(name, fused):
+def test_a_step_runs_on_opencl_and_moves_nothing_to_the_host(name, fused):
     with torch_accel.options(placement="always", copies="separate"):
         step = Training(name, "accel", **SIZES, fused=fused)
         _, first = counted(step)
@@ -78,7 +78,7 @@ def test_a_steady_loop_allocates_nothing_new(always):
     assert after["reserved_bytes.all.current"] == before["reserved_bytes.all.current"]
 
 
-def test_clipping_gradients_stays_on_the_device(natively):
+def test_clipping_gradients_stays_on_the_device(on_opencl):
     ours, theirs = (Training("transformer", device, **SIZES) for device in ("accel", "cpu"))
 
     def clipped(step):
@@ -117,7 +117,7 @@ def test_under_auto_a_recurrent_layer_trains_as_one_op():
 
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
-def test_a_batch_first_input_may_be_written_to_afterwards(kind, natively):
+def test_a_batch_first_input_may_be_written_to_afterwards(kind, on_opencl):
     def gradient(device):
         torch.manual_seed(0)
         layer = getattr(torch.nn, kind)(4, 4, batch_first=True).to(device)

@@ -39,7 +39,7 @@ PRELUDE = """
 
     tune(b"GemmRoutine", XGEMM_MIN_INDIRECT_SIZE=64)
 """
-NATIVELY = {
+ON_OPENCL = {
     "TORCH_ACCEL_ENABLE": "opencl",
     "TORCH_ACCEL_PLACEMENT": "always",
     "TORCH_ACCEL_GEMM": "clblast",
@@ -57,7 +57,7 @@ def test_large_batches_with_offsets_and_strides():
     ]:
         assert kernels_of(product, (3, 128, 128), (3, 128, 128)) == {"clblast_gemm"}
     """
-    assert "CLBlast" not in run_python(PRELUDE + script, **NATIVELY).stderr
+    assert "CLBlast" not in run_python(PRELUDE + script, **ON_OPENCL).stderr
 
 
 @pytest.mark.parametrize("tile", ["64, 16", "16, 64"])
@@ -66,7 +66,7 @@ def test_a_tuning_that_the_library_gets_wrong_is_noticed(tile):
     tune_tiles(1, {tile}, 4)
     print(*(kernels_of(torch.mm, (rows, 90), (90, 150)).pop() for rows in (170, 128, 4)))
     """
-    done = run_python(PRELUDE + script, **NATIVELY)
+    done = run_python(PRELUDE + script, **ON_OPENCL)
     is_faulty = "CLBlast gives wrong results" in done.stderr  # Before 1.6.3.
     large = "multiply" if is_faulty else "clblast_gemm"
     assert done.stdout.split() == [large, large, "clblast_gemm"]

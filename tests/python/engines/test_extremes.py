@@ -80,7 +80,7 @@ def test_texture(statement):
 
 
 @pytest.mark.texture
-@pytest.mark.usefixtures("natively")
+@pytest.mark.usefixtures("on_opencl")
 @pytest.mark.parametrize("statement", statements(ELEMENTWISE + REDUCTIONS + NORMS + SPREADS))
 @pytest.mark.parametrize("length", [6, 33])
 def test_opencl(statement, length):

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 import torch_accel
 
-pytestmark = [pytest.mark.texture, pytest.mark.usefixtures("natively")]
+pytestmark = [pytest.mark.texture, pytest.mark.usefixtures("on_opencl")]
 
 NAN, INF = math.nan, math.inf
 TOLERANCES = {

@@ -39,7 +39,7 @@ def engines_of(plan):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_explain_tells_native_ops_from_the_rest(form, natively):
+def test_explain_tells_opencl_ops_from_the_rest(form, on_opencl):
     model = compiled(form, Mixed().eval().to("accel"))
     x = torch.randn(4, 8).to("accel")
     plan = torch_accel.explain(model, x)
@@ -54,7 +54,7 @@ def test_explain_tells_native_ops_from_the_rest(form, natively):
     assert plan.stats == counted(model, x)[1]
 
 
-def test_what_a_fused_plan_leaves_over_runs_natively():
+def test_what_a_fused_plan_leaves_over_runs_on_opencl():
     def function(x, weight):
         return torch.conv2d(x, weight).softmax(1)
 
@@ -76,7 +76,7 @@ def test_a_module_can_be_pinned_to_opencl(form):
 
 
 @pytest.mark.parametrize("engine", ["opencl", "aten"])
-def test_a_region_s_pin_holds_for_light_ops(engine):
+def test_a_placement_block_s_pin_holds_for_light_ops(engine):
     x = torch.randn(5).to("accel")
     with torch_accel.options(placement="always" if engine == "aten" else "auto"):
         with torch_accel.placement(engine):
@@ -98,7 +98,7 @@ def test_a_layer_that_opencl_cannot_run_refuses_the_pin(device, dtype, cause):
         layer(torch.ones(2, 3, dtype=dtype).to(device))
 
 
-def test_a_fallback_says_why_opencl_left_it(natively):
+def test_a_fallback_says_why_opencl_left_it(on_opencl):
     x = torch.ones(2, 2, dtype=torch.float64).to("accel")
     with torch_accel.options(fallback="error"):
         for function in (torch.tanh, lambda x: x @ x):
@@ -160,7 +160,7 @@ def test_attention_has_the_cpu_s_fused_kernel_where_it_falls_back():
 
 @pytest.mark.parametrize("masks", ["none", "causal", "padding", "both"])
 @pytest.mark.parametrize("kind", ["attention", "relu", "gelu"])
-def test_torch_nn_s_inference_shortcuts_run_natively(kind, masks, natively):
+def test_torch_nn_s_inference_shortcuts_run_on_opencl(kind, masks, on_opencl):
     x, padding = torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])
     causal = torch.ones(5, 5, dtype=torch.bool).triu(1) if masks in ("causal", "both") else None
     padding = padding if masks in ("padding", "both") else None

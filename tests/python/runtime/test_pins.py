@@ -91,7 +91,7 @@ def test_a_pinned_block_takes_its_light_ops_along(form):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.usefixtures("no_grad")
-def test_a_region_holds_on_its_own_thread_until_it_ends(form):
+def test_a_placement_block_holds_on_its_own_thread_until_it_ends(form):
     x = torch.randn(1, 4, device="accel")
     model = warm(compiled(form, nn.Sequential(nn.Linear(4, 4)).eval().to("accel"), x), x)
     with placement("aten"):
@@ -108,7 +108,7 @@ def test_a_region_holds_on_its_own_thread_until_it_ends(form):
 
 
 @pytest.mark.usefixtures("no_grad")
-def test_a_region_inside_a_compiled_forward():
+def test_a_placement_block_inside_a_compiled_forward():
     class Halves(nn.Module):
         def __init__(self):
             super().__init__()

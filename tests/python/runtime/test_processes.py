@@ -105,11 +105,11 @@ def test_the_gil_is_released_while_an_engine_computes(engine, layer, shape, form
     assert counts[f"{engine}_ops"] > 0
 
 
-@pytest.mark.usefixtures("natively")
+@pytest.mark.usefixtures("on_opencl")
 @pytest.mark.parametrize(
     "wait", ["y.cpu()", "y[0, 0].item()", "torch.accel.synchronize()", "stream.synchronize()"]
 )
-def test_the_gil_is_released_while_waiting_for_a_native_op(wait):
+def test_the_gil_is_released_while_waiting_for_an_opencl_op(wait):
     x, stream = torch.randn(600, 600).to("accel"), torch.accel.current_stream()
     names = {"torch": torch, "stream": stream}
     assert other_thread_runs_during(lambda: eval(wait, names), lambda: names.update(y=x @ x))

@@ -128,7 +128,7 @@ def test_swapped_bytes_are_seen(device, weights):
             cell.weight_ih.untyped_storage().byteswap(torch.float32)
 
 
-@pytest.mark.usefixtures("natively", "proof")
+@pytest.mark.usefixtures("on_opencl", "proof")
 @pytest.mark.parametrize("size", [8, 50_000])
 def test_the_copy_on_a_device_follows_a_kept_pointer(size):
     x = torch.zeros(size).to("accel")
@@ -141,7 +141,7 @@ def test_the_copy_on_a_device_follows_a_kept_pointer(size):
     assert counted(x.sum)[1]["bytes_to_device"] == 0
 
 
-@pytest.mark.usefixtures("natively")
+@pytest.mark.usefixtures("on_opencl")
 def test_a_pointer_shows_what_the_device_has_computed():
     x = torch.ones(4).to("accel")
     for value in (2, 4):
@@ -150,7 +150,7 @@ def test_a_pointer_shows_what_the_device_has_computed():
 
 
 @pytest.mark.parametrize("size", [8, 2_000_000])
-def test_a_kept_pointer_stays_in_step_with_native_ops(size):
+def test_a_kept_pointer_stays_in_step_with_opencl_ops(size):
     x = torch.ones(size).to("accel")
     write = kept_pointer(x)
     with torch_accel.options(placement="always"):
@@ -160,7 +160,7 @@ def test_a_kept_pointer_stays_in_step_with_native_ops(size):
     assert counts["opencl_ops"] == 3
 
 
-@pytest.mark.usefixtures("natively")
+@pytest.mark.usefixtures("on_opencl")
 @pytest.mark.parametrize(("weights", "copied"), [("auto", 4000), ("trusted", 0)])
 def test_a_write_on_the_device_is_copied_back_to_a_kept_pointer_unless_trusted(weights, copied):
     with torch_accel.options(weights=weights, copies="separate"):

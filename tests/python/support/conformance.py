@@ -32,7 +32,7 @@ def counts(results, check):
     if not verdicts:
         return "-"
     passed = [verdict for verdict in verdicts if not verdict.fault]
-    return f"{len(passed)} of {len(verdicts)} ({sum(each.is_native for each in passed)} native)"
+    return f"{len(passed)} of {len(verdicts)} ({sum(each.ran_on_opencl for each in passed)} native)"
 
 
 def print_row(dtype, mode, cells):

@@ -17,7 +17,7 @@ OUT_OF_MEMORY, INVALID_OPERATION, DEVICE_NOT_AVAILABLE = -4, -59, -2
 # In floats: small ones have copies on a CPU runtime, and large ones share their pages.
 SIDES = (6, 48)
 CALLS = {
-    "native": lambda x, weight: (x + torch.zeros_like(x)).softmax(3),
+    "opencl": lambda x, weight: (x + torch.zeros_like(x)).softmax(3),
     "in place": lambda x, weight: x.mul_(2),
     "texture": lambda x, weight: torch.conv2d(x, weight),
 }

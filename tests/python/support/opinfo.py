@@ -43,12 +43,12 @@ class Verdict:
     """Of one check on one op."""
 
     samples: int = 0  # Those with results on the CPU.
-    is_native: bool = False
+    ran_on_opencl: bool = False
     fault: str = ""  # The first that is not listed, or else a listed one.
 
 
 @dataclass
-class Trial:
+class SampleCall:
     """One sample in one check."""
 
     op: object
@@ -56,7 +56,7 @@ class Trial:
     check: str
 
     def run(self, device, *, function=None, widen=False):
-        """The results on the CPU, and how many native ops gave them."""
+        """The results on the CPU, and how many OpenCL ops gave them."""
         storages = []
         inputs, keywords = tree_map(
             lambda value: copy_of(value, device, storages, widen),
@@ -71,13 +71,13 @@ class Trial:
             results = gradients(self.sample.output_process_fn_grad(outputs), sources)
         else:
             results = defined_part(self.op, self.sample, outputs)
-        native_ops = torch_accel.stats()["opencl_ops"]
+        opencl_ops = torch_accel.stats()["opencl_ops"]
         if storages:
             places = {x.device.type for x in tensors_in(results)}
             assert places <= {device}, f"the results are on {places}"
         if self.check != "gradient" and not self.op.name.startswith("resize"):
             results += storages  # A write outside of the result shows here.
-        return tree_map_only(torch.Tensor, lambda x: x.detach().cpu(), results), native_ops
+        return tree_map_only(torch.Tensor, lambda x: x.detach().cpu(), results), opencl_ops
 
 
 def tensors_in(values):
@@ -172,10 +172,10 @@ def assert_same_statistics(got, want):
     assert high <= MOST_VARIANCE_RATIO * low, f"the draws' variances are {low:g} and {high:g}"
 
 
-def draws(trial, device):
+def draws(call, device):
     # The database's own wrapper would set the same seed for each.
-    function = operator.attrgetter(trial.op.name)(torch)
-    return [tensors_in(trial.run(device, function=function)[0]) for _ in range(DRAWS)]
+    function = operator.attrgetter(call.op.name)(torch)
+    return [tensors_in(call.run(device, function=function)[0]) for _ in range(DRAWS)]
 
 
 def reseed():
@@ -184,33 +184,33 @@ def reseed():
     torch.accel.manual_seed(0)
 
 
-def seeded(trial, device, **keywords):
+def seeded(call, device, **keywords):
     reseed()
-    return trial.run(device, **keywords)
+    return call.run(device, **keywords)
 
 
-def compare(trial, dtype, verdict):
+def compare(call, dtype, verdict):
     """Raise if accel differs from the CPU."""
     try:
-        want, _ = seeded(trial, "cpu")
+        want, _ = seeded(call, "cpu")
     except NotImplementedError:
         return
     except Exception as error:
         try:
-            seeded(trial, "accel")
+            seeded(call, "accel")
         except type(error):
             return
         raise AssertionError(f"no error, where the CPU says: {error}") from None
     verdict.samples += bool(want)
-    got, native_ops = seeded(trial, "accel")
-    verdict.is_native |= native_ops > 0
-    exact = (lambda: seeded(trial, "cpu", widen=True)[0]) if dtype == torch.float16 else None
+    got, opencl_ops = seeded(call, "accel")
+    verdict.ran_on_opencl |= opencl_ops > 0
+    exact = (lambda: seeded(call, "cpu", widen=True)[0]) if dtype == torch.float16 else None
     try:
         assert_agree(got, want, dtype, exact)
     except AssertionError:
-        if not (native_ops and trial.op.name in DROPOUT_OPS):
+        if not (opencl_ops and call.op.name in DROPOUT_OPS):
             raise
-        assert_same_statistics(draws(trial, "accel"), draws(trial, "cpu"))
+        assert_same_statistics(draws(call, "accel"), draws(call, "cpu"))
 
 
 def applies(op, dtype, check):
@@ -244,7 +244,7 @@ def judge(name, dtype_name, mode, most_samples=None):
         for check, verdict in verdicts.items():
             for number, sample in chosen_samples(name, dtype, check == "gradient", most_samples):
                 try:
-                    compare(Trial(op, sample, check), dtype, verdict)
+                    compare(SampleCall(op, sample, check), dtype, verdict)
                 except Exception as error:
                     problem = " ".join(f"{type(error).__name__}: {error}".split())
                     verdict.fault = f"sample {number}, {sample.summary()}: {problem}"

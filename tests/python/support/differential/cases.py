@@ -25,7 +25,7 @@ RAW_WRITES = ["kept pointer", "kept view"]
 WEIGHT_CHANGES = ["in place", "data", "one element", "new data", "state dict", "fused step"]
 WEIGHT_CHANGES += RAW_WRITES * 2
 NOT_FINITE = ["nan", "inf"]
-INPUT_CHANGES = ["longer", "wider", "empty", "strided", "mask", "zero region", "spike", *NOT_FINITE]
+INPUT_CHANGES = ["longer", "wider", "empty", "strided", "mask", "zero patch", "spike", *NOT_FINITE]
 # With the change of the weights that comes between the two passes.
 BACKWARD = {"backward": None, "noise, backward": "data", "step, backward": "fused step"}
 CALL_CHANGES = [*BACKWARD, "inference mode", "training mode", "write a result"]

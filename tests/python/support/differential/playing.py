@@ -63,7 +63,7 @@ def draw_input(shape, change, generator, device, dtype):
         x.view(-1)[x.numel() // 2] = SPIKES[change]
     elif change == "mask":
         x = (x[:, :1] > 1).float().expand_as(x).contiguous()
-    elif change == "zero region":
+    elif change == "zero patch":
         x[..., : shape[-1] // 2] = 0
     x = x.to(device, dtype)
     return x.transpose(1, -1).contiguous().transpose(1, -1) if change == "strided" else x

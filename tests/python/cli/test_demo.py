@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import command, run_python
+from helpers import command, run_python, skip_outside_ci
 
 from torch_accel.demo import assets
 
@@ -21,7 +21,7 @@ def test_silero_vad_by_the_switch_alone(tmp_path):
     try:
         model, audio = assets.silero_vad_file(), assets.recording()
     except assets.UnavailableError as error:
-        pytest.skip(str(error))
+        skip_outside_ci(str(error))
     torch.save(audio, tmp_path / "audio")
 
     def detect(switch):
@@ -43,3 +43,12 @@ def test_offline_demo_says_what_is_missing_and_runs_the_rest(tmp_path, monkeypat
     _, vision, stream = command("demo").stdout.strip().split("\n\n")
     assert "skipped: " in vision
     assert "100 on pim" in stream
+
+
+@pytest.mark.parametrize(("ci", "outcome"), [("", pytest.skip), ("true", pytest.fail)])
+def test_a_missing_recording_fails_in_ci_and_skips_elsewhere(ci, outcome, monkeypatch, tmp_path):
+    monkeypatch.setenv("CI", ci)
+    monkeypatch.setattr(assets, "RECORDING", tmp_path / "missing.wav")
+    with pytest.raises((pytest.skip.Exception, pytest.fail.Exception)) as raised:
+        test_silero_vad_by_the_switch_alone(tmp_path)
+    assert raised.type is outcome.Exception

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 import torch
-from helpers import command, command_in_process
+from helpers import command, command_in_process, skip_outside_ci
 from torch import nn
 
 import torch_accel
@@ -160,7 +160,7 @@ def test_bench_runs_silero_vad(call):
     try:
         file = assets.silero_vad_file()
     except assets.UnavailableError as error:
-        pytest.skip(str(error))
+        skip_outside_ci(str(error))
     report = result_of(call("bench --input 1x512 --input int=16000 --json", file, BRIEFLY))
     assert report["engines"] == ["pim"]
 

@@ -7,15 +7,19 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from helpers import run_process
-
-pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")
+from helpers import run_process, skip_outside_ci
 
 COUNTED_CONV = """
     import torch
     with torch.no_grad():
         torch.nn.Conv2d(32, 32, {size}, padding="same")(torch.randn(1, 32, 10, 10))
 """
+
+
+@pytest.fixture(autouse=True)
+def _needs_oclgrind():
+    if not shutil.which("oclgrind"):
+        skip_outside_ci("no Oclgrind: install Debian's oclgrind")
 
 
 def run_checked(tmp_path, *words):
@@ -28,7 +32,7 @@ def run_checked(tmp_path, *words):
 def test_no_fault_in_the_engines_own_tests(tmp_path):
     tests = Path(__file__).parents[3] / "build" / "dev" / "engine_tests"
     if not tests.exists():
-        pytest.skip("needs the C++ tests, which `make test` builds")
+        skip_outside_ci("needs the C++ tests, which `make test` builds")
     out = run_checked(tmp_path, tests, "--gtest_filter=Texture/*")
     assert re.search(r"\[  PASSED  \] [1-9]\d+ tests", out)
 

@@ -5,7 +5,7 @@ import functools
 import pytest
 import torch
 import vision_models
-from helpers import WARM_UP_CALLS, check, clone_to, compiled, counted
+from helpers import WARM_UP_CALLS, check, clone_to, compiled, counted, skip_outside_ci
 
 import torch_accel
 from torch_accel.demo import assets
@@ -44,7 +44,7 @@ def test_pretrained_resnets_name_what_stock_names(depth):
         model.load_state_dict(assets.resnet_weights(depth))
         photos = torch.cat([assets.photo(name) for name in PHOTOS])
     except assets.UnavailableError as error:
-        pytest.skip(str(error))
+        skip_outside_ci(str(error))
     want = model(photos)
     assert want.argmax(1).unique().numel() == len(PHOTOS)
     ours = compiled("frozen", model)

@@ -12,6 +12,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
+from helpers import skip_outside_ci
 
 from torch_accel._explain.page import render, render_for_notebook
 from torch_accel._explain.plan import Block, Node, Partition, Plan, Value
@@ -221,7 +222,7 @@ class Browser:
 def chromium(tmp_path_factory):
     program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     if program is None:
-        pytest.skip("no browser: install Debian's chromium-headless-shell")
+        skip_outside_ci("no browser: install Debian's chromium-headless-shell")
     browser = Browser(program, tmp_path_factory.mktemp("chromium"))
     yield browser
     browser.close()

@@ -9,7 +9,17 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import WARM_UP_CALLS, assert_same, clone_to, compiled, counted, run_python, stock, to
+from helpers import (
+    WARM_UP_CALLS,
+    assert_same,
+    clone_to,
+    compiled,
+    counted,
+    run_python,
+    skip_outside_ci,
+    stock,
+    to,
+)
 from torch import nn
 
 import torch_accel
@@ -301,7 +311,7 @@ def chunks():
         assets.silero_vad_file()
         return speech.chunks_of(assets.recording())
     except assets.UnavailableError as error:
-        pytest.skip(str(error))
+        skip_outside_ci(str(error))
 
 
 def test_silero_vad_keeps_its_decisions(simulator, chunks):

@@ -5,6 +5,7 @@ import sys
 import textwrap
 
 import hypothesis
+import pytest
 import torch
 from forms import WARM_UP_CALLS as WARM_UP_CALLS
 from forms import compiled as compiled
@@ -25,6 +26,13 @@ def seeded(examples):
         database=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
+
+
+def skip_outside_ci(reason):
+    """For a missing thing that `make test` installs or fetches, which CI must therefore have."""
+    if os.environ.get("CI"):
+        pytest.fail(f"{reason}; CI is set, so this test may not skip", pytrace=False)
+    pytest.skip(reason)
 
 
 def statements(text):

@@ -1,4 +1,4 @@
-"""`place` and `placement`. A module's pin is kept on its weights; csrc/torch/runtime/pins.h says why."""
+"""`place` and `placement`. A module's pin is kept on its weights; `pins.h` says why."""
 
 import functools
 import threading
@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import nn
-from torch._compile import _disable_dynamo
-from torch.jit._trace import TracerWarning
+from torch.compiler import disable, is_dynamo_compiling
 from torch.nn.utils import parametrize
 
 from ._native import native
@@ -33,10 +32,8 @@ def _constants(module: nn.Module) -> Iterator[tuple[Any, int, torch.Tensor]]:
 
 def _weights(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
     """Each with the path of its module. Containers are never called, so paths start below them."""
-    if type(module) in (nn.ModuleList, nn.ModuleDict) or getattr(module, "original_name", "") in (
-        "ModuleList",
-        "ModuleDict",
-    ):
+    is_scripted = getattr(module, "original_name", "") in ("ModuleList", "ModuleDict")
+    if is_scripted or type(module) in (nn.ModuleList, nn.ModuleDict):
         for child in module.children():
             yield from _weights(child)
         return
@@ -130,29 +127,28 @@ def _follow_replaced_weights() -> None:
 
 
 def _as_a_graph_break(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Dynamo cannot trace native code. It is imported only if it is in use, which takes seconds."""
-    untraced = _disable_dynamo(function)
-    return lambda value: (untraced if torch.compiler.is_dynamo_compiling() else function)(value)
+    """Dynamo cannot trace native code. `disable` imports it, which takes seconds, so that waits."""
+    return lambda value: (disable(function) if is_dynamo_compiling() else function)(value)
 
 
-_regions = threading.local()  # `outer` is a list of the pins that this thread's regions hide.
+_blocks = threading.local()  # `outer` is a list of the pins that this thread's open blocks hide.
 
 
 @_as_a_graph_break
-def _enter_region(engine: str) -> None:
-    if torch._C._is_tracing():
+def _enter_block(engine: str) -> None:
+    if torch.jit.is_tracing():
         warnings.warn(
             "torch_accel: a trace does not keep placement(); use place(), or put it around the "
             "call of the traced module",
-            TracerWarning,
+            torch.jit.TracerWarning,
             stacklevel=4,
         )
-    vars(_regions).setdefault("outer", []).append(native.set_default_pin(engine))
+    vars(_blocks).setdefault("outer", []).append(native.set_default_pin(engine))
 
 
 @_as_a_graph_break
-def _leave_region(_: None) -> None:
-    native.set_default_pin(_regions.outer.pop())
+def _leave_block(_: None) -> None:
+    native.set_default_pin(_blocks.outer.pop())
 
 
 _parse = _as_a_graph_break(_engine_name)
@@ -163,10 +159,10 @@ class _Placement(AbstractContextManager[None]):
         self._engine = engine
 
     def __enter__(self) -> None:
-        _enter_region(self._engine)
+        _enter_block(self._engine)
 
     def __exit__(self, *_: object) -> None:
-        _leave_region(None)
+        _leave_block(None)
 
 
 def placement(engine: str | None) -> AbstractContextManager[None]:

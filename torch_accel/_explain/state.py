@@ -51,10 +51,12 @@ class Snapshot:
                 self._containers.append((item, contents))
             for each in contents:
                 self._save(each)
-        elif isinstance(item, nn.Module) or _is_record(item):
+        elif isinstance(item, nn.Module) or _is_user_object(item):
             self._save(vars(item))
         elif isinstance(item, (FunctionType, MethodType, functools.partial)):
-            self._save([each for each in _captures(item) if _holds_state(each) or _is_record(each)])
+            self._save(
+                [each for each in _captures(item) if _holds_state(each) or _is_user_object(each)]
+            )
 
     def _save_tensor(self, tensor: torch.Tensor) -> None:
         if nn.parameter.is_lazy(tensor):
@@ -85,9 +87,8 @@ class Snapshot:
             with torch.inference_mode(tensor.is_inference()):
                 if not tensor.is_set_to(memory):
                     tensor.data = memory
-                is_broadcast = torch._debug_has_internal_overlap(memory) == 1
                 # A needless write would have the weight packed again.
-                if not is_broadcast and not torch.equal(memory, saved):
+                if not _is_broadcast(memory) and not torch.equal(memory, saved):
                     memory.copy_(saved)
         random.setstate(self._python_generator)
         for generator, state in self._generators:
@@ -96,12 +97,16 @@ class Snapshot:
             native.set_generator_state(index, accel_state)
 
 
+def _is_broadcast(tensor: torch.Tensor) -> bool:
+    return any(size > 1 and tensor.stride(axis) == 0 for axis, size in enumerate(tensor.shape))
+
+
 def _has_attributes(item: object) -> bool:
     is_code = isinstance(item, (type, ModuleType, FunctionType, MethodType, functools.partial))
     return not is_code and isinstance(getattr(item, "__dict__", None), dict)
 
 
-def _is_record(item: object) -> bool:
+def _is_user_object(item: object) -> bool:
     """Such as a dataclass or a cache, even an empty one; not a logger, or whatever it leads to."""
     is_builtin = type(item).__module__.partition(".")[0] in sys.stdlib_module_names
     return _has_attributes(item) and (not is_builtin or isinstance(item, SimpleNamespace))

@@ -3,7 +3,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "core/stopwatch.h"
-#include "graph/packs.h"
+#include "engines/packs.h"
 #include "policy/policy.h"
 #include "torch/runtime/machine.h"
 #include "torch/trace/values.h"
@@ -22,7 +22,7 @@ struct TimedTurn {
   auto run(const Body& body) const {
     const auto reset =
         c10::make_scope_exit([outer = std::exchange(is_running, true)] { is_running = outer; });
-    graph::TimedCall call;
+    engines::TimedCall call;
     const core::Stopwatch timer;
     auto results = body();
     const FakeClock fake = fake_clock;

@@ -12,29 +12,15 @@ from torch import nn
 
 from .. import _C
 from . import plot, text
-from .figures import Command, Figures, Layer, layer_of, totals_of
+from .figures import Command, Memory, Totals, layer_of, totals_of
 from .presets import presets_in_use
 
 SUFFIXES = (".txt", ".json", ".csv", *plot.SUFFIXES)
 
 
-@dataclass(frozen=True)
-class Memory:
-    preset: str
-    capacity_bytes: int
-    resident_bytes: int
-    ceiling: float
-    unconfirmed: list[str]
-    parameters: dict[str, Any]
-
-
 @dataclass(frozen=True, repr=False)
-class Report(Figures):
+class Report(Totals):
     """The totals, with `layers` in the order of their first use."""
-
-    layers: list[Layer]
-    memories: list[Memory]
-    aten_ops: int  # Those that reached torch_accel and were left to ATen.
 
     def __str__(self) -> str:
         return text.describe(self)
@@ -80,11 +66,11 @@ def report_at(batch: int, model: nn.Module | None = None) -> Report:
     names = _names_by_address(model) if model is not None else {}
     layers, memories = [], []
     for preset in presets_in_use():
-        accounts, rows_in_use = _C.simulator_statement(preset.target)
-        for account in accounts:
-            layer = layer_of(account, preset, batch)
-            layers.append(replace(layer, name=names.get(account["origin"], layer.name)))
-        if accounts:
+        all_counts, rows_in_use = _C.simulator_statement(preset.target)
+        for counts in all_counts:
+            layer = layer_of(counts, preset, batch)
+            layers.append(replace(layer, name=names.get(counts["origin"], layer.name)))
+        if all_counts:
             parameters = dict(preset.values)
             memories.append(
                 Memory(

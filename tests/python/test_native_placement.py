@@ -180,6 +180,6 @@ def test_torch_nn_s_inference_shortcuts_run_natively(kind, masks, natively):
 
 
 def test_the_manual_lists_the_registry_s_ops():
-    page = (Path(__file__).parents[2] / "docs" / "native-ops.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "opencl-ops.md").read_text()
     listed = re.search(r"\| Family \|.*?\n\n", page, re.DOTALL)[0].strip()
     assert listed == native_op_table(), "paste the table from `python -m torch_accel info --ops`"

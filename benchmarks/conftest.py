@@ -4,6 +4,8 @@ import pytest
 from race import Contender
 from workloads import assets
 
+pytest_plugins = ["goals"]
+
 TABLES = pytest.StashKey[dict]()
 
 

@@ -4,7 +4,7 @@ import itertools
 import json
 
 import matplotlib.pyplot as plt
-from test_peers import GATES, RESULTS, TARGETS
+from test_peers import GATES, RESULTS, STEPS
 
 LINES = {
     "stock": ("stock PyTorch", "#999999"),
@@ -18,7 +18,7 @@ figure, panels = plt.subplots(
     2, 4, figsize=(11, 5.5), sharex=True, sharey=True, layout="constrained"
 )
 for panel, (threads, kind, steps) in zip(
-    panels.flat, itertools.product((1, 2), GATES, TARGETS), strict=True
+    panels.flat, itertools.product((1, 2), GATES, STEPS), strict=True
 ):
     medians = json.loads((RESULTS / f"{kind}-{steps}-{threads}.json").read_text())
     for name, (label, colour) in LINES.items():

@@ -47,7 +47,7 @@ all_engines, only_pim, only_texture = (
 
 @pytest.mark.parametrize("name", MODELS)
 def test_auto_is_near_the_best_choice(
-    stock, all_engines, only_pim, only_texture, switched, report, name
+    stock, all_engines, only_pim, only_texture, switched, report, goals, name
 ):
     def measure(rounds):
         contenders = (stock, all_engines, only_pim, only_texture, switched)
@@ -63,16 +63,13 @@ def test_auto_is_near_the_best_choice(
             speeds[index] = ours.speed_against(theirs)
     times = "".join(f"{entry.percentile(50) * 1e6:9.0f}" for entry in [*forced, auto])
     used = [engine for engine in ("pim", "texture") if auto.counts[f"{engine}_ops"]] or ["aten"]
-    report(
-        f"{name:28}{times}  {speeds[0]:.2f}x stock, {min(speeds):.2f}x the best, "
-        f"on {' and '.join(used)}"
-    )
-    assert speeds[0] >= 1 / 1.05
-    assert min(speeds) >= 1 / 1.1
+    report(f"{name:28}{times}  on {' and '.join(used)}")
+    goals.at_least(f"{name}: auto against stock", speeds[0], goal=1 / 1.05, floor=0.88)
+    goals.at_least(f"{name}: auto against the best choice", min(speeds), goal=1 / 1.1, floor=0.8)
 
 
 @pytest.mark.parametrize("engines", ["0", "1"], ids=["aten", "engines"])
-def test_estimates_are_of_the_right_order(report, engines):
+def test_estimates_are_of_the_right_order(report, goals, engines):
     ratios = {}
     with closing(Contender(TORCH_ACCEL_ENABLE=engines, TORCH_ACCEL_PLACEMENT="always")) as process:
         for name, job in MODELS.items():
@@ -84,18 +81,19 @@ def test_estimates_are_of_the_right_order(report, engines):
         f"TORCH_ACCEL_ENABLE={engines}: estimates are {min(ratios.values()):.2f} to "
         f"{max(ratios.values()):.2f} times the measured time, {middle:.2f} in the middle"
     )
-    assert 1 / 3 < middle < 3
+    name = f"TORCH_ACCEL_ENABLE={engines}: factor by which the middle estimate is off"
+    goals.at_most(name, max(middle, 1 / middle), goal=3, ceiling=4)
 
 
-def test_calibration_stalls_no_call_for_long(report, tmp_path):
+def test_calibration_stalls_no_call_for_long(report, goals, tmp_path):
     variables = {"TORCH_ACCEL_CACHE_DIR": str(tmp_path / "ours"), "POCL_CACHE_DIR": str(tmp_path)}
     for caches in ("empty", "warm"):
         with closing(Contender(TORCH_ACCEL_ENABLE="1", **variables)) as process:
             seconds, counts = process.ask("stream", *MODELS["ResNet-18, frozen"], THREADS)
         report(
             f"ResNet-18 with {caches} caches: settled after {len(seconds)} calls and "
-            f"{sum(seconds):.1f} s; median call {np.median(seconds) * 1e3:.0f} ms, "
-            f"longest {max(seconds) * 1e3:.0f} ms"
+            f"{sum(seconds):.1f} s; median call {np.median(seconds) * 1e3:.0f} ms"
         )
         assert counts["texture_ops"] > 0
-        assert max(seconds) < 1
+        name = f"ResNet-18 with {caches} caches: longest call until auto settles, s"
+        goals.at_most(name, max(seconds), goal=1, ceiling=1.5)

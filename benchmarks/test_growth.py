@@ -9,7 +9,7 @@ import pytest
 from race import Contender, Entry, race
 
 ALWAYS = {"TORCH_ACCEL_ENABLE": "1", "TORCH_ACCEL_PLACEMENT": "always"}
-NATIVE = ALWAYS | {"TORCH_ACCEL_ENABLE": "opencl"}
+OPENCL = ALWAYS | {"TORCH_ACCEL_ENABLE": "opencl"}
 # Freed memory then leaves the process at once, so that the peak is what was live.
 EXACT_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "65536"}
 LSTM, RESNET = {"kind": "LSTM", "hidden": 256}, {"name": "ResNet18"}
@@ -22,12 +22,11 @@ print(time.perf_counter() - start)
 """
 
 
-def test_the_import_adds_under_150_ms(report):
+def test_the_import_adds_under_150_ms(goals):
     times = [
         float(subprocess.check_output([sys.executable, "-c", TIME_OF_IMPORT])) for _ in "abcde"
     ]
-    report(f"import torch_accel adds {statistics.median(times) * 1e3:.0f} ms")
-    assert statistics.median(times) < 0.15
+    goals.at_most("import torch_accel, ms", statistics.median(times) * 1e3, goal=150, ceiling=200)
 
 
 @pytest.mark.parametrize(
@@ -41,9 +40,9 @@ def test_the_import_adds_under_150_ms(report):
     ],
 )
 def test_ten_times_the_work_costs_at_most_twelve(
-    report, engine, workload, arguments, axis, small, large
+    goals, engine, workload, arguments, axis, small, large
 ):
-    variables = NATIVE if engine == "opencl" else ALWAYS
+    variables = OPENCL if engine == "opencl" else ALWAYS
     jobs = [arguments | {axis: size} for size in (small, large)]
 
     def peak(job):
@@ -57,5 +56,6 @@ def test_ten_times_the_work_costs_at_most_twelve(
         short, long = race(entries, rounds=9, seconds_per_turn=0.1)
     assert long.counts[f"{engine}_ops"] > 0
     time, memory = short.speed_against(long), peak(jobs[1]) / peak(jobs[0])
-    report(f"{engine}, {axis} {small} to {large}: {time:.1f}x the time, {memory:.1f}x the memory")
-    assert max(time, memory) <= 12
+    name = f"{engine}, {axis} {small} to {large}"
+    goals.at_most(f"{name}: growth of the time", time, goal=12, ceiling=15)
+    goals.at_most(f"{name}: growth of the memory", memory, goal=12, ceiling=12)

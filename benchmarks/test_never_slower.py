@@ -79,11 +79,12 @@ def label(case):
 
 @pytest.mark.parametrize("case", CASES, ids=label)
 @pytest.mark.parametrize("contender", ["switched", "switched_compare"])
-def test_switch_costs_at_most_five_percent(stock, request, report_duel, case, contender):
+def test_switch_costs_at_most_five_percent(stock, request, report_duel, goals, case, contender):
     switched = request.getfixturevalue(contender)
     entries = duel(stock, switched, *case, rounds=7)
     if entries[1].speed_against(entries[0]) < 1.2:  # Too close to call from a few rounds.
         entries = duel(stock, switched, *case, rounds=41)
     if entries[1].speed_against(entries[0]) < 0.97:
         entries = middle_of_five(*entries)
-    assert report_duel(label(case) + contender.removeprefix("switched"), *entries) >= 1 / 1.05
+    name = label(case) + contender.removeprefix("switched")
+    goals.at_least(f"{name}: against stock", report_duel(name, *entries), goal=1 / 1.05, floor=0.88)

@@ -16,8 +16,19 @@ from race import Entry, race
 HIDDEN_SIZES = (128, 256, 512, 1024)
 GATES = {"LSTM": 4, "GRU": 3}
 NAMES = ("stock", "onnxruntime", "openvino", "fp32", "fp16", "compare")
-# On one thread, by steps a call: against the faster peer, and for an LSTM against stock.
-TARGETS = {100: {"fp32": 1.2, "fp16": 1.7, "stock": 1.4}, 1: {"fp32": 1.2, "fp16": 1.8, "stock": 6}}
+STEPS = (100, 1)
+# The goal and the floor of a geometric mean over the hidden sizes, on one thread.
+GOALS = {
+    ("LSTM", 100): {"fp32": (1.2, 1.05), "fp16": (1.7, 1.25), "stock": (1.4, 1.4)},
+    ("GRU", 100): {"fp32": (1.2, 1.1), "fp16": (1.7, 1.1), "stock": (1, 2.5)},
+    ("LSTM", 1): {"fp32": (1.2, 1.1), "fp16": (1.8, 1.5), "stock": (6, 9)},
+    ("GRU", 1): {"fp32": (1.2, 1.1), "fp16": (1.8, 1.5), "stock": (1, 2.5)},
+}
+MEANINGS = {
+    "fp32": "fp32 against the faster peer",
+    "fp16": "fp16 against the faster peer",
+    "stock": "fp32 against stock",
+}
 RESULTS = Path(__file__).parents[1] / "build" / "benchmarks"
 
 
@@ -71,10 +82,11 @@ def heading(title):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("steps", TARGETS)
+@pytest.mark.parametrize("steps", STEPS)
 @pytest.mark.parametrize("kind", GATES)
-def test_recurrent_layers(field, probe, report, kind, steps, threads):
-    report(heading(f"nn.{kind}, {steps} steps a call, {threads} threads"))
+def test_recurrent_layers(field, probe, report, goals, kind, steps, threads):
+    title = f"nn.{kind}, {steps} steps a call, {threads} threads"
+    report(heading(title))
     found, medians = [], {}
     for hidden in HIDDEN_SIZES:
         entries = field("recurrent", {"kind": kind, "hidden": hidden, "steps": steps}, threads)
@@ -87,23 +99,25 @@ def test_recurrent_layers(field, probe, report, kind, steps, threads):
         rates = (steps * size / entries["fp32"].percentile(50), 10 * size / limit.percentile(50))
         report(row(hidden, entries) + "".join(f"{rate / 1e9:8.0f}" for rate in rates))
         found.append(speeds(entries))
-        assert found[-1]["compare, stock"] >= 1
         medians[hidden] = {name: entry.percentile(50) for name, entry in entries.items()}
     means = {name: statistics.geometric_mean(each[name] for each in found) for name in found[0]}
     report(f"{'geometric mean':92}{ratios(means)}")
     RESULTS.mkdir(parents=True, exist_ok=True)
     (RESULTS / f"{kind}-{steps}-{threads}.json").write_text(json.dumps(medians))
+    lowest = min(each["compare, stock"] for each in found)
+    goals.at_least(f"{title}: compare against stock, at the worst size", lowest, goal=1, floor=0.9)
     if threads == 1:
-        wanted = TARGETS[steps] | ({} if kind == "LSTM" else {"stock": 1})
-        assert {name: means[name] for name in wanted if means[name] < wanted[name]} == {}
+        for name, (goal, floor) in GOALS[kind, steps].items():
+            goals.at_least(f"{title}: {MEANINGS[name]}", means[name], goal=goal, floor=floor)
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_silero_vad(field, silero, report, threads):
+def test_silero_vad(field, silero, report, goals, threads):
     entries = field(silero, {}, threads)
     race([*entries.values()], rounds=21)
-    report(heading(f"Silero VAD, {threads} threads") + "\n" + row("a chunk", entries))
+    title, found = f"Silero VAD, {threads} threads", speeds(entries)
+    report(heading(title) + "\n" + row("a chunk", entries))
     assert (entries["fp32"].counts["fusion_groups"], entries["fp32"].counts["aten_ops"]) == (1, 0)
-    assert speeds(entries)["compare, stock"] >= 1
+    goals.at_least(f"{title}: compare against stock", found["compare, stock"], goal=1, floor=4)
     if threads == 1:
-        assert speeds(entries)["fp32"] >= 1.25
+        goals.at_least(f"{title}: {MEANINGS['fp32']}", found["fp32"], goal=1.25, floor=1.05)

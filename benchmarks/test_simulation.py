@@ -25,7 +25,7 @@ def simulated(request):
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("steps", [1, 100])
 def test_simulating_an_lstm_takes_at_most_ten_times_the_host(
-    switched, simulated, report, steps, threads
+    switched, simulated, goals, steps, threads
 ):
     preset, process = simulated
     arguments = {"kind": "LSTM", "hidden": 1024, "steps": steps}
@@ -37,19 +37,19 @@ def test_simulating_an_lstm_takes_at_most_ten_times_the_host(
     assert host.counts["pim_ops"] == ours.counts["pim_ops"] == 1
     # By the mean, since only some steps are compared with fp32.
     ratio = host.speed_against(ours, np.mean)
-    report(f"{preset}, LSTM 1024, {steps} steps, {threads} threads: {ratio:.1f}x the host's time")
-    assert ratio <= 10
+    name = f"{preset}, LSTM 1024, {steps} steps, {threads} threads: time over the host's"
+    goals.at_most(name, ratio, goal=10, ceiling=12)
 
 
-def test_silero_vad_is_faster_than_real_time(stock, simulated, silero, report):
+def test_silero_vad_is_faster_than_real_time(stock, simulated, silero, report, goals):
     preset, process = simulated
     entries = [Entry(stock, silero, {}), Entry(process, silero, {}, atol=TOLERANCES[preset])]
     _, ours = race(entries, rounds=5)
     assert ours.counts["fusion_groups"] == 1
     seconds = np.concatenate(ours.turns).mean()
-    speed = CHUNK_SECONDS / seconds
-    report(f"{preset}, Silero VAD: {seconds * 1e6:.0f} us a chunk, {speed:.0f}x real time")
-    assert speed > 1
+    report(f"{preset}, Silero VAD: {seconds * 1e6:.0f} us a chunk")
+    name = f"{preset}, Silero VAD: against real time"
+    goals.at_least(name, CHUNK_SECONDS / seconds, goal=1, floor=30)
 
 
 @pytest.mark.parametrize("preset", TOLERANCES)

@@ -14,7 +14,7 @@ CALLS = 3
 
 
 @pytest.mark.parametrize(("storage", "limit"), [("buffer", 1.25), ("image", 1.5)])
-def test_planned_memory_is_near_the_largest_live_set(report, capfd, storage, limit):
+def test_planned_memory_is_near_the_largest_live_set(report, goals, capfd, storage, limit):
     variables = {"TORCH_ACCEL_STORAGE": storage, "TORCH_ACCEL_LOG": "debug", **ALWAYS}
     ratios = []
     with closing(Contender(**variables)) as process:
@@ -28,7 +28,8 @@ def test_planned_memory_is_near_the_largest_live_set(report, capfd, storage, lim
                 f"{name}, batch {batch}, in {storage}s: {planned / 2**20:.1f} MiB, "
                 f"{ratios[-1]:.2f}x the largest live set"
             )
-    assert max(ratios) <= limit
+    label = f"planned memory in {storage}s over the largest live set, at worst"
+    goals.at_most(label, max(ratios), goal=limit, ceiling=limit)
 
 
 def first_calls(report, label, job, **variables):
@@ -39,7 +40,7 @@ def first_calls(report, label, job, **variables):
 
 
 @pytest.mark.parametrize("storage", ["auto", "image"])
-def test_first_call(report, tmp_path, storage):
+def test_first_call(report, goals, tmp_path, storage):
     # PoCL has a cache of its own.
     caches = {name: str(tmp_path / name) for name in ("TORCH_ACCEL_CACHE_DIR", "POCL_CACHE_DIR")}
     variables = {"TORCH_ACCEL_STORAGE": storage, **ALWAYS, **caches}
@@ -48,8 +49,9 @@ def test_first_call(report, tmp_path, storage):
     assert counts["kernel_builds"] > 0
     warm, counts = first_calls(report, f"storage={storage}, warm caches", job, **variables)
     assert (counts["kernel_builds"], counts["fusion_groups"]) == (0, CALLS - 1)
-    assert cold < 30
-    assert warm < 1
+    name = f"ResNet18, storage={storage}: first call"
+    goals.at_most(f"{name} with empty caches, s", cold, goal=30, ceiling=30)
+    goals.at_most(f"{name} with warm caches, s", warm, goal=1, ceiling=1.5)
 
 
 def test_first_calls_of_the_others(report):

@@ -81,4 +81,6 @@ def test_a_thousand_shapes_leave_memory_bounded(report, goals, form):
         early, late = (process.ask("resident_bytes_after", calls) for calls in (280, 840))
     report(f"{form}: {early >> 20} MiB after 280 shapes, {late >> 20} MiB after 1,120")
     assert counts["fusion_groups"] > 0
-    goals.at_most(f"{form}: memory after 1,120 shapes over 280", late / early, goal=1.1, ceiling=1.1)
+    goals.at_most(
+        f"{form}: memory after 1,120 shapes over 280", late / early, goal=1.1, ceiling=1.1
+    )

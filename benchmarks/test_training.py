@@ -47,7 +47,9 @@ def test_a_backward_pass_through_4000_cell_calls(report, goals, hidden):
         """The seconds of three passes in each of some new processes, which take turns."""
         job = {"kind": "LSTMCell", "hidden": hidden, "calls": 4000}
         with ExitStack() as stack:
-            fresh = {name: stack.enter_context(closing(Contender(**variables[name]))) for name in names}
+            fresh = {
+                name: stack.enter_context(closing(Contender(**variables[name]))) for name in names
+            }
             for name, each in fresh.items():
                 device = "accel" if name == "accel" else "cpu"
                 each.ask("make", "backward_through_cells", job | {"device": device})

@@ -9,7 +9,7 @@ MINUTES ?= 1
 BIN := .venv/bin
 PIP := $(BIN)/pip install --disable-pip-version-check
 APT := sh scripts/install_system_packages.sh
-BUILD_PACKAGES := ccache cmake g++ libxxhash-dev ninja-build opencl-headers python3-dev python3-venv
+BUILD_PACKAGES := ccache cmake g++ libhwy-dev libxxhash-dev ninja-build opencl-headers python3-dev python3-venv
 DEMO_PACKAGES := libclblast1 ocl-icd-libopencl1 pocl-opencl-icd pocketsphinx-testdata
 TEST_PACKAGES := chromium-headless-shell libgtest-dev oclgrind
 ENGINES_ALONE := -G Ninja -DTORCH_ACCEL_EXTENSION=OFF -DTORCH_ACCEL_TESTS=ON
@@ -68,7 +68,7 @@ test-sanitizers: all-packages
 	TSAN_OPTIONS=$(SANITIZER_OPTIONS) build/tsan/engine_tests --gtest_brief=1
 
 stress: all-packages build .venv/dev.done
-	$(BIN)/pytest -q --numprocesses 2 tests/python/test_processes.py --runs 100
+	$(BIN)/pytest -q --numprocesses 2 tests/python/runtime/test_processes.py --runs 100
 
 # MINUTES of the C++ parsers and as many of random modules, with 5,000 preset files between.
 fuzz: all-packages build .venv/dev.done
@@ -76,12 +76,12 @@ fuzz: all-packages build .venv/dev.done
 	CXX=clang++-19 cmake -B build/fuzz $(ENGINES_ALONE) -DTORCH_ACCEL_SANITIZE=fuzzer,address,undefined
 	cmake --build build/fuzz -j $(JOBS) --target fuzz_parsers
 	cd build/fuzz && ./fuzz_parsers -max_total_time=$$(($(MINUTES) * 60)) -max_len=200 -verbosity=0 -print_final_stats=1
-	$(BIN)/pytest -q tests/python/test_fuzzed_presets.py --runs 25
-	cd tests/python && ../../$(BIN)/python -m differential --minutes $(MINUTES)
+	$(BIN)/pytest -q tests/python/simulation/test_fuzzed_presets.py --runs 25
+	cd tests/python/support && ../../../$(BIN)/python -m differential --minutes $(MINUTES)
 
 # Too long for CI, and the pretrained models are downloads.
 conformance: all-packages build .venv/dev.done .venv/pretrained.done
-	$(BIN)/python tests/python/conformance.py --jobs $(JOBS)
+	$(BIN)/python tests/python/support/conformance.py --jobs $(JOBS)
 	$(BIN)/pytest -q tests/pretrained
 
 bench: all-packages build .venv/demo.done .venv/dev.done .venv/bench.done

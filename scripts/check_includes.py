@@ -21,7 +21,7 @@ def level(name: str) -> int:
 def may_include(name: str, bracket: str, header: str) -> bool:
     if bracket == "<":
         return header.split("/")[0] not in PYTORCH or level(name) > ORDER.index("engines")
-    if header.startswith("engines/"):
+    if re.match(r"engines/\w+/", header):
         return name.split("/")[:2] == header.split("/")[:2] or name.startswith(MAY_NAME_ENGINES)
     return level(header) <= level(name) < len(ORDER)
 

@@ -36,7 +36,7 @@ void parse_enable(Settings& out, std::string_view text) {
   out.cpu_tensors = !value.empty() && value != "0";
   out.engines = value.empty() || value == "1" ? Settings::kAllEngines : 0;
   if (value.empty() || value == "0" || value == "1") return;
-  const auto optional_engines = std::span(kEngineNames).first(3);
+  const auto optional_engines = std::span(kEngineNames).first(kEngineCount - 1);
   for (const std::string& name : split_list(value)) {
     const auto found = std::ranges::find(optional_engines, name);
     if (found == optional_engines.end()) {

@@ -35,7 +35,7 @@ std::optional<EngineKind> parse_engine(std::string_view text);
 // What may change while the process runs. Eight bytes, so that one atomic load reads it all and
 // its bits can key a plan.
 struct alignas(8) Settings {
-  static constexpr uint8_t kAllEngines = 0b111;
+  static constexpr uint8_t kAllEngines = (1 << (kEngineCount - 1)) - 1;
 
   uint8_t engines : 7 = kAllEngines;  // One bit per EngineKind; ATen is always on.
   bool cpu_tensors : 1 = false;

@@ -4,8 +4,8 @@
 #include <variant>
 
 #include "core/memory.h"
-#include "graph/value.h"
 #include "engines/opencl/kernels/arguments.h"
+#include "graph/value.h"
 
 namespace torch_accel::opencl::ops {
 

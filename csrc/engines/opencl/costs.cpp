@@ -1,9 +1,9 @@
 #include "engines/opencl/costs.h"
 
 #include "core/text.h"
-#include "policy/calibration.h"
 #include "engines/opencl/elementwise.h"
 #include "engines/opencl/products.h"
+#include "policy/calibration.h"
 
 namespace torch_accel::opencl::ops {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "engines/opencl/array.h"
 #include "graph/frame.h"
 #include "opencl/device.h"
-#include "engines/opencl/array.h"
 
 namespace torch_accel::opencl::ops {
 

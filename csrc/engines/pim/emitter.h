@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
-#include "graph/engine.h"
 #include "engines/pim/program.h"
+#include "graph/engine.h"
 
 namespace torch_accel::pim {
 

@@ -1,10 +1,10 @@
 #include "engines/pim/engine.h"
 
 #include "core/text.h"
-#include "policy/rules.h"
 #include "engines/pim/executable.h"
 #include "engines/pim/targets.h"
 #include "policy/calibration.h"
+#include "policy/rules.h"
 
 namespace torch_accel::pim {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "graph/engine.h"
 #include "engines/pim/host_driver.h"
+#include "graph/engine.h"
 
 namespace torch_accel::pim {
 
@@ -19,11 +19,13 @@ class Engine final : public graph::Engine {
   [[nodiscard]] core::EngineKind kind() const override { return core::EngineKind::kPim; }
   [[nodiscard]] bool implements(graph::Op op) const override;
   [[nodiscard]] bool works_on_host() const override { return true; }
-  [[nodiscard]] bool is_simulated(const graph::Context& context) const override { return context.settings.simulates(); }
+  [[nodiscard]] bool is_simulated(const graph::Context& context) const override {
+    return context.settings.simulates();
+  }
   [[nodiscard]] graph::WhyNot unable(const graph::Graph& graph, const graph::Node& node,
-                                        const graph::Context& context) const override;
+                                     const graph::Context& context) const override;
   [[nodiscard]] graph::WhyNot not_faster(const graph::Graph& graph, const graph::Node& node,
-                                            const graph::Context& context) const override;
+                                         const graph::Context& context) const override;
   [[nodiscard]] std::unique_ptr<graph::Executable> compile(
       const graph::Graph& graph, const graph::Partition& partition,
       const graph::Context& context) const override;

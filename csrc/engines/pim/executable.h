@@ -1,7 +1,7 @@
 #pragma once
 
-#include "graph/engine.h"
 #include "engines/pim/driver.h"
+#include "graph/engine.h"
 
 namespace torch_accel::pim {
 

@@ -4,8 +4,8 @@
 #include <variant>
 #include <vector>
 
-#include "graph/ops.h"
 #include "engines/pim/layout.h"
+#include "graph/ops.h"
 
 namespace torch_accel::pim {
 

@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
-#include "graph/engine.h"
 #include "engines/texture/program.h"
+#include "graph/engine.h"
 
 namespace torch_accel::texture {
 

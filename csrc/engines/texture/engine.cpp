@@ -4,13 +4,13 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "policy/calibration.h"
-#include "graph/inference.h"
-#include "opencl/devices.h"
 #include "engines/texture/executable.h"
 #include "engines/texture/lower.h"
 #include "engines/texture/support.h"
 #include "engines/texture/work.h"
+#include "graph/inference.h"
+#include "opencl/devices.h"
+#include "policy/calibration.h"
 
 namespace torch_accel::texture {
 namespace {
@@ -49,7 +49,7 @@ bool Engine::overlaps_host(const Context& context) const {
 }
 
 graph::WhyNot Engine::not_faster(const graph::Graph& /*graph*/, const graph::Node& /*node*/,
-                                    const Context& context) const {
+                                 const Context& context) const {
   try {
     const bool may_open = context.on_accel() || was_asked_for(context.settings);
     if (may_open && device_for(context).info().is_gpu && context.on_accel()) return std::nullopt;
@@ -60,7 +60,7 @@ graph::WhyNot Engine::not_faster(const graph::Graph& /*graph*/, const graph::Nod
 }
 
 graph::WhyNot Engine::unable(const graph::Graph& graph, const graph::Node& node,
-                                const Context& context) const {
+                             const Context& context) const {
   try {
     const Program alone = lower(graph, {&node, 1}, node.writes(), context.on_accel());
     const opencl::DeviceInfo& device = device_for(context).info();

@@ -3,8 +3,8 @@
 #include <map>
 #include <mutex>
 
-#include "graph/engine.h"
 #include "engines/texture/kernels.h"
+#include "graph/engine.h"
 
 namespace torch_accel::texture {
 
@@ -17,9 +17,9 @@ class Engine final : public graph::Engine {
   [[nodiscard]] bool attracts(graph::Op op) const override { return graph::is_conv(op); }
   [[nodiscard]] bool overlaps_host(const graph::Context& context) const override;
   [[nodiscard]] graph::WhyNot unable(const graph::Graph& graph, const graph::Node& node,
-                                        const graph::Context& context) const override;
+                                     const graph::Context& context) const override;
   [[nodiscard]] graph::WhyNot not_faster(const graph::Graph& graph, const graph::Node& node,
-                                            const graph::Context& context) const override;
+                                         const graph::Context& context) const override;
   [[nodiscard]] std::unique_ptr<graph::Executable> compile(
       const graph::Graph& graph, const graph::Partition& partition,
       const graph::Context& context) const override;

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "engines/texture/conv_choice.h"
 #include "opencl/program_cache.h"
 #include "opencl/scratch_pool.h"
-#include "engines/texture/conv_choice.h"
 
 namespace torch_accel::texture {
 

@@ -1,7 +1,7 @@
 // Joins, padding and copies.
 
-#include "graph/inference.h"
 #include "engines/texture/lower.h"
+#include "graph/inference.h"
 
 namespace torch_accel::texture {
 namespace {

@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "core/arithmetic.h"
-#include "graph/inference.h"
 #include "engines/texture/lower.h"
+#include "graph/inference.h"
 
 namespace torch_accel::texture {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "graph/schedule.h"
 #include "engines/texture/memory_plan.h"
+#include "graph/schedule.h"
 
 namespace torch_accel::texture {
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "graph/frame.h"
 #include "engines/texture/kernels.h"
 #include "engines/texture/memory_plan.h"
 #include "engines/texture/weights.h"
+#include "graph/frame.h"
 
 namespace torch_accel::texture {
 

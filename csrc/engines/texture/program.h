@@ -4,9 +4,9 @@
 #include <memory>
 #include <variant>
 
-#include "graph/ir.h"
 #include "engines/texture/form.h"
 #include "engines/texture/kernels/arguments.h"
+#include "graph/ir.h"
 
 namespace torch_accel::texture {
 

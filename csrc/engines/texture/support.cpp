@@ -7,7 +7,7 @@
 namespace torch_accel::texture {
 
 graph::WhyNot exceeds_limits(const Program& program, const Variant& variant,
-                                const opencl::DeviceInfo& device) {
+                             const opencl::DeviceInfo& device) {
   const int64_t limit = largest_allocation(device);
   const auto too_large = [&](std::string_view what, int64_t bytes) {
     return core::concat(what, " needs ", bytes, " bytes, and the limit on ", device.name, " is ",

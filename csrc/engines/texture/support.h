@@ -1,13 +1,13 @@
 #pragma once
 
-#include "graph/engine.h"
 #include "engines/texture/program.h"
 #include "engines/texture/variant.h"
+#include "graph/engine.h"
 
 namespace torch_accel::texture {
 
 // Why the program is beyond this device's limits.
 graph::WhyNot exceeds_limits(const Program& program, const Variant& variant,
-                                const opencl::DeviceInfo& device);
+                             const opencl::DeviceInfo& device);
 
 }  // namespace torch_accel::texture

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "graph/engine.h"
 #include "engines/texture/variant.h"
+#include "graph/engine.h"
 
 namespace torch_accel::texture {
 

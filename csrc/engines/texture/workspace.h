@@ -2,9 +2,9 @@
 
 #include <deque>
 
-#include "graph/frame.h"
 #include "engines/texture/kernels.h"
 #include "engines/texture/memory_plan.h"
+#include "graph/frame.h"
 
 namespace torch_accel::texture {
 

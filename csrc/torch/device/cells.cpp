@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "torch/device/device.h"
+#include "torch/runtime/storage.h"
 
 namespace torch_accel::device {
 namespace {

@@ -42,7 +42,7 @@ std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& input_gates,
 std::tuple<at::Tensor, at::Tensor> native_dropout(const at::Tensor& input, double p,
                                                   std::optional<bool> train) {
   static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::native_dropout", "");
-  if (torch::jit::Stack stack{input, p, train}; opencl_ops::try_to_run(op, stack)) {
+  if (torch::jit::Stack stack{input, p, train}; opencl_ops::try_to_run(op, stack).ran) {
     return {stack[0].toTensor(), stack[1].toTensor()};
   }
   at::Tensor kept = at::empty_like(input, input.options().dtype(at::kBool));

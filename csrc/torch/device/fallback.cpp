@@ -215,7 +215,8 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack,
 
 void run_alone(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   keep_backward_on_this_thread();
-  if (const auto why_not = opencl_ops::try_to_run(op, *stack)) run_on_host(op, stack, *why_not);
+  const auto [ran, why_not] = opencl_ops::try_to_run(op, *stack);
+  if (!ran) run_on_host(op, stack, why_not);
 }
 
 void register_fallback() {

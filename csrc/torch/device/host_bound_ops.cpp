@@ -16,6 +16,8 @@ std::vector<at::Tensor> tensor_split(const at::Tensor& self, const at::Tensor& p
   return at::native::tensor_split(self, positions.cpu(), axis);
 }
 
+void on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) { run_on_host(op, stack); }
+
 }  // namespace
 
 void register_host_bound_ops() {
@@ -26,7 +28,7 @@ void register_host_bound_ops() {
   // `addr.out` knows an in-place call by its arguments' addresses, which boxing changes. It would
   // then grow a tensor that is too small, where stock raises.
   runtime::kernels_for(DispatchKey::PrivateUse1)
-      .impl("addr_", torch::CppFunction::makeFromBoxedFunction<run_on_host>());
+      .impl("addr_", torch::CppFunction::makeFromBoxedFunction<on_host>());
 }
 
 }  // namespace torch_accel::device

@@ -62,7 +62,7 @@ bool copies_on_opencl(const at::Tensor& from, const at::Tensor& to) {
   static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::_copy_from", "");
   if (from.device() != to.device() || !opencl_ops::is_likely_for(to)) return false;
   torch::jit::Stack stack{from, to, false};
-  return opencl_ops::try_to_run(op, stack);
+  return opencl_ops::try_to_run(op, stack).ran;
 }
 
 bool fills_its_storage(const at::Tensor& tensor) {

@@ -7,8 +7,8 @@
 #include <ATen/record_function.h>
 #include <torch/headeronly/version.h>
 
-#include "cpu/isa.h"
 #include "core/text.h"
+#include "cpu/isa.h"
 #include "engines/pim/engine.h"
 #include "engines/texture/engine.h"
 #include "policy/calibration.h"

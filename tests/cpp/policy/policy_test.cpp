@@ -17,8 +17,8 @@ TEST(Rules, TheScreenAndThePlacerAgreeOnAProduct) {
                                 {builder.input({{rows, 64}}), builder.input({{512, 64}}), kAbsent},
                                 MatMulParams{});
     const Graph graph = std::move(builder).finish(y);
-    const bool is_taken =
-        !too_many_rows(graph, graph.nodes.back().head(), {.settings = {}, .weights_recur = false});
+    const bool is_taken = !too_many_rows(graph, graph.nodes.back().head(),
+                                         {.settings = core::Settings(), .weights_recur = false});
     EXPECT_EQ(is_taken, rows <= 8) << rows;
     EXPECT_EQ(interest_in_product(rows, 64, 512).meets_a_rule, is_taken) << rows;
   }
@@ -97,7 +97,8 @@ TEST_F(Deciding, OnlyAutoMeasuresAndOnlyIfAtenMayRun) {
   EXPECT_FALSE(decide(false).is_measured());
   context.settings.fallback = core::Fallback::kError;
   EXPECT_FALSE(decide(true).is_measured());
-  context.settings = {.placement = core::Placement::kAlways};
+  context.settings = core::Settings();
+  context.settings.placement = core::Placement::kAlways;
   EXPECT_FALSE(decide(true).is_measured());
 }
 
@@ -126,7 +127,7 @@ TEST_F(Deciding, ALoneOpFollowsItsDataUnlessItIsWorthTheCopy) {
   OpOnACard op;
   const auto goes = [&](double bytes, double multiply_adds, LoneOp::Residence held) {
     std::tie(op.bytes, op.multiply_adds, op.held) = std::tie(bytes, multiply_adds, held);
-    return place(op, {}, machine).runs_on_device;
+    return place(op, core::Settings(), machine).runs_on_device;
   };
   EXPECT_FALSE(goes(1e3, 0, {1e3, 0}));
   EXPECT_FALSE(op.is_open);

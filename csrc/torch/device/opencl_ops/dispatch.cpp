@@ -5,6 +5,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/flat_hash_map.h>
 
+#include "core/counters.h"
 #include "core/log.h"
 #include "core/memory_pool.h"
 #include "engines/opencl/costs.h"
@@ -206,13 +207,13 @@ std::vector<c10::OperatorHandle> register_ops() {
   return handles;
 }
 
-std::optional<std::string> try_to_run(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+Attempt try_to_run(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   const auto found = by_handle().find(op);
-  if (found == by_handle().end()) return "";
+  if (found == by_handle().end()) return {};
   const c10::FunctionSchema& schema = op.schema();
   const Arguments arguments = torch::jit::last(stack, schema.arguments().size());
   const Choice choice(*found->second, arguments);
-  if (choice.device().is_cpu() || choice.is_pinned_elsewhere()) return "";
+  if (choice.device().is_cpu() || choice.is_pinned_elsewhere()) return {};
 
   const auto decline = [&](std::string_view why_not) {
     if (choice.is_bound()) {
@@ -220,7 +221,7 @@ std::optional<std::string> try_to_run(const c10::OperatorHandle& op, torch::jit:
     }
     if (runtime::Observer* observer = runtime::Observer::current())
       observer->note_not_on_opencl(std::string(why_not));
-    return std::string(runtime::is_observed() ? why_not : "");
+    return Attempt{false, std::string(runtime::is_observed() ? why_not : "")};
   };
   const auto [runs, reason] = policy::place(choice, core::settings(), runtime::machine());
   if (!runs) return decline(reason);
@@ -231,7 +232,7 @@ std::optional<std::string> try_to_run(const c10::OperatorHandle& op, torch::jit:
     Values results = run(*found->second, schema, arguments, choice, reason);
     torch::jit::drop(stack, arguments.size());
     std::ranges::move(results, std::back_inserter(stack));
-    return std::nullopt;
+    return {true};
   } catch (const ops::Unable& unable) {
     return decline(unable.what());
   }

@@ -13,9 +13,12 @@ namespace torch_accel::device::opencl_ops {
 // Before any op, and before the fallback is registered. Returns the ops that it knows.
 std::vector<c10::OperatorHandle> register_ops();
 
-// Nothing if the results are on the stack. Else the stack is as it was, and the text, which is only
-// given if `is_observed`, says why. Throws graph::UnmetPin.
-std::optional<std::string> try_to_run(const c10::OperatorHandle& op, torch::jit::Stack& stack);
+struct Attempt {
+  bool ran = false;       // If so, the results are on the stack. Else the stack is as it was.
+  std::string why_not{};  // Only if `is_observed`.
+};
+// Throws graph::UnmetPin.
+Attempt try_to_run(const c10::OperatorHandle& op, torch::jit::Stack& stack);
 
 // Whether ops on this tensor may well run on the engine, so that a composite op should come in
 // pieces that the engine has. Nearly free.

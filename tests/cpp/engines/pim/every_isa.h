@@ -1,8 +1,8 @@
 #pragma once
 
+#include "engines/pim/engine.h"
 #include "graph/builder.h"
 #include "policy/placement.h"
-#include "engines/pim/engine.h"
 #include "support/sandbox.h"
 #include "support/vector_frame.h"
 

@@ -5,8 +5,8 @@
 #include <functional>
 #include <utility>
 
-#include "opencl/device.h"
 #include "engines/texture/scope.h"
+#include "opencl/device.h"
 
 namespace torch_accel::testing {
 

@@ -24,6 +24,7 @@ namespace torch_accel::graph {
   X(kGeluTanh, x * sigmoid(1.59576912F * (x + 0.044715F * x * x * x))) \
   X(kHardsigmoid, hardsigmoid(x)) \
   X(kHardswish, x * hardsigmoid(x)) \
+  X(kMish, x * tanh(log1p(exp(x)))) \
   X(kAbs, fabs(x)) \
   X(kSquare, x * x) \
   X(kSqrt, sqrt(x)) \

@@ -169,6 +169,7 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"silu", kPure, plain<Function::kSilu>},
     {"hardsigmoid", kPure, plain<Function::kHardsigmoid>},
     {"hardswish", kPure, plain<Function::kHardswish>},
+    {"mish", kPure, plain<Function::kMish>},
     {"dropout", OpRow::Kind::kView, dropout},
     {"feature_dropout", OpRow::Kind::kView, dropout},
 });

@@ -18,6 +18,7 @@ ELEMENTWISE = """
     y.log(); y.log1p(); y.log1p().abs().log(); y.sqrt().log(); y.rsqrt().log()
     y.reciprocal().abs().log(); y.square(); y.pow(-1); y / 3; y / 1e37; y * 1e30 + 1; y / y.abs()
     F.silu(y); F.silu(y).abs().log(); F.gelu(y); F.gelu(y, approximate='tanh'); F.hardswish(y)
+    F.mish(y)
     F.hardsigmoid(y); F.elu(y); F.elu(y).abs().log(); F.softplus(y); F.softplus(y, 0.5, 200.0)
     F.softplus(y.clamp(min=-95)).log(); F.leaky_relu(y); torch.add(y, y, alpha=-1.5)
 """

@@ -74,6 +74,7 @@ FLOATING = [
     *(f"F.{name}(r(4, 19) * 4)" for name in ACTIVATIONS),
     *(f"(r(41).abs() + 0.5).{name}()" for name in ("log", "log1p", "sqrt", "rsqrt", "reciprocal")),
     "F.gelu(r(4, 19), approximate='tanh')",
+    "F.mish(r(4, 19) * 30)",
     "F.elu(r(4, 19) * 1, 0.3, inplace=True)",
     "r(3, 1, 9) + r(4, 1), r(9) - r(2, 9), r(5, 4).t() * r(5), r(7) / (r(3, 7).abs() + 1)",
     "r(20) + 2, 2 - r(20), r(20) * 0.3, r(20) / 3, r(20) ** 2, r(20) ** 3, r(20).abs() ** 1.7",

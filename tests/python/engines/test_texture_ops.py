@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.texture, pytest.mark.usefixtures("no_grad", "storage")
 # y is [2, 10, 9, 8], and holds NaN and both infinities.
 STATEMENTS = [
     *(f"F.{name}(y)" for name in ["relu6", "leaky_relu", "sigmoid", "tanh", "silu", "gelu"]),
-    *(f"F.{name}(y)" for name in ["hardswish", "hardsigmoid", "elu", "softplus"]),
+    *(f"F.{name}(y)" for name in ["hardswish", "hardsigmoid", "elu", "softplus", "mish"]),
     "F.gelu(y, approximate='tanh')",
     "y.clamp(-0.25, 0.5).clamp(min=1.0, max=0.0) + y.clamp(max=0.1)",
     "F.prelu(y, w)",

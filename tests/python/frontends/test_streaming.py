@@ -32,7 +32,8 @@ FUSED = """
     y = y.clamp(-0.5, 0.7); y = F.relu6(y * 5); y = F.leaky_relu(y, 0.2); y = F.prelu(y, v)
     y = F.elu(y, 0.7); y = F.softplus(y); y = F.gelu(y); y = F.gelu(y, approximate='tanh')
     y = F.silu(y); y = F.hardswish(y); y = F.hardsigmoid(y); y = y.sigmoid(); y = y.tanh()
-    y = F.hardtanh(y); y = F.dropout(y, 0.5, False); y = y.float().relu(); y = y.softmax(1)
+    y = F.mish(y * 30); y = F.hardtanh(y)
+    y = F.dropout(y, 0.5, False); y = y.float().relu(); y = y.softmax(1)
     y = y.log_softmax(-1); y = y - y.mean([0, 2], keepdim=True); y = y + y.sum() / 48
     y = y + y.amax(1)[:, None]; y = y + torch.linalg.vector_norm(y, 2, [-1], True)
     y = F.layer_norm(y, [6]); y = F.layer_norm(y.transpose(1, 2), [4], v, v).transpose(1, 2)

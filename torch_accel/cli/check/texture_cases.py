@@ -52,7 +52,7 @@ def _norm(channels: int) -> nn.BatchNorm2d:
 def _activations(x: Tensor) -> Tensor:
     functions: list[Callable[[Tensor], Tensor]] = [
         *(F.relu6, F.leaky_relu, F.elu, F.softplus, torch.sigmoid, torch.tanh, F.silu, F.gelu),
-        *(F.hardswish, F.hardsigmoid, torch.exp, torch.square),
+        *(F.mish, F.hardswish, F.hardsigmoid, torch.exp, torch.square),
     ]
     return torch.cat([function(x) for function in functions], 2)
 

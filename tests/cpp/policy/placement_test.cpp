@@ -86,7 +86,7 @@ TEST_F(Planning, OnlyAPlainSumJoinsALayer) {
   };
   EXPECT_EQ(outline({after_conv({Function::kAdd, -1}, "sub"),
                      after_conv({Function::kMultiply, 1}, "mul")}),
-            "texture: conv2d, sub, conv2d, mul");
+            "texture: conv2d x2, sub, mul");
 }
 
 TEST_F(Planning, AValueWithTwoReadersIsNotFusedAway) {

@@ -43,15 +43,18 @@ HWY_INLINE Floats where(hn::Mask<decltype(kFloats)> holds, Floats yes, Floats no
 #define TORCH_ACCEL_MIXED(op)                                              \
   HWY_INLINE auto operator op(Floats x, float y) { return x op splat(y); } \
   HWY_INLINE auto operator op(float x, Floats y) { return splat(x) op y; }
-// clang-format off
-TORCH_ACCEL_MIXED(+) TORCH_ACCEL_MIXED(-) TORCH_ACCEL_MIXED(*) TORCH_ACCEL_MIXED(/)
-TORCH_ACCEL_MIXED(<) TORCH_ACCEL_MIXED(>) TORCH_ACCEL_MIXED(==)
-// clang-format on
+TORCH_ACCEL_MIXED(+);
+TORCH_ACCEL_MIXED(-);
+TORCH_ACCEL_MIXED(*);
+TORCH_ACCEL_MIXED(/);
+TORCH_ACCEL_MIXED(<);
+TORCH_ACCEL_MIXED(>);
+TORCH_ACCEL_MIXED(==);
 #undef TORCH_ACCEL_MIXED
 
-    // Floats, halves or bfloat16s, exactly.
-    template <typename Number, typename Tag = hn::ScalableTag<float>>
-    HWY_INLINE hn::Vec<Tag> load(const Number* from, Tag floats = {}) {
+// Floats, halves or bfloat16s, exactly.
+template <typename Number, typename Tag = hn::ScalableTag<float>>
+HWY_INLINE hn::Vec<Tag> load(const Number* from, Tag floats = {}) {
   if constexpr (std::is_same_v<Number, float>) {
     return hn::LoadU(floats, from);
   } else if constexpr (std::is_same_v<Number, BFloat16> || kConvertsHalves) {

@@ -16,8 +16,14 @@ constexpr float kInfinity = __builtin_inff();
 // Nothing beside 1, yet large enough that products are not subnormal, which is slow.
 constexpr float kNegligibleExponent = -40;
 
-HWY_INLINE Floats at_least(Floats x, float bound) { return where(x < bound, splat(bound), x); }
-HWY_INLINE Floats at_most(Floats x, float bound) { return where(x > bound, splat(bound), x); }
+// Only x86's own Max and Min give their second operand for NaN.
+constexpr bool kKeepsNan = HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128;
+HWY_INLINE Floats at_least(Floats x, float bound) {
+  return kKeepsNan ? hn::Max(splat(bound), x) : where(x < bound, splat(bound), x);
+}
+HWY_INLINE Floats at_most(Floats x, float bound) {
+  return kKeepsNan ? hn::Min(splat(bound), x) : where(x > bound, splat(bound), x);
+}
 HWY_INLINE Floats clamped(Floats x, float least, float most) {
   return at_most(at_least(x, least), most);
 }

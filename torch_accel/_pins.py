@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import nn
-from torch.compiler import disable, is_dynamo_compiling
+from torch._compile import _disable_dynamo
 from torch.nn.utils import parametrize
 
 from ._native import native
@@ -127,8 +127,9 @@ def _follow_replaced_weights() -> None:
 
 
 def _as_a_graph_break(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Dynamo cannot trace native code. `disable` imports it, which takes seconds, so that waits."""
-    return lambda value: (disable(function) if is_dynamo_compiling() else function)(value)
+    """Dynamo cannot trace native code. It is imported only if it is in use, which takes seconds."""
+    untraced = _disable_dynamo(function)
+    return lambda value: (untraced if torch.compiler.is_dynamo_compiling() else function)(value)
 
 
 _blocks = threading.local()  # `outer` is a list of the pins that this thread's open blocks hide.

@@ -43,13 +43,10 @@ HWY_INLINE Floats where(hn::Mask<decltype(kFloats)> holds, Floats yes, Floats no
 #define TORCH_ACCEL_MIXED(op)                                              \
   HWY_INLINE auto operator op(Floats x, float y) { return x op splat(y); } \
   HWY_INLINE auto operator op(float x, Floats y) { return splat(x) op y; }
-TORCH_ACCEL_MIXED(+);
-TORCH_ACCEL_MIXED(-);
-TORCH_ACCEL_MIXED(*);
-TORCH_ACCEL_MIXED(/);
-TORCH_ACCEL_MIXED(<);
-TORCH_ACCEL_MIXED(>);
-TORCH_ACCEL_MIXED(==);
+// clang-format off
+TORCH_ACCEL_MIXED(+); TORCH_ACCEL_MIXED(-); TORCH_ACCEL_MIXED(*); TORCH_ACCEL_MIXED(/);
+TORCH_ACCEL_MIXED(<); TORCH_ACCEL_MIXED(>); TORCH_ACCEL_MIXED(==);
+// clang-format on
 #undef TORCH_ACCEL_MIXED
 
 // Floats, halves or bfloat16s, exactly.

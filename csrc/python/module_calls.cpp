@@ -169,7 +169,7 @@ bool has_hooks(const Attributes& attributes) {
   });
 }
 
-// The kinds are numbered as in shortcut.py.
+// The kinds are numbered as in rnn_fast_path.py.
 constexpr size_t kKinds = 6;
 
 const runtime::GuardedCall* module_for(int64_t kind, const Attributes& attributes) {

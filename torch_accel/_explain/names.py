@@ -17,9 +17,7 @@ def _attributes(root: nn.Module | None) -> Iterator[tuple[str, torch.Tensor]]:
         if isinstance(module, torch.jit.ScriptModule):
             own = script_attributes(module)
         else:
-            own = vars(module).copy()
-            own.update(module.named_parameters(recurse=False, remove_duplicate=False))
-            own.update(module.named_buffers(recurse=False, remove_duplicate=False))
+            own = {**vars(module), **module._parameters, **module._buffers}
         for name, value in own.items():
             if isinstance(value, torch.Tensor):
                 yield f"{path}.{name}".lstrip("."), value

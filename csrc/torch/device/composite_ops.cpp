@@ -4,6 +4,7 @@
 
 #include "torch/device/cells.h"
 #include "torch/device/device_ops.h"
+#include "torch/device/fallback.h"
 #include "torch/device/opencl_ops/dispatch.h"
 #include "torch/runtime/guard.h"
 #include "torch/runtime/library.h"
@@ -42,12 +43,15 @@ std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& input_gates,
 std::tuple<at::Tensor, at::Tensor> native_dropout(const at::Tensor& input, double p,
                                                   std::optional<bool> train) {
   static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::native_dropout", "");
-  if (torch::jit::Stack stack{input, p, train}; opencl_ops::try_to_run(op, stack).ran) {
-    return {stack[0].toTensor(), stack[1].toTensor()};
-  }
+  static const auto draw =
+      c10::Dispatcher::singleton().findSchemaOrThrow("aten::bernoulli_", "float");
+  torch::jit::Stack stack{input, p, train};
+  const auto [ran, why_not] = opencl_ops::try_to_run(op, stack);
+  if (ran) return {stack[0].toTensor(), stack[1].toTensor()};
   at::Tensor kept = at::empty_like(input, input.options().dtype(at::kBool));
   if (!train.value_or(true)) return {input.clone(), kept.fill_(true)};
-  kept.bernoulli_(1 - p);
+  stack = {kept, 1 - p, std::nullopt};
+  run_on_host(draw, &stack, why_not);
   return {input.mul(kept).mul_(p == 1 ? 0 : 1 / (1 - p)), kept};
 }
 

@@ -183,3 +183,12 @@ def test_the_manual_lists_the_registry_s_ops():
     page = (Path(__file__).parents[3] / "docs" / "opencl-ops.md").read_text()
     listed = re.search(r"\| Family \|.*?\n\n", page, re.DOTALL)[0].strip()
     assert listed == opencl_op_table(), "paste the table from `python -m torch_accel info --ops`"
+
+
+def test_dropout_says_why_opencl_left_it(on_opencl):
+    x = torch.ones(4, 4, dtype=torch.float64).to("accel")
+    with (
+        torch_accel.options(fallback="error"),
+        pytest.raises(RuntimeError, match="not on opencl because it has no kernels for Dou"),
+    ):
+        torch.native_dropout(x, 0.5, True)

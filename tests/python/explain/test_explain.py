@@ -231,3 +231,13 @@ def test_explaining_packs_nothing_again():
     got, counts = counted(model, x)
     assert_same(got, want)
     assert counts["pim_weight_loads"] == 0
+
+
+@pytest.mark.usefixtures("no_grad")
+def test_a_module_may_override_named_parameters():
+    class Older(nn.Linear):
+        def named_parameters(self, prefix="", recurse=True):
+            return super().named_parameters(prefix, recurse)
+
+    plan = explain(nn.Sequential(Older(4, 4)).to("accel"), torch.randn(1, 4, device="accel"))
+    assert [partition.engine for partition in plan.partitions] == ["pim"]

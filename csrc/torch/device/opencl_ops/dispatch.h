@@ -1,10 +1,6 @@
 #pragma once
 
-#include <ATen/core/stack.h>
-
-namespace c10 {
-class OperatorHandle;
-}
+#include <ATen/core/dispatch/Dispatcher.h>
 
 // The way to the opencl engine, which takes single ops on accel tensors.
 

@@ -11,7 +11,7 @@ from torch_accel._native import native
 pytestmark = [pytest.mark.texture, pytest.mark.usefixtures("no_grad")]
 
 # Channels in and out, and the image. Between them they get both sizes of tile, whole and cut.
-LAYERS = [(32, 32, 64, 64), (70, 100, 14, 27), (130, 48, 6, 5)]
+LAYERS = [(32, 32, 64, 64), (70, 100, 14, 27), (130, 48, 9, 6)]
 
 
 @pytest.fixture(params=LAYERS, ids=str)

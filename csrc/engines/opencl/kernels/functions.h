@@ -62,7 +62,9 @@
   X(hardsigmoid_backward, kFloating, 2, b > -3 && b < 3 ? a / 6 : ZERO) \
   X(hardswish, kFloating, 1, a * ramp(a)) \
   X(hardswish_backward, kFloating, 2, b <= -3 ? ZERO : b >= 3 ? a : a * (b / 3 + 0.5f)) \
-  X(mish, kFloating, 1, a * tanh(log1p(exp(a)))) \
+  X(mish, kFloating, 1, a * mish_gate(a)) \
+  X(mish_backward, kFloating, 2, \
+    a * (mish_gate(b) + b * logistic(b) * (1 - mish_gate(b) * mish_gate(b)))) \
   X(softplus, kFloating, 3, a * b > c ? a : log1p(exp(a * b)) / b) \
   X(softplus_backward, kFloating, 4, b * c > d ? a : a * logistic(b * c)) \
   X(native_dropout_backward, kFloating, 3, a * b * c) \

@@ -15,6 +15,8 @@ INLINE Vector gelu_tanh_slope(Vector x) {
   return 0.5f * (1 + curve) + 0.5f * x * (1 - curve * curve) * inner_slope;
 }
 
+INLINE Vector mish_gate(Vector x) { return tanh(log1p(exp(x))); }
+
 INLINE Vector silu_slope(Vector x) {
   const Vector gate = logistic(x);
   return gate * (1 + x * (1 - gate));

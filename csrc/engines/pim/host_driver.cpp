@@ -1,7 +1,7 @@
 #include "engines/pim/host_driver.h"
 
 #include "cpu/team.h"
-#include "engines/pim/host_sweep.h"
+#include "engines/pim/host_matrix.h"
 
 namespace torch_accel::pim {
 
@@ -27,11 +27,6 @@ void HostDriver::execute(const Product& product) {
     });
   };
   cpu::run_phases(product.threads, shares, 1, std::cref(task));
-}
-
-bool HostDriver::run_sweep(const Program& program, const Bindings& bindings, const Sweep& sweep) {
-  run_fused_sweep({kernels_, program, bindings}, sweep);
-  return true;
 }
 
 }  // namespace torch_accel::pim

@@ -1,6 +1,6 @@
-#include "engines/pim/host_sweep.h"
-
 #include "cpu/team.h"
+#include "engines/pim/host_driver.h"
+#include "engines/pim/host_matrix.h"
 
 namespace torch_accel::pim {
 namespace {
@@ -240,6 +240,10 @@ class SweepRun {
 
 }  // namespace
 
-void run_fused_sweep(const HostRun& run, const Sweep& sweep) { SweepRun(run, sweep).run(); }
+bool HostDriver::run_sweep(const Program& program, const Bindings& bindings, const Sweep& sweep) {
+  const HostRun run{kernels_, program, bindings};
+  SweepRun(run, sweep).run();
+  return true;
+}
 
 }  // namespace torch_accel::pim

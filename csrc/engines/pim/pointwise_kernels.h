@@ -38,6 +38,7 @@ class PointwiseKernels {
   // PyTorch's order of gates: input, forget, cell, output.
   static void lstm(const GateOperands& at) {
     Floats cells[kVectors];
+    Floats outputs[kVectors];
     const auto gate = [&](int64_t index, int v) HWY_ATTR {
       const int64_t i = index * kBankRows + v * kWidth;
       return load(at.input_sums + i) + load(at.hidden_sums + i);
@@ -46,11 +47,12 @@ class PointwiseKernels {
     for (int v = 0; v < kVectors; ++v) {
       cells[v] =
           sigmoid(gate(1, v)) * load(at.c + v * kWidth) + sigmoid(gate(0, v)) * tanh(gate(2, v));
+      outputs[v] = sigmoid(gate(3, v));
     }
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       store(at.c + v * kWidth, cells[v]);
-      store(at.next_h + v * kWidth, sigmoid(gate(3, v)) * tanh(cells[v]));
+      store(at.next_h + v * kWidth, outputs[v] * tanh(cells[v]));
     }
   }
 

@@ -137,11 +137,11 @@ _blocks = threading.local()  # `outer` is a list of the pins that this thread's 
 
 @_as_a_graph_break
 def _enter_block(engine: str) -> None:
-    if torch.jit.is_tracing():
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         warnings.warn(
             "torch_accel: a trace does not keep placement(); use place(), or put it around the "
             "call of the traced module",
-            torch.jit.TracerWarning,
+            torch.jit.TracerWarning,  # type: ignore[attr-defined]
             stacklevel=4,
         )
     vars(_blocks).setdefault("outer", []).append(native.set_default_pin(engine))

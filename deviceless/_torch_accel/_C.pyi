@@ -97,7 +97,7 @@ def cache_folder() -> bytes: ...
 def call_recurrent(
     kind: int,
     cls: type[Any],
-    methods: dict[str, object],
+    methods: dict[str, tuple[object, object]],
     attributes: dict[str, Any],
     arguments: tuple[object, ...],
 ) -> object: ...

@@ -6,6 +6,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace torch_accel::pim::HWY_NAMESPACE {
+namespace {  // NOLINT(misc-anonymous-namespace-in-header): GCC then inlines more.
 
 using namespace cpu::HWY_NAMESPACE;
 
@@ -77,7 +78,7 @@ class MultiplyKernels {
 
   // Few input rows read several banks at once, which hides the latency of memory and of the sums.
   template <int Rows, int Banks>
-  static void whole_bank_tiles(const WeightBlock& block, InputRows x, float* sums) {
+  static void whole_bank_tiles(const WeightBlock& block, const InputRows& x, float* sums) {
     if constexpr (Banks > 1) {
       if (block.count % Banks != 0) return whole_bank_tiles<Rows, Banks - 1>(block, x, sums);
     }
@@ -92,7 +93,7 @@ class MultiplyKernels {
 
   // Takes the rows in tiles of `Rows`, and what is left in one smaller tile.
   template <int Rows>
-  static void bank_tiles(const WeightBlock& block, InputRows x, float* sums) {
+  static void bank_tiles(const WeightBlock& block, const InputRows& x, float* sums) {
     constexpr int kBanks = std::min<int>(kMostGroupBanks, Accumulators / (Rows * kVectorsPerBank));
     const int64_t tiled = x.count - x.count % Rows;
     if (tiled > 0) whole_bank_tiles<Rows, kBanks>(block, x, sums);
@@ -146,7 +147,7 @@ class MultiplyKernels {
   }
 
   template <int Rows>
-  static void row_tiles(const WeightBlock& block, InputRows x, float* sums) {
+  static void row_tiles(const WeightBlock& block, const InputRows& x, float* sums) {
     // A lone row has too few sums to hide their latency, so two tiles of two beat three and one.
     const bool splits = Rows == 3 && x.count % Rows == 1 && x.count > Rows;
     const int64_t tiled = x.count - x.count % Rows - (splits ? Rows : 0);
@@ -164,5 +165,6 @@ class MultiplyKernels {
   }
 };
 
+}  // namespace
 }  // namespace torch_accel::pim::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

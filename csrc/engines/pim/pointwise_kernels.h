@@ -6,6 +6,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace torch_accel::pim::HWY_NAMESPACE {
+namespace {  // NOLINT(misc-anonymous-namespace-in-header): GCC then inlines more.
 
 using namespace cpu::HWY_NAMESPACE;
 
@@ -93,5 +94,6 @@ class PointwiseKernels {
   };
 };
 
+}  // namespace
 }  // namespace torch_accel::pim::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

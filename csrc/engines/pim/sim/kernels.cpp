@@ -35,7 +35,8 @@ class DeviceKernels {
     }
   }
 
-  HWY_FLATTEN static void in_trees(const uint16_t* bank, const float* x, int64_t inputs, float* results) {
+  HWY_FLATTEN static void in_trees(const uint16_t* bank, const float* x, int64_t inputs,
+                                   float* results) {
     Floats sums[kVectors];
     for (Floats& sum : sums) sum = hn::Zero(kFloats);
     const auto add_burst = [&](int64_t first, auto is_input) HWY_ATTR {

@@ -23,17 +23,17 @@
 #define HWY_IS_DEBUG_BUILD 0
 
 // The constant `name` of the copy for `isa`.
-#define TORCH_ACCEL_FOR_ISA(isa, name)         \
-  cpu::for_isa(isa, HWY_STATIC_DISPATCH(name), \
+#define TORCH_ACCEL_FOR_ISA(isa, name)          \
+  cpu::for_isa(isa, &HWY_STATIC_DISPATCH(name), \
                {nullptr, HWY_CHOOSE_SSSE3(name), HWY_CHOOSE_AVX2(name), HWY_CHOOSE_AVX3(name)})
 
 namespace torch_accel::cpu {
 
 // A copy is null where the baseline serves, which the compiler's flags may have widened.
 template <typename T>
-const T& for_isa(Isa isa, const T& baseline, std::array<const T*, 4> copies) {
+const T& for_isa(Isa isa, const T* baseline, std::array<const T*, 4> copies) {
   const T* copy = copies.at(static_cast<size_t>(isa));
-  return copy != nullptr ? *copy : baseline;
+  return *(copy != nullptr ? copy : baseline);
 }
 
 }  // namespace torch_accel::cpu

@@ -5,6 +5,8 @@
 #include <ATen/ops/mkldnn_rnn_layer.h>
 #include <ATen/ops/stack.h>
 
+#include <span>
+
 namespace torch_accel::frontends {
 
 // x, [h, c], weights, has_biases, layers, dropout, train, bidirectional, batch_first

@@ -19,7 +19,7 @@ struct TimedTurn {
   static inline thread_local bool is_running = false;
 
   template <typename Body>
-  auto run(const Body& body) const {
+  [[nodiscard]] auto run(const Body& body) const {
     const auto reset =
         c10::make_scope_exit([outer = std::exchange(is_running, true)] { is_running = outer; });
     engines::TimedCall call;
@@ -40,7 +40,7 @@ struct Outcome {
 
   // Without results, the front end passes its stock ops through this.
   template <typename Stock>
-  auto run_stock(const Stock& stock) const {
+  [[nodiscard]] auto run_stock(const Stock& stock) const {
     return timed ? timed->run(stock) : stock();
   }
 };

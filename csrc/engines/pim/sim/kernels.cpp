@@ -11,6 +11,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace torch_accel::pim::sim::HWY_NAMESPACE {
+namespace {
 
 using namespace cpu::HWY_NAMESPACE;
 
@@ -35,8 +36,7 @@ class DeviceKernels {
     }
   }
 
-  HWY_FLATTEN static void in_trees(const uint16_t* bank, const float* x, int64_t inputs,
-                                   float* results) {
+  static void in_trees(const uint16_t* bank, const float* x, int64_t inputs, float* results) {
     Floats sums[kVectors];
     for (Floats& sum : sums) sum = hn::Zero(kFloats);
     const auto add_burst = [&](int64_t first, auto is_input) HWY_ATTR {
@@ -91,6 +91,7 @@ using BFloats = DeviceKernels<BFloat16>;
 constexpr Kernels kKernels{
     {{Halves::in_lanes, BFloats::in_lanes}, {Halves::in_trees, BFloats::in_trees}}};
 
+}  // namespace
 }  // namespace torch_accel::pim::sim::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -154,7 +154,8 @@ TEST_P(EveryIsa, GatesSaturateAndKeepNan) {
 }
 
 TEST_P(EveryIsa, Fp16RoundsOnlyTheMatricesThatFit) {
-  const Problem p{Cell::kLstm, 5, 1, 40, 70};
+  // With this many vectors the weights are packed even where pages cannot be tracked.
+  const Problem p{Cell::kLstm, 5, 8, 40, 70};
   context.settings.precision = core::Precision::kFp16;
   prepare(layer(p));
   frame->edit(first_weight(0)).front() = 1e5F;

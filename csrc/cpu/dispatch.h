@@ -10,7 +10,8 @@
 #include "cpu/isa.h"
 
 #ifdef __x86_64__
-#define HWY_DISABLED_TARGETS ~(HWY_EMU128 | HWY_SSSE3 | HWY_AVX2 | HWY_AVX3)
+// Bit 14 is SSE2, in the versions that have it. Their emulation gives 0 for a division by 0.
+#define HWY_DISABLED_TARGETS ~(HWY_EMU128 | 1LL << 14 | HWY_SSSE3 | HWY_AVX2 | HWY_AVX3)
 #define HWY_DISABLE_PCLMUL_AES
 #else
 // The kernels keep vectors in arrays, which needs a known length.

@@ -1,5 +1,4 @@
-// Highway's widest vector of floats, and what the kernels need beside Highway's own operations.
-// The guard lets it in once for each instruction set; see dispatch.h.
+// Highway's widest vector of floats, with helpers. Included once per instruction set (dispatch.h).
 #if defined(TORCH_ACCEL_CPU_SIMD_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TORCH_ACCEL_CPU_SIMD_H
 #undef TORCH_ACCEL_CPU_SIMD_H

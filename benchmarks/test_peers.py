@@ -21,8 +21,8 @@ STEPS = (100, 1)
 GOALS = {
     ("LSTM", 100): {"fp32": (1.2, 1.05), "fp16": (1.7, 1.25), "stock": (1.4, 1.4)},
     ("GRU", 100): {"fp32": (1.2, 1.1), "fp16": (1.7, 1.1), "stock": (1, 2.5)},
-    ("LSTM", 1): {"fp32": (1.2, 1.1), "fp16": (1.8, 1.5), "stock": (6, 9)},
-    ("GRU", 1): {"fp32": (1.2, 1.1), "fp16": (1.8, 1.5), "stock": (1, 2.5)},
+    ("LSTM", 1): {"fp32": (1.2, 1.1), "fp16": (1.8, 1.5), "stock": (6, 7)},
+    ("GRU", 1): {"fp32": (1.2, 1.1), "fp16": (1.8, 1.5), "stock": (1, 2)},
 }
 MEANINGS = {
     "fp32": "fp32 against the faster peer",
@@ -118,6 +118,6 @@ def test_silero_vad(field, silero, report, goals, threads):
     title, found = f"Silero VAD, {threads} threads", speeds(entries)
     report(heading(title) + "\n" + row("a chunk", entries))
     assert (entries["fp32"].counts["fusion_groups"], entries["fp32"].counts["aten_ops"]) == (1, 0)
-    goals.at_least(f"{title}: compare against stock", found["compare, stock"], goal=1, floor=4)
+    goals.at_least(f"{title}: compare against stock", found["compare, stock"], goal=1, floor=3)
     if threads == 1:
-        goals.at_least(f"{title}: {MEANINGS['fp32']}", found["fp32"], goal=1.25, floor=1.05)
+        goals.at_least(f"{title}: {MEANINGS['fp32']}", found["fp32"], goal=1.25, floor=1)

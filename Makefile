@@ -87,7 +87,8 @@ conformance: all-packages build .venv/dev.done .venv/pretrained.done
 bench: all-packages build .venv/demo.done .venv/dev.done .venv/bench.done
 	$(BIN)/pytest -q benchmarks
 
-lint: build-tests .venv/demo.done .venv/lint.done
+# mypy reads the types of matplotlib, which is among the packages for the tests.
+lint: build-tests .venv/demo.done .venv/dev.done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
@@ -9,6 +11,7 @@ namespace torch_accel::core {
 
 constexpr size_t kCacheLineBytes = 64;
 constexpr size_t kPageBytes = 4096;
+constexpr size_t kHugePageBytes = size_t{2} << 20;
 
 struct FreeDeleter {
   void operator()(void* address) const { std::free(address); }
@@ -25,6 +28,17 @@ AlignedArray<T> allocate_aligned(size_t count, size_t alignment = kCacheLineByte
     throw std::bad_alloc();
   }
   return AlignedArray<T>(static_cast<T*>(address));
+}
+
+// Huge pages spare a large array its faults, and misses in the translation cache. It is only a
+// hint.
+template <typename T>
+AlignedArray<T> allocate_on_huge_pages(size_t count) {
+  const size_t bytes = count * sizeof(T);
+  if (bytes < kHugePageBytes) return allocate_aligned<T>(count);
+  auto array = allocate_aligned<T>(count, kHugePageBytes);
+  madvise(array.get(), bytes - bytes % kHugePageBytes, MADV_HUGEPAGE);
+  return array;
 }
 
 }  // namespace torch_accel::core

@@ -1,5 +1,8 @@
 #include "cpu/isa.h"
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <array>
 #include <fstream>
 
@@ -29,6 +32,12 @@ std::string_view isa_name(Isa isa) {
 #endif
   constexpr std::array<std::string_view, 4> kNames{"portable", "portable", "avx2", "avx512"};
   return kNames.at(static_cast<size_t>(isa));
+}
+
+int64_t second_cache_bytes() {
+  // A larger figure is that of a cache which several cores share.
+  static const int64_t bytes = std::min<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 2 << 20);
+  return bytes >= (128 << 10) ? bytes : 512 << 10;
 }
 
 const std::string& cpu_identity() {

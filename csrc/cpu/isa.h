@@ -14,6 +14,9 @@ enum class Isa : uint8_t { kBaseline, kSsse3, kAvx2, kAvx512 };
 std::vector<Isa> supported_isas();
 std::string_view isa_name(Isa isa);
 
+// Of one core's second-level cache, or a usual size if the system does not say.
+int64_t second_cache_bytes();
+
 // The CPU's model, as far as Linux tells it, and its widest instruction set.
 const std::string& cpu_identity();
 

@@ -22,6 +22,7 @@ constexpr hn::ScalableTag<float> kFloats;
 constexpr hn::ScalableTag<uint32_t> kBits;
 constexpr hn::ScalableTag<int32_t> kInts;
 constexpr int kWidth = hn::MaxLanes(kFloats);
+constexpr int kRegisters = HWY_ARCH_ARM_A64 || HWY_TARGET == HWY_AVX3 ? 32 : 16;
 using Floats = hn::Vec<decltype(kFloats)>;
 using Bits = hn::Vec<decltype(kBits)>;
 
@@ -68,6 +69,29 @@ HWY_INLINE hn::Vec<Tag> load(const Number* from, Tag floats = {}) {
         hn::IfThenElse(normal < least_normal, normal + normal - least_normal, normal);
     const auto infinity = hn::IfThenZeroElse(normal < hn::Set(floats, 0x1p16F), hn::Inf(floats));
     return finite | infinity | hn::BitCast(floats, hn::ShiftLeft<16>(half ^ magnitude));
+  }
+}
+
+// Elsewhere Highway's masked accesses touch the whole vector.
+constexpr bool kMasksMemory = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
+
+// These two touch no more than `count` floats. The other lanes read as zero.
+HWY_INLINE Floats load_first(const float* from, int64_t count) {
+  if (HWY_LIKELY(count >= kWidth)) return load(from);
+  if constexpr (kMasksMemory) return hn::MaskedLoad(hn::FirstN(kFloats, count), kFloats, from);
+  float lanes[kWidth]{};
+  for (int lane = 0; lane < kWidth - 1; ++lane) lanes[lane] = lane < count ? from[lane] : 0;
+  return load(lanes);
+}
+
+HWY_INLINE void store_first(float* to, Floats value, int64_t count) {
+  if (HWY_LIKELY(count >= kWidth)) return store(to, value);
+  if constexpr (kMasksMemory)
+    return hn::BlendedStore(value, hn::FirstN(kFloats, count), kFloats, to);
+  float lanes[kWidth];
+  store(lanes, value);
+  for (int lane = 0; lane < kWidth - 1; ++lane) {
+    if (lane < count) to[lane] = lanes[lane];
   }
 }
 

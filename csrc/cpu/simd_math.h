@@ -31,7 +31,10 @@ HWY_INLINE Floats larger(Floats x, Floats y) { return where(hn::Or(x > y, hn::Is
 HWY_INLINE Floats smaller(Floats x, Floats y) { return where(hn::Or(x < y, hn::IsNaN(x)), x, y); }
 HWY_INLINE Floats fabs(Floats x) { return hn::Abs(x); }
 HWY_INLINE Floats sqrt(Floats x) { return hn::Sqrt(x); }
-HWY_INLINE Floats hardsigmoid(Floats x) { return clamped(x + 3, 0, 6) / 6; }
+HWY_INLINE Floats hardsigmoid(Floats x) { return clamped(x + 3, 0, 6) * (1.0F / 6); }
+HWY_INLINE Floats truth(hn::Mask<decltype(kFloats)> holds) {
+  return hn::IfThenElseZero(holds, splat(1.0F));
+}
 
 // e^x = 2^exponent * (1 + fraction)
 struct Split {

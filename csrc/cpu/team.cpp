@@ -4,9 +4,12 @@
 #include <atomic>
 #include <chrono>
 #include <limits>
+#include <optional>
 #include <thread>
+#include <vector>
 
 #include "core/aligned.h"
+#include "core/arithmetic.h"
 #include "core/fork.h"
 
 namespace torch_accel::cpu {
@@ -115,7 +118,66 @@ class Team {
   std::atomic<int64_t> least_time_per_share_{std::numeric_limits<int64_t>::max()};
 };
 
+// Items are numbered through all phases, so no counter is ever reset.
+class Crew {
+ public:
+  Crew(int64_t workers, std::span<const int64_t> counts, const ItemTask& task)
+      : counts_(counts), task_(task), cursors_(workers) {}
+
+  void work(int64_t worker) {
+    const int64_t workers = std::ssize(cursors_);
+    int64_t first = 0;
+    for (int64_t phase = 0; phase < std::ssize(counts_); first += counts_[phase++]) {
+      const int64_t count = counts_[phase];
+      const auto has_ended = [&] { return done_.load(std::memory_order_acquire) >= first + count; };
+      const auto start_of = [&](int64_t owner) {
+        return first + core::ceil_div(owner * count, workers);
+      };
+      for (int64_t turn = 0; turn < workers && !has_ended(); ++turn) {
+        const int64_t owner = (worker + turn) % workers;
+        int64_t done = 0;
+        for (; const auto item = claim(owner, start_of(owner), start_of(owner + 1)); ++done) {
+          task_(phase, *item - first, worker);
+        }
+        if (done > 0) done_.fetch_add(done, std::memory_order_release);
+      }
+      spin_until(has_ended);
+    }
+  }
+
+ private:
+  struct alignas(2 * core::kCacheLineBytes) Cursor {
+    std::atomic<int64_t> next{0};
+  };
+
+  std::optional<int64_t> claim(int64_t owner, int64_t begin, int64_t end) {
+    std::atomic<int64_t>& next = cursors_[owner].next;
+    for (int64_t seen = next.load(std::memory_order_relaxed); std::max(seen, begin) < end;) {
+      const int64_t item = std::max(seen, begin);
+      if (next.compare_exchange_weak(seen, item + 1, std::memory_order_relaxed)) return item;
+    }
+    return std::nullopt;
+  }
+
+  std::span<const int64_t> counts_;
+  const ItemTask& task_;
+  std::vector<Cursor> cursors_;
+  alignas(core::kCacheLineBytes) std::atomic<int64_t> done_{0};
+};
+
 }  // namespace
+
+void run_items(core::Threads& threads, int64_t workers, std::span<const int64_t> counts,
+               const ItemTask& task) {
+  if (workers > 1 && core::fork_depth() == 0) {
+    Crew crew(workers, counts, task);
+    threads.run_together(workers, [&](int64_t begin, int64_t /*end*/) { crew.work(begin); });
+    return;
+  }
+  for (int64_t phase = 0; phase < std::ssize(counts); ++phase) {
+    for (int64_t item = 0; item < counts[phase]; ++item) task(phase, item, 0);
+  }
+}
 
 void run_phases(core::Threads& threads, int64_t shares, int64_t phases, const PhaseTask& task) {
   int64_t done = 0;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "core/threads.h"
 
 namespace torch_accel::cpu {
@@ -14,5 +16,16 @@ using PhaseTask = std::function<void(int64_t phase, int64_t begin, int64_t end)>
 // That can start between any two phases. A forked child always works alone, because the pool's
 // threads did not come along.
 void run_phases(core::Threads& threads, int64_t shares, int64_t phases, const PhaseTask& task);
+
+// Does one item of one phase, with what belongs to `worker`. It must not throw.
+using ItemTask = std::function<void(int64_t phase, int64_t item, int64_t worker)>;
+
+// Runs the phases in order, with `counts` items each, on up to `workers` threads.
+//
+// Each worker starts on its own run of a phase's items, and then helps the others. A phase ends
+// when its items are done, so a thread that is late or has lost its core between two items holds up
+// nobody. A forked child works alone here too.
+void run_items(core::Threads& threads, int64_t workers, std::span<const int64_t> counts,
+               const ItemTask& task);
 
 }  // namespace torch_accel::cpu

@@ -8,7 +8,7 @@
 
 namespace torch_accel::engines {
 
-enum class PackKind : uint8_t { kPimBanks, kConvFilter, kChannelAffine };
+enum class PackKind : uint8_t { kPimBanks, kConvFilter, kHostFilter, kChannelAffine };
 
 struct PackRequest {
   // The values that the pack is made from; the first owns it.

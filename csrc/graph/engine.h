@@ -23,6 +23,8 @@ struct Context {
   // False for a lone matrix product, whose operands may be anything.
   bool weights_recur = true;
   int64_t threads = 1;
+  // Whether the plan must win a trial before it is kept. It may then use a GPU for CPU tensors.
+  bool is_on_trial = false;
   std::vector<Side> sides{};  // Of the graph's inputs, when the plan was asked for.
 
   [[nodiscard]] Side side_of(ValueId id) const {
@@ -106,8 +108,12 @@ class Engine {
 
   [[nodiscard]] virtual core::EngineKind kind() const = 0;
   [[nodiscard]] virtual bool implements(Op op) const = 0;
-  // Whether its values lie in host memory, so that it can take a light op whose input is elsewhere.
-  [[nodiscard]] virtual bool works_on_host() const = 0;
+  // Whether it keeps values in a layout of its own. If not, it can take a light op whose input is
+  // elsewhere at no cost.
+  [[nodiscard]] virtual bool has_own_layout() const = 0;
+  // Whether it would run on a device, which takes long to open and to build kernels for. For CPU
+  // tensors the answer opens nothing.
+  [[nodiscard]] virtual bool needs_a_device(const Context& /*context*/) const { return false; }
   // Whether the op is worth moving data here for. Others come only to the data.
   [[nodiscard]] virtual bool attracts(Op op) const { return is_anchor(op) && implements(op); }
   // Whether its time is modelled, so that its speed here is beside the point.

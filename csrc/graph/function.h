@@ -4,9 +4,9 @@
 
 namespace torch_accel::graph {
 
-// The elementwise functions of a vector x, with the constants a and b. All of them keep NaN.
-// Each formula is compiled both as C++ and as OpenCL C, so what it calls must be in cpu/simd_math.h
-// and, unless OpenCL has it, in engines/texture/kernels/epilogue.cl.
+// The elementwise functions of a vector x, with the constants a and b. The arithmetic ones keep
+// NaN. Each formula is compiled both as C++ and as OpenCL C, so what it calls must be in
+// cpu/simd_math.h and, unless OpenCL has it, in engines/texture/kernels/epilogue.cl.
 // clang-format off
 #define TORCH_ACCEL_MAP_FUNCTIONS(X) \
   X(kAffine, a * x + b) \
@@ -36,7 +36,16 @@ namespace torch_accel::graph {
   X(kDivide, x / y) \
   X(kMaximum, larger(x, y)) \
   X(kMinimum, smaller(x, y)) \
-  X(kPrelu, where(x > 0, x, x * y))
+  X(kPrelu, where(x > 0, x, x * y)) \
+  X(kGlu, x * sigmoid(y)) \
+  /* Truth is 1 or 0. Adding minus zero changes nothing, so two masks make up a choice. */ \
+  X(kGreater, truth(x > y)) \
+  X(kAtLeast, truth(x > y) + truth(x == y)) \
+  X(kLess, truth(x < y)) \
+  X(kAtMost, truth(x < y) + truth(x == y)) \
+  X(kEqual, truth(x == y)) \
+  X(kUnequal, 1 - truth(x == y)) \
+  X(kMask, where(y == a, x, -0.0F * y))
 // clang-format on
 
 #define TORCH_ACCEL_NAME(name, ...) name,

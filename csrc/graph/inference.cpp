@@ -194,8 +194,28 @@ Value infer_elementwise(const Operands& in) {
   for (size_t i = 0; i < in.count(); ++i) {
     // A scalar of any real type leaves the type of a larger operand as it is.
     const bool is_scalar = in.count() == 2 && in.any(i).shape.empty() &&
-                           in.any(i).type != Type::kOther && !in.any(1 - i).shape.empty();
+                           in.any(i).type < Type::kBool && !in.any(1 - i).shape.empty();
     operands.push_back(is_scalar ? &in.any(i) : &in.floats(i));
+    shape = in.broadcast(shape, operands.back()->shape);
+  }
+  return {shape, elementwise_strides(in.bounded(shape), operands)};
+}
+
+Value infer_compare(const Operands& in) {
+  Value result = infer_elementwise(in);
+  result.type = Type::kBool;
+  return result;
+}
+
+Value infer_where(const Operands& in) {
+  const Value& condition = in.any(0);
+  in.check(condition.type == Type::kBool && !condition.foreign && condition.elements() > 0,
+           "has an unusual condition");
+  Shape shape = condition.shape;
+  std::vector<const Value*> operands{&condition};
+  for (const size_t choice : {1, 2}) {
+    if (!in.given(choice)) continue;
+    operands.push_back(&in.floats(choice));
     shape = in.broadcast(shape, operands.back()->shape);
   }
   return {shape, elementwise_strides(in.bounded(shape), operands)};
@@ -337,6 +357,10 @@ std::vector<Value> infer(const Graph& graph, const Step& step, const std::vector
       return {infer_normalize(in, std::get<NormParams>(step.params))};
     case Op::kSoftmax:
       return {infer_softmax(in, std::get<SoftmaxParams>(step.params))};
+    case Op::kCompare:
+      return {infer_compare(in)};
+    case Op::kWhere:
+      return {infer_where(in)};
     case Op::kOpaque:
       break;
   }

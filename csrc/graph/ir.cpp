@@ -29,7 +29,7 @@ std::string_view op_name(Op op) {
   constexpr auto kNames = std::to_array<std::string_view>(
       {"conv2d", "batch_norm", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d",
        "adaptive_max_pool2d", "upsample", "recurrent", "matmul", "conv1d", "map", "copy", "reduce",
-       "normalize", "softmax", "opaque"});
+       "normalize", "softmax", "compare", "where", "opaque"});
   static_assert(kNames.size() == static_cast<size_t>(Op::kOpaque) + 1);
   return kNames.at(static_cast<size_t>(op));
 }

@@ -28,6 +28,8 @@ enum class Op : uint8_t {
   kReduce,             // x -> y
   kNormalize,          // x, weight?, bias? -> y; the weight and the bias broadcast
   kSoftmax,            // x -> y
+  kCompare,            // x, y? -> function(x, y) as bools; without y, the mapping's `a` stands in
+  kWhere,              // condition, yes?, no? -> y, broadcast
   kOpaque,             // Anything; only ATen can run it.
 };
 
@@ -72,10 +74,12 @@ struct PoolParams {
 };
 
 struct UpsampleParams {
-  enum class Mode : uint8_t { kNearest, kLinear, kLinearAligned };
+  enum class Mode : uint8_t { kNearest, kNearestExact, kLinear, kCubic };
 
   Mode mode = Mode::kNearest;
   std::array<float, 2> steps{};  // Input positions per output position, rounded as in ATen.
+  bool aligns_corners = false;
+  bool antialiases = false;
 };
 
 struct NormParams {
@@ -145,6 +149,10 @@ struct SoftmaxParams {
   bool logarithmic = false;
 };
 
+struct WhereParams {
+  std::array<float, 2> constants{};  // For `yes` and `no`, where they are absent.
+};
+
 struct OpaqueParams {
   std::string reason;  // Why it is no other op.
   bool is_layer = false;
@@ -152,6 +160,6 @@ struct OpaqueParams {
 
 using Params = std::variant<std::monostate, ConvParams, PoolParams, UpsampleParams, NormParams,
                             RecurrentParams, MatMulParams, Mapping, AssembleParams, ReduceParams,
-                            SoftmaxParams, OpaqueParams>;
+                            SoftmaxParams, WhereParams, OpaqueParams>;
 
 }  // namespace torch_accel::graph

@@ -57,7 +57,7 @@ std::string title_of(const Partition& partition) {
 
 Plan::Plan(Graph graph, const std::vector<Assignment>& assignments, Engines engines,
            const Context& context)
-    : graph_(std::move(graph)) {
+    : graph_(std::move(graph)), context_(context) {
   std::vector<Node> in_run_order;
   for (Partition& part : devices_first(partition(graph_, assignments), engines, context)) {
     in_run_order.insert(in_run_order.end(), part.nodes.begin(), part.nodes.end());
@@ -74,14 +74,15 @@ Plan::Plan(Graph graph, const std::vector<Assignment>& assignments, Engines engi
     stage.dead.assign(first, dead_after_node);
     if (stage.engine == nullptr) continue;
     stage.executable = stage.engine->compile(graph_, stage.partition, context);
+    stage.is_on_a_device = stage.engine->needs_a_device(context);
     ++engine_partitions_;
   }
-  find_overlaps(context);
+  find_overlaps();
 }
 
-void Plan::find_overlaps(const Context& context) {
+void Plan::find_overlaps() {
   for (auto running = stages_.begin(); running != stages_.end(); ++running) {
-    if (!overlaps_host(running->engine, context)) continue;
+    if (!overlaps_host(running->engine, context_)) continue;
     const std::set<ValueId> due(running->partition.outputs.begin(),
                                 running->partition.outputs.end());
     const auto needs_them = [&](const Node& node) {
@@ -92,7 +93,7 @@ void Plan::find_overlaps(const Context& context) {
       const size_t count = std::ranges::find_if(nodes, needs_them) - nodes.begin();
       const bool is_whole = count == nodes.size();
       // An engine runs its partition in one go.
-      if (next->engine != nullptr && !(is_whole && next->engine->works_on_host())) break;
+      if (next->engine != nullptr && !(is_whole && !next->is_on_a_device)) break;
       next->independent_nodes = count;
       running->overlaps = running->overlaps || count > 0;
       if (!is_whole) break;

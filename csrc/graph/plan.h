@@ -13,6 +13,7 @@ class Plan {
     std::unique_ptr<Executable> executable;
     std::vector<std::vector<ValueId>> dead;  // For each node, what nothing reads after it.
     int64_t op_count = 0;
+    bool is_on_a_device = false;
     bool overlaps = false;  // Whether the next stage starts before this one has ended.
     // How many of its nodes need nothing from an earlier stage that overlaps.
     size_t independent_nodes = 0;
@@ -25,6 +26,7 @@ class Plan {
   Plan& operator=(const Plan&) = delete;
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
+  [[nodiscard]] const Context& context() const { return context_; }
   [[nodiscard]] const std::vector<Stage>& stages() const { return stages_; }
   // The number of partitions that have an executable.
   [[nodiscard]] int64_t engine_partitions() const { return engine_partitions_; }
@@ -32,9 +34,10 @@ class Plan {
   [[nodiscard]] std::string describe(bool with_details) const;
 
  private:
-  void find_overlaps(const Context& context);
+  void find_overlaps();
 
   Graph graph_;
+  Context context_;
   std::vector<Stage> stages_;
   int64_t engine_partitions_ = 0;
 };

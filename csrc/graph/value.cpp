@@ -18,7 +18,7 @@ int64_t Value::extent() const {
 }
 
 int64_t bytes_of(Type type) {
-  constexpr std::array<int64_t, 6> kBytes{4, 2, 2, 8, 8, 0};
+  constexpr std::array<int64_t, 7> kBytes{4, 2, 2, 8, 8, 1, 0};
   return kBytes.at(static_cast<size_t>(type));
 }
 

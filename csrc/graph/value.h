@@ -11,8 +11,8 @@ constexpr ValueId kAbsent = -1;  // An optional input that was not given.
 
 using Shape = std::vector<int64_t>;
 
-// The last three are only good as scalar operands, or for ATen.
-enum class Type : uint8_t { kFloat32, kHalf, kBFloat16, kFloat64, kInt64, kOther };
+// kFloat64 and kInt64 are only good as scalar operands, kBool as a condition, and kOther for ATen.
+enum class Type : uint8_t { kFloat32, kHalf, kBFloat16, kFloat64, kInt64, kBool, kOther };
 
 // A tensor, laid out as stock PyTorch would have it.
 struct Value {

@@ -43,13 +43,22 @@ bool uses(const Plan* plan, const Engine& engine) {
          });
 }
 
-std::vector<std::pair<ValueId, EngineKind>> engine_nodes(const Plan* plan) {
-  std::vector<std::pair<ValueId, EngineKind>> found;
+bool uses_a_device(const Plan* plan) {
+  return plan != nullptr && std::ranges::any_of(plan->stages(), &Plan::Stage::is_on_a_device);
+}
+
+Context on_trial(Context context) {
+  context.is_on_trial = true;
+  return context;
+}
+
+std::vector<std::tuple<ValueId, EngineKind, bool>> engine_nodes(const Plan* plan) {
+  std::vector<std::tuple<ValueId, EngineKind, bool>> found;
   if (plan == nullptr) return found;
   for (const auto& stage : plan->stages()) {
     if (!stage.executable) continue;
     for (const Node& node : stage.partition.nodes) {
-      found.emplace_back(node.writes().front(), stage.partition.engine);
+      found.emplace_back(node.writes().front(), stage.partition.engine, stage.is_on_a_device);
     }
   }
   std::ranges::sort(found);
@@ -91,7 +100,7 @@ void warm_up(const Plan& plan) {
   core::OneThread alone;
   for (const Plan::Stage& stage : plan.stages()) {
     core::end_job_if_stopped();
-    if (stage.executable && !stage.engine->works_on_host()) frame.run(*stage.executable, alone);
+    if (stage.is_on_a_device) frame.run(*stage.executable, alone);
   }
 }
 
@@ -101,16 +110,22 @@ std::deque<const Engine*> Autotuner::candidates(const Plan& ruled, bool host_run
                                                 const Machine& machine, const Context& context) {
   std::deque<const Engine*> found;
   for (const Engine* engine : machine.engines) {
+    if (!context.allows(engine->kind())) continue;
     const auto is_open = [&](const Plan::Stage& stage) {
-      // A host engine's rules hold; they only leave out cases that depend on the machine.
-      if (host_runs && stage.engine != nullptr && stage.engine->works_on_host()) return false;
+      const auto needs_a_device = [&] { return engine->needs_a_device(on_trial(context)); };
+      // The rules for the host hold; they only leave out cases that depend on the machine. But an
+      // engine's device may beat its work on the host.
+      if (host_runs && stage.engine != nullptr && !stage.is_on_a_device &&
+          !(stage.engine == engine && needs_a_device())) {
+        return false;
+      }
       return std::ranges::any_of(stage.partition.nodes, [&](const Node& node) {
         if (node.head().pin || !engine->attracts(node.head().op)) return false;
         // Asking a device would open it.
-        return !engine->works_on_host() || !engine->unable(ruled.graph(), node, context);
+        return needs_a_device() || !engine->unable(ruled.graph(), node, context);
       });
     };
-    if (context.allows(engine->kind()) && std::ranges::any_of(ruled.stages(), is_open)) {
+    if (std::ranges::any_of(ruled.stages(), is_open)) {
       found.push_front(engine);  // A device has the most to gain.
     }
   }
@@ -120,7 +135,7 @@ std::deque<const Engine*> Autotuner::candidates(const Plan& ruled, bool host_run
 Autotuner::Autotuner(Graph graph, Context context, const Machine& machine, SharedPlan ruled,
                      std::deque<const Engine*> candidates)
     : graph_(std::move(graph)),
-      context_(std::move(context)),
+      context_(on_trial(std::move(context))),
       machine_(machine),
       candidates_(std::move(candidates)),
       retry_at_(machine.seconds_to_retry),
@@ -131,6 +146,7 @@ Turn Autotuner::begin_turn(Pace pace) {
   const std::scoped_lock lock(mutex_);
   if (pace == Pace::kPaused) return {champion_, 0, false, phase_ == Phase::kSettled};
   if (phase_ == Phase::kSettled && !losers_.empty() && age_.seconds() > retry_at_) recall_losers();
+  if (phase_ == Phase::kWaiting) pacing_.begin_call();
   while (advance(pace == Pace::kHurried)) {
   }
   if (phase_ == Phase::kSettled)
@@ -142,6 +158,7 @@ Turn Autotuner::begin_turn(Pace pace) {
 
 void Autotuner::end_turn(const Turn& turn, double seconds, bool packed) {
   const std::scoped_lock lock(mutex_);
+  if (phase_ == Phase::kWaiting) pacing_.end_call();
   if (phase_ != Phase::kSettled && phase_ != Phase::kBenchmark) {
     ++calls_;
     seconds_ += seconds;
@@ -210,7 +227,7 @@ bool Autotuner::advance(bool hurried) {
 
 template <typename Job>
 auto Autotuner::prepare(bool hurried, Job job) const {
-  const bool is_quick = hurried || candidates_.front()->works_on_host();
+  const bool is_quick = hurried || !candidates_.front()->needs_a_device(context_);
   return is_quick ? std::async(std::launch::deferred, std::move(job))
                   : core::in_background(std::move(job));
 }
@@ -222,9 +239,9 @@ bool Autotuner::try_next_candidate(bool hurried) {
   }
   const bool recurs = (calls_ >= kFewCalls && (hurried || seconds_ >= kSecondsOfFewCalls)) ||
                       (calls_ >= kManyCalls && seconds_ >= kSecondsOfManyCalls);
-  if (!recurs) return false;
+  if (!recurs || (!hurried && pacing_.is_paced())) return false;
   const Engine& candidate = *candidates_.front();
-  const bool opens_device = !candidate.works_on_host() && !uses(champion_.get(), candidate);
+  const bool opens_device = candidate.needs_a_device(context_) && !uses_a_device(champion_.get());
   const double due = is_new_machine_ ? kSecondsBeforeFirstBuild : kSecondsBeforeOpening;
   if (opens_device && least_seconds_ < kLeastSecondsForADevice) {
     dismiss_candidate("cannot gain on so short a call");
@@ -261,10 +278,14 @@ bool Autotuner::take_probes(bool hurried) {
 void Autotuner::start_planning(bool hurried, const Rates& rates) {
   costs_.of(EngineKind::kAten) = machine_.aten_rates();
   costs_.of(candidates_.front()->kind()) = rates;
+  // An engine whose device has lost, or has not been tried, stays where the rules have put it.
+  Context context = context_;
+  context.is_on_trial =
+      candidates_.front()->needs_a_device(context_) || uses_a_device(champion_.get());
   // The job holds copies, since the autotuner may be gone before it ends.
   proposal_ = prepare(hurried,
-                      [graph = graph_, context = context_, costs = costs_,
-                       engines = machine_.engines, hurried]() mutable -> SharedPlan {
+                      [graph = graph_, context, costs = costs_, engines = machine_.engines,
+                       hurried]() mutable -> SharedPlan {
                         auto plan = make_plan(std::move(graph), engines, context, costs);
                         if (!hurried) warm_up(*plan);
                         return plan->engine_partitions() > 0 ? plan : nullptr;

@@ -6,6 +6,7 @@
 
 #include "core/stopwatch.h"
 #include "policy/benchmark.h"
+#include "policy/pacing.h"
 #include "policy/placement.h"
 
 namespace torch_accel::policy {
@@ -75,6 +76,7 @@ class Autotuner {
   Phase phase_ = Phase::kWaiting;
   std::deque<const Engine*> candidates_;  // The front one is being tried.
   std::deque<const Engine*> losers_;
+  Pacing pacing_;
   core::Stopwatch age_;
   double retry_at_;
   const SharedPlan ruled_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
@@ -29,6 +30,8 @@ class Budget {
     calls_owed_ += kCallsPerPlan;
     return true;
   }
+  // For a plan that gains more in one call than it has cost.
+  void refund_a_plan() { calls_owed_ -= std::min(kCallsPerPlan, calls_owed_.load(kRelaxed)); }
   void note_call() {
     if (calls_owed_.load(kRelaxed) > 0) --calls_owed_;
   }

@@ -75,7 +75,10 @@ Probe layer_probe(const Engine& engine, const Context& context, Term term, Op op
   };
   const auto setup = std::make_shared<Setup>(chain_of(op, channels, side, layers));
   setup->whole = partition(setup->graph, std::vector<Assignment>(layers, {engine.kind(), ""}))[0];
-  const Context plain{.settings = context.settings, .device = context.device};
+  const Context plain{.settings = context.settings,
+                      .device = context.device,
+                      .threads = context.threads,
+                      .is_on_trial = context.is_on_trial};
   setup->executable = engine.compile(setup->graph, setup->whole, plain);
   return {term, engine.work(setup->graph, setup->whole, plain),
           [setup](core::Threads& threads) { setup->frame.run(*setup->executable, threads); }};

@@ -30,7 +30,7 @@ bool pays_off(const Plan& plan) {
     for (const Node& node : stage.partition.nodes) {
       if (stage.engine == nullptr) {
         elements += plan.graph()[node.writes()[0]].elements();
-      } else if (node.head().pin || !stage.engine->works_on_host()) {
+      } else if (node.head().pin || stage.engine->has_own_layout()) {
         return true;
       }
     }
@@ -77,6 +77,22 @@ Decision::Decision(Graph graph, const Context& context, const Machine& machine, 
 void Decision::leave_to_stock(const std::string& reason) {
   reason_.text = reason;
   description_ = "\n  none, so its ops are placed one by one (" + reason + ")";
+}
+
+// ATen generates code for each new shape of a conv, which takes longer than planning one.
+bool Decision::pays_at_once() const {
+  constexpr int64_t kOpsPerConv = 16;
+  if (!ruled_) return false;
+  int64_t balance = 0;
+  for (const Plan::Stage& stage : ruled_->stages()) {
+    balance -= stage.op_count;
+    if (stage.engine == nullptr || !stage.engine->has_own_layout() || stage.is_on_a_device)
+      continue;
+    balance += kOpsPerConv * std::ranges::count_if(stage.partition.nodes, [](const Node& node) {
+                 return is_conv(node.head().op);
+               });
+  }
+  return balance > 0;
 }
 
 FallbackReason Decision::reason() const {

@@ -31,7 +31,8 @@ bool seems_faster(const Engine& engine, const Rates& rates, const Graph& graph,
 
 class Placer {
  public:
-  // `too_slow` has the first results of the nodes that a device should not get.
+  // `too_slow` has the first results of the nodes that an engine with its own layout should not
+  // get.
   Placer(const Graph& graph, Engines engines, const Context& context, const Costs& costs,
          const std::set<ValueId>& too_slow)
       : graph_(graph),
@@ -43,16 +44,16 @@ class Placer {
         assignments_(graph.nodes.size()) {}
 
   std::vector<Assignment> place_all() && {
-    // Anchors go first, and light ops follow them into a device's memory.
+    // Anchors go first, and light ops follow them into an engine's own layout.
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
       if (try_to_meet_pin(i)) continue;
-      const Engine* holder = device_holding_an_operand(graph_.nodes[i]);
+      const Engine* holder = engine_holding_an_operand(graph_.nodes[i]);
       const bool is_layer = is_anchor(graph_.nodes[i].head().op);
       const bool may_follow = !is_layer || !context_.settings.simulates();
       if (holder != nullptr && may_follow && try_to_place(i, *holder)) continue;
       if (is_layer) choose(i);
     }
-    place_light_ops_that_only_devices_read();
+    place_light_ops_with_their_readers();
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
       if (!is_placed(i)) choose(i);
     }
@@ -64,9 +65,9 @@ class Placer {
     return !assignments_[index].reason.empty() || assignments_[index].engine != EngineKind::kAten;
   }
 
-  [[nodiscard]] const Engine* device_holding_an_operand(const Node& node) const {
+  [[nodiscard]] const Engine* engine_holding_an_operand(const Node& node) const {
     for (const ValueId id : graph_.reads(node)) {
-      if (homes_[id] != nullptr && !homes_[id]->works_on_host()) return homes_[id];
+      if (homes_[id] != nullptr && homes_[id]->has_own_layout()) return homes_[id];
     }
     return nullptr;
   }
@@ -112,23 +113,24 @@ class Placer {
     return true;
   }
 
-  // Such as the scaling of an input. Elsewhere they could cut the device's partition in two.
-  void place_light_ops_that_only_devices_read() {
+  // Such as the scaling of an input. Elsewhere they could cut their reader's partition in two.
+  void place_light_ops_with_their_readers() {
     std::vector<std::set<const Engine*>> readers(graph_.values.size());
     for (const ValueId id : graph_.outputs) readers[id].insert(nullptr);
     for (size_t i = graph_.nodes.size(); i-- > 0;) {
       const Node& node = graph_.nodes[i];
       const ValueId result = node.writes().front();
       const Engine* reader = readers[result].size() == 1 ? *readers[result].begin() : nullptr;
-      if (!is_placed(i) && reader != nullptr && !reader->works_on_host()) try_to_place(i, *reader);
+      if (!is_placed(i) && reader != nullptr && reader->has_own_layout()) try_to_place(i, *reader);
       for (const ValueId id : graph_.reads(node)) readers[id].insert(homes_[result]);
     }
   }
 
-  // A device is judged by whole partitions, so a node stays with it until its partition has lost.
+  // An engine with its own layout is judged by whole partitions, so a node stays with it until its
+  // partition has lost.
   [[nodiscard]] WhyNot not_faster(const Engine& engine, const Node& node) const {
     const auto& rates = costs_.of(engine.kind());
-    if (rates && !engine.works_on_host()) {
+    if (rates && engine.has_own_layout()) {
       if (too_slow_.contains(node.writes().front())) return "it is estimated to be slower";
       return std::nullopt;
     }
@@ -148,9 +150,9 @@ class Placer {
   [[nodiscard]] WhyNot why_not_on(const Engine& engine, const Node& node) const {
     if (!context_.settings.enabled(engine.kind())) return kSwitchedOff;
     if (!context_.allows(engine.kind())) return "CPU tensors need TORCH_ACCEL_ENABLE=1";
-    if (device_holding_an_operand(node) == &engine) return engine.unable(graph_, node, context_);
+    if (engine_holding_an_operand(node) == &engine) return engine.unable(graph_, node, context_);
     if (!engine.attracts(node.head().op)) {
-      const bool is_at_hand = engine.works_on_host() && in_use_.contains(engine.kind());
+      const bool is_at_hand = !engine.has_own_layout() && in_use_.contains(engine.kind());
       if (!is_at_hand) return "the input is not there";
     } else if (reason_to_take_all(engine) == nullptr) {
       if (WhyNot why_not = not_faster(engine, node)) return why_not;
@@ -202,7 +204,7 @@ std::vector<Assignment> place(const Graph& graph, Engines engines, const Context
   for (const Partition& part : partition(graph, assignments)) {
     const Engine* engine = engine_of(part.engine, engines);
     const auto& rates = costs.of(part.engine);
-    if (engine == nullptr || engine->works_on_host() || !rates) continue;
+    if (engine == nullptr || !engine->has_own_layout() || !rates) continue;
     if (seems_faster(*engine, *rates, graph, part, context, costs)) continue;
     for (const Node& node : part.nodes) too_slow.insert(node.writes().front());
   }

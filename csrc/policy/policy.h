@@ -49,6 +49,8 @@ class Decision {
 
   [[nodiscard]] bool is_measured() const { return autotuner_ != nullptr; }
   [[nodiscard]] bool may_have_a_plan() const { return ruled_ || autotuner_; }
+  // Whether its plan costs less than the stock ops lose on a new shape.
+  [[nodiscard]] bool pays_at_once() const;
   // For a turn without a plan.
   [[nodiscard]] FallbackReason reason() const;
   // What measuring has found, in brackets after a space. Empty before that.

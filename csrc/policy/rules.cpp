@@ -1,7 +1,5 @@
 #include "policy/rules.h"
 
-#include <cmath>
-
 #include "core/text.h"
 
 namespace torch_accel::policy {
@@ -40,13 +38,6 @@ double elements_in(std::span<const int64_t> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies());
 }
 
-// Not counting the padding, which can only add some.
-double positions_of_conv1d(const ConvSizes& conv) {
-  const double reach = real(conv.weight[2] - 1) * real(conv.dilation[0]);
-  const double travel = std::clamp(real(conv.input[2]) - reach, 0.0, real(conv.input[2]));
-  return real(conv.input[0]) * std::floor(travel / real(conv.stride[0]));
-}
-
 // Roughly, and with each input element as a few more, since a depthwise conv is ruled by those.
 double multiply_adds_of(const ConvSizes& conv) {
   constexpr double kPerElement = 32;
@@ -72,6 +63,17 @@ WhyNot too_many_rows(const Graph& graph, const Step& layer, const Context& conte
                                     : kFewRows);
 }
 
+WhyNot too_few_outputs(const Graph& graph, const Step& conv) {
+  constexpr int64_t kLeastOutputs = 4;
+  const int64_t groups = std::get<ConvParams>(conv.params).groups;
+  const int64_t outputs = graph[conv.outputs[0]].shape[1] / groups;
+  const bool is_depthwise = outputs == 1 && graph[conv.inputs[0]].shape[1] == groups;
+  if ((is_depthwise ? groups : outputs) >= kLeastOutputs) return std::nullopt;
+  return core::concat(
+      "a group has fewer than ", kLeastOutputs,
+      " output channels, where aten may be faster; placement='always' overrules this");
+}
+
 Interest interest_in_product(int64_t rows, int64_t inputs, int64_t columns) {
   const int64_t vectors = std::min(rows, columns);
   return {vectors <= kFewRows,
@@ -79,13 +81,10 @@ Interest interest_in_product(int64_t rows, int64_t inputs, int64_t columns) {
 }
 
 Interest interest_in_conv(const ConvSizes& conv) {
-  const bool is_1d = conv.input.size() == 3 && conv.weight.size() == 3 && !conv.stride.empty() &&
-                     conv.stride[0] > 0 && !conv.dilation.empty();
-  if (!is_1d && conv.input.size() != 4) return {};
-  // A GPU gets every conv of accel tensors. In training a device would pack the weights anew on
-  // every step, after seconds of building kernels.
-  return {conv.on_accel || (is_1d && positions_of_conv1d(conv) <= kMostPositions),
-          !(conv.on_accel && conv.trains) && multiply_adds_of(conv) >= kLongCall};
+  if (conv.input.size() != 3 && conv.input.size() != 4) return {};
+  // In training a device would pack the weights anew on every step, after seconds of building
+  // kernels.
+  return {true, !(conv.on_accel && conv.trains) && multiply_adds_of(conv) >= kLongCall};
 }
 
 Interest interest_in_recurrent(const RecurrentSizes& layer) {

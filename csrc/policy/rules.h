@@ -28,8 +28,11 @@ inline int64_t layer_rows(const core::Settings& settings) {
 // The rule for an engine that gains where reading the weights, or ATen's cost per call, dominates.
 WhyNot too_many_rows(const Graph& graph, const Step& layer, const Context& context);
 
-// The same rule for an eager op, by its sizes alone. Such ops are frequent and can be tiny, so even
-// a lookup in the plan cache would slow those that stay on ATen.
+// The rule for convs on an engine that computes vectors of output channels.
+WhyNot too_few_outputs(const Graph& graph, const Step& conv);
+
+// The same rules for an eager op, by its sizes alone. Such ops are frequent and can be tiny, so
+// even a lookup in the plan cache would slow those that stay on ATen.
 struct Interest {
   bool meets_a_rule = false;
   bool is_worth_measuring = false;
@@ -40,7 +43,7 @@ struct Interest {
 Interest interest_in_product(int64_t rows, int64_t inputs, int64_t columns);
 
 struct ConvSizes {
-  std::span<const int64_t> input, weight, stride, dilation;
+  std::span<const int64_t> input, weight, stride;
   bool on_accel;
   bool trains;  // Whether the weight's gradient is recorded.
 };

@@ -47,7 +47,8 @@ bool has_computed_matrix(const graph::Graph& graph, const Step& step) {
 Engine::Engine() : Engine(host_kernels(cpu::supported_isas().back())) {}
 
 bool Engine::implements(Op op) const {
-  return op != Op::kConv2d && !is_resampling(op) && op != Op::kOpaque;
+  return op != Op::kConv2d && !is_resampling(op) && op != Op::kCompare && op != Op::kWhere &&
+         op != Op::kOpaque;
 }
 
 WhyNot Engine::unable(const graph::Graph& graph, const graph::Node& node,

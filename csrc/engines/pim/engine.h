@@ -18,7 +18,7 @@ class Engine final : public graph::Engine {
 
   [[nodiscard]] core::EngineKind kind() const override { return core::EngineKind::kPim; }
   [[nodiscard]] bool implements(graph::Op op) const override;
-  [[nodiscard]] bool works_on_host() const override { return true; }
+  [[nodiscard]] bool has_own_layout() const override { return false; }
   [[nodiscard]] bool is_simulated(const graph::Context& context) const override {
     return context.settings.simulates();
   }

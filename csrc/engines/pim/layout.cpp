@@ -1,7 +1,5 @@
 #include "engines/pim/layout.h"
 
-#include <sys/mman.h>
-
 #include <span>
 
 #include "core/half.h"
@@ -11,15 +9,6 @@ namespace {
 
 // Below this, many of a matrix's weights would be subnormal halves, with few digits.
 constexpr float kSmallestLargestWeight = 0x1p-10F;
-
-core::AlignedArray<std::byte> allocate_banks(size_t bytes) {
-  // Huge pages spare a large matrix the misses in the translation cache. It is only a hint.
-  constexpr size_t kHugePageBytes = size_t{2} << 20;
-  if (bytes < kHugePageBytes) return core::allocate_aligned<std::byte>(bytes);
-  auto banks = core::allocate_aligned<std::byte>(bytes, kHugePageBytes);
-  madvise(banks.get(), bytes - bytes % kHugePageBytes, MADV_HUGEPAGE);
-  return banks;
-}
 
 bool fits_half(std::span<const float> weights) {
   float largest = 0;
@@ -48,7 +37,7 @@ template <typename From, typename To, typename Convert = std::identity>
 core::AlignedArray<std::byte> fill_banks(const RowMajorMatrix& matrix, Convert convert = {}) {
   const MatrixShape& shape = matrix.shape;
   const int64_t elements = shape.gates * core::round_up(shape.units, kBankRows) * shape.inputs;
-  auto banks = allocate_banks(elements * sizeof(To));
+  auto banks = core::allocate_on_huge_pages<std::byte>(elements * sizeof(To));
   auto* bank = reinterpret_cast<To*>(banks.get());
   for (int64_t group = 0; group < shape.groups(); ++group) {
     for (int64_t i = 0; i < shape.banks_in(group); ++i, bank += shape.inputs * kBankRows) {

@@ -13,17 +13,13 @@ bool must_gather(const ConvProblem& problem) {
 }  // namespace
 
 const char* ConvChoice::kernel_name() const {
-  constexpr std::array kNames{"staged_conv",  "staged_depthwise",  "staged_expansion", "winograd",
-                              "blocked_conv", "blocked_depthwise", "gathering_conv"};
+  constexpr std::array kNames{"staged_conv", "staged_depthwise", "blocked_conv",
+                              "blocked_depthwise", "gathering_conv"};
   return kNames.at(static_cast<size_t>(kernel));
 }
 
 std::string ConvChoice::text() const {
   if (kernel == ConvKernel::kGatheringConv) return kernel_name();
-  if (kernel == ConvKernel::kWinograd) {
-    return core::concat("winograd ", side, "x", side, ", ", tile.columns, " tiles by ", tile.blocks,
-                        " blocks");
-  }
   if (block[0] == 0) {
     return core::concat(kernel_name(), ", ", tile.rows, "x", tile.columns, " pixels by ",
                         tile.blocks, " blocks");

@@ -14,7 +14,7 @@ Axes flat(int64_t count) { return {1, 1, 1, count}; }
 // Of the values that are read from outside. A trace wraps Python's numbers in the last two.
 bool is_readable(const graph::Value& value) {
   using enum graph::Type;
-  return value.type == kFloat32 ||
+  return value.type == kFloat32 || value.type == kBool ||
          (value.extent() == 1 && (value.type == kFloat64 || value.type == kInt64));
 }
 
@@ -23,12 +23,25 @@ bool is_readable(const graph::Value& value) {
 Emitter::Source Emitter::source(ValueId id) const {
   const ValueId root = graph_.root(id);
   const graph::Value& value = graph_[id];
-  // An accel tensor is read where it lies, but a CPU tensor has to be sent.
-  const bool is_copied = is_from_outside(root) && !on_accel_ &&
+  const bool is_copied = is_from_outside(root) && !reads_in_place_ &&
                          value.type == graph::Type::kFloat32 &&
                          graph_[root].extent() > value.elements();
   if (!is_copied) return {root, value};
   return {id, {value.shape, graph::row_major(value.shape)}, true};
+}
+
+std::optional<int64_t> Emitter::channel_axis(const Source& source) const {
+  const auto found = copies_.find({source.owner, source.is_copy});
+  if (found == copies_.end()) return std::nullopt;
+  const std::optional<Texels>& written = found->second.written;
+  const graph::Value& layout = source.layout;
+  for (int64_t axis = 0; written && axis < std::ssize(layout.shape); ++axis) {
+    if (layout.strides[axis] == written->form.strides[kChannel] && layout.shape[axis] > 1 &&
+        layout.shape[axis] <= written->form.shape[kChannel]) {
+      return axis;
+    }
+  }
+  return std::nullopt;
 }
 
 View Emitter::read(const Source& source, const Axes& roles, Reader reader) {
@@ -79,6 +92,10 @@ View Emitter::write(ValueId id, const Form& form) {
   const SlotId slot = add(Slot::Kind::kTexels, form.shape, id);
   copies_[{id, false}].written = {slot, form};
   return view_of(slot, form.shape, form.shape);
+}
+
+View Emitter::write_temporary(ValueId id, const Axes& shape) {
+  return view_of(add(Slot::Kind::kTexels, shape, id), shape, shape);
 }
 
 SlotId Emitter::write_floats(ValueId id) {

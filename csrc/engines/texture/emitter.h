@@ -13,8 +13,9 @@ namespace torch_accel::texture {
 // it in texels for all other readers.
 class Emitter {
  public:
-  Emitter(const graph::Graph& graph, std::span<const graph::ValueId> outputs, bool on_accel)
-      : graph_(graph), outputs_(outputs.begin(), outputs.end()), on_accel_(on_accel) {}
+  // Without `reads_in_place`, tensors from outside have to be sent to a device.
+  Emitter(const graph::Graph& graph, std::span<const graph::ValueId> outputs, bool reads_in_place)
+      : graph_(graph), outputs_(outputs.begin(), outputs.end()), reads_in_place_(reads_in_place) {}
 
   [[nodiscard]] const graph::Graph& graph() const { return graph_; }
 
@@ -26,6 +27,9 @@ class Emitter {
   };
   [[nodiscard]] Source source(graph::ValueId id) const;
 
+  // The axis of the layout that runs along the channels of its texels, if it has any.
+  [[nodiscard]] std::optional<int64_t> channel_axis(const Source& source) const;
+
   // Only elementwise commands can take a view that broadcasts a channel.
   enum class Reader : uint8_t { kAny, kElementwise };
   View read(const Source& source, const Axes& roles, Reader reader = Reader::kAny);
@@ -33,6 +37,8 @@ class Emitter {
 
   // A slot for a result, as texels or as floats.
   View write(graph::ValueId id, const Form& form);
+  // One for a step on the way to that result.
+  View write_temporary(graph::ValueId id, const Axes& shape);
   SlotId write_floats(graph::ValueId id);
   // Lets the texels of `from` stand for `id` too, if that is only a copy of them laid out as `to`.
   bool share_texels(graph::ValueId id, const Source& from, const graph::Value& to);
@@ -60,7 +66,7 @@ class Emitter {
 
   const graph::Graph& graph_;
   std::set<graph::ValueId> outputs_;
-  bool on_accel_;
+  bool reads_in_place_;
   std::set<graph::ValueId> own_;
   std::map<std::pair<graph::ValueId, bool>, Copies> copies_;  // By Source::owner and is_copy.
   Program program_;

@@ -5,12 +5,15 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "engines/texture/executable.h"
+#include "engines/texture/host/executable.h"
 #include "engines/texture/lower.h"
 #include "engines/texture/support.h"
+#include "engines/texture/target.h"
 #include "engines/texture/work.h"
 #include "graph/inference.h"
 #include "opencl/devices.h"
 #include "policy/calibration.h"
+#include "policy/rules.h"
 
 namespace torch_accel::texture {
 namespace {
@@ -21,38 +24,41 @@ opencl::Device& device_for(const Context& context) {
   return opencl::device(std::max(context.device, 0));
 }
 
-// Whether the settings single out this engine, so that the user should hear if it is missing.
-bool was_asked_for(const core::Settings& settings) {
-  return settings.placement == core::Placement::kAlways ||
-         settings.storage == core::Storage::kImage ||
-         settings.engines != core::Settings::kAllEngines;
-}
-
 graph::WhyNot unavailable(const core::Error& error, const Context& context) {
-  const auto& selectors = core::device_selectors();
-  const bool named_a_device = !selectors.empty() && !selectors.front().empty();
-  if (was_asked_for(context.settings) || named_a_device) {
+  if (asks_for_opencl(context.settings)) {
     core::warn_once("convolutions run on aten instead of textures: " + error.problem());
   }
   return error.problem();
 }
 
+graph::Probe transfer_probe(opencl::Device& device) {
+  constexpr size_t kBytes = size_t{2} << 20;
+  graph::Probe transfer{graph::kBytesMoved, {}, nullptr};
+  transfer.work[graph::kBytesMoved] = kBytes;
+  transfer.run = [&device, from = std::vector<std::byte>(kBytes),
+                  to = std::shared_ptr(device.buffer(kBytes, nullptr))](core::Threads& threads) {
+    threads.run_while_others_sleep([&] { device.write(*to, from, opencl::Wait::kYes); });
+  };
+  return transfer;
+}
+
 }  // namespace
 
 bool Engine::implements(graph::Op op) const {
-  using enum graph::Op;
-  return op != kRecurrent && op != kNormalize && op != kSoftmax && op != kOpaque;
+  return op != graph::Op::kRecurrent && op != graph::Op::kOpaque;
 }
+
+bool Engine::needs_a_device(const Context& context) const { return uses_opencl(context); }
 
 bool Engine::overlaps_host(const Context& context) const {
-  return wants_overlap(device_for(context).info(), context.settings);
+  return uses_opencl(context) && wants_overlap(device_for(context).info(), context.settings);
 }
 
-graph::WhyNot Engine::not_faster(const graph::Graph& /*graph*/, const graph::Node& /*node*/,
+graph::WhyNot Engine::not_faster(const graph::Graph& graph, const graph::Node& node,
                                  const Context& context) const {
+  if (!uses_opencl(context)) return policy::too_few_outputs(graph, node.head());
   try {
-    const bool may_open = context.on_accel() || was_asked_for(context.settings);
-    if (may_open && device_for(context).info().is_gpu && context.on_accel()) return std::nullopt;
+    if (device_for(context).info().is_gpu && context.on_accel()) return std::nullopt;
   } catch (const core::Error& error) {
     return unavailable(error, context);
   }
@@ -62,6 +68,11 @@ graph::WhyNot Engine::not_faster(const graph::Graph& /*graph*/, const graph::Nod
 graph::WhyNot Engine::unable(const graph::Graph& graph, const graph::Node& node,
                              const Context& context) const {
   try {
+    if (!uses_opencl(context))
+      return host::exceeds_limits(lower(graph, {&node, 1}, node.writes(), true));
+    using enum graph::Op;
+    const graph::Op op = node.head().op;
+    if (op == kNormalize || op == kSoftmax || op == kCompare || op == kWhere) return kOnlyOnTheHost;
     const Program alone = lower(graph, {&node, 1}, node.writes(), context.on_accel());
     const opencl::DeviceInfo& device = device_for(context).info();
     return exceeds_limits(alone, variant_for(device, context.settings), device);
@@ -75,17 +86,16 @@ graph::WhyNot Engine::unable(const graph::Graph& graph, const graph::Node& node,
 std::unique_ptr<graph::Executable> Engine::compile(const graph::Graph& graph,
                                                    const graph::Partition& partition,
                                                    const Context& context) const {
+  if (!uses_opencl(context)) return host::make_executable(isa_, graph, partition, context.threads);
   return make_executable(kernels(context), graph, partition, context);
 }
 
 graph::WhyNot Engine::unsuited(const Context& context) const {
   try {
-    // It would take cores that the user has kept from PyTorch, which leaves out hyperthreads.
-    const opencl::DeviceInfo& device = device_for(context).info();
-    const int64_t usable = context.threads == 1 ? 1 : 2 * context.threads;
-    if (!device.is_cpu || device.compute_units <= usable) return std::nullopt;
-    return core::concat("its OpenCL runtime takes ", device.compute_units,
-                        " CPU threads and PyTorch is set to ", context.threads);
+    if (!uses_opencl(context) || device_for(context).info().is_gpu ||
+        asks_for_opencl(context.settings))
+      return std::nullopt;
+    return "OpenCL offers no GPU";
   } catch (const core::Error& error) {
     return unavailable(error, context);
   }
@@ -93,31 +103,30 @@ graph::WhyNot Engine::unsuited(const Context& context) const {
 
 graph::Work Engine::work(const graph::Graph& graph, const graph::Partition& partition,
                          const Context& context) const {
+  if (!uses_opencl(context)) return graph::Engine::work(graph, partition, context);
   return work_of(graph, partition, context, device_for(context).info());
 }
 
 std::string Engine::identity(const Context& context) const {
+  if (!uses_opencl(context))
+    return core::concat("texture\n", cpu::cpu_identity(), "\n", context.threads);
   return "texture\n" + kernels(context).identity();
 }
 
 std::vector<graph::Probe> Engine::probes(const Context& context) const {
-  opencl::Device& device = device_for(context);
+  const bool on_a_device = uses_opencl(context);
   const auto probe = [&](graph::Term term, int64_t channels, int64_t side, int64_t layers) {
     graph::Probe made =
         policy::layer_probe(*this, context, term, graph::Op::kConv2d, channels, side, layers);
     // Its input and output are in host memory, whatever the context.
-    made.work[graph::kBytesMoved] = static_cast<double>(8 * channels * side * side);
+    if (on_a_device)
+      made.work[graph::kBytesMoved] = static_cast<double>(8 * channels * side * side);
     return made;
   };
-  constexpr size_t kBytes = size_t{2} << 20;
-  graph::Probe transfer{graph::kBytesMoved, {}, nullptr};
-  transfer.work[graph::kBytesMoved] = kBytes;
-  transfer.run = [&device, from = std::vector<std::byte>(kBytes),
-                  to = std::shared_ptr(device.buffer(kBytes, nullptr))](core::Threads& threads) {
-    threads.run_while_others_sleep([&] { device.write(*to, from, opencl::Wait::kYes); });
-  };
-  std::vector all{transfer, probe(graph::kRuns, 16, 8, 1), probe(graph::kLaunches, 16, 8, 16),
+  std::vector all{probe(graph::kRuns, 16, 8, 1), probe(graph::kLaunches, 16, 8, 16),
                   probe(graph::kBytes, 16, 96, 4), probe(graph::kMultiplyAdds, 256, 24, 3)};
+  if (!on_a_device) return all;
+  all.insert(all.begin(), transfer_probe(device_for(context)));
   // Some drivers finish compiling a kernel at its first launch.
   core::OneThread alone;
   for (const graph::Probe& each : all) each.run(alone);

@@ -3,17 +3,22 @@
 #include <map>
 #include <mutex>
 
+#include "cpu/isa.h"
 #include "engines/texture/kernels.h"
 #include "graph/engine.h"
 
 namespace torch_accel::texture {
 
-// Takes conv chains. It opens OpenCL when a node first needs it.
+// Takes conv chains, for the target that target.h chooses. It opens OpenCL when a node first needs
+// it.
 class Engine final : public graph::Engine {
  public:
+  explicit Engine(cpu::Isa isa = cpu::supported_isas().back()) : isa_(isa) {}
+
   [[nodiscard]] core::EngineKind kind() const override { return core::EngineKind::kTexture; }
   [[nodiscard]] bool implements(graph::Op op) const override;
-  [[nodiscard]] bool works_on_host() const override { return false; }
+  [[nodiscard]] bool has_own_layout() const override { return true; }
+  [[nodiscard]] bool needs_a_device(const graph::Context& context) const override;
   [[nodiscard]] bool attracts(graph::Op op) const override { return graph::is_conv(op); }
   [[nodiscard]] bool overlaps_host(const graph::Context& context) const override;
   [[nodiscard]] graph::WhyNot unable(const graph::Graph& graph, const graph::Node& node,
@@ -34,6 +39,7 @@ class Engine final : public graph::Engine {
   // Throws core::Error if there is no device.
   Kernels& kernels(const graph::Context& context) const;
 
+  cpu::Isa isa_;  // The host's.
   mutable std::mutex mutex_;
   mutable std::map<std::pair<opencl::Device*, Variant>, Kernels> kernels_;
 };

@@ -4,7 +4,6 @@
 #include "core/error.h"
 #include "core/stopwatch.h"
 #include "core/text.h"
-#include "engines/texture/expansions.h"
 #include "engines/texture/launch.h"
 #include "engines/texture/layout.h"
 #include "engines/texture/lower.h"
@@ -15,30 +14,11 @@ namespace torch_accel::texture {
 namespace {
 
 using core::concat;
-using core::shape_text;
-
-std::string label_of(const Command& command) {
-  const auto* conv = std::get_if<Conv>(&command.work);
-  if (conv == nullptr) {
-    return concat(command.name, " ", shape_text(command.shape()));
-  }
-  const auto& [input, output, window, groups, narrow_channels] = conv->problem;
-  std::string label = concat(command.name, " ", core::join(window.size, "x"));
-  const auto add_unless_ones = [&](const char* name, const graph::Pair& pair) {
-    if (pair != graph::Pair{1, 1}) label += concat(name, core::join(pair, "x"));
-  };
-  add_unless_ones(" stride ", window.stride);
-  add_unless_ones(" dilation ", window.dilation);
-  if (groups > 1) label += concat(" groups ", groups);
-  if (narrow_channels > 0) label = concat("1x1 from ", narrow_channels, ", ", label);
-  return concat(label, " ", shape_text(input), " -> ", shape_text(output));
-}
 
 PlannedProgram plan(Kernels& kernels, const graph::Graph& graph, const graph::Partition& partition,
                     const graph::Context& context) {
   const opencl::DeviceInfo& device = kernels.device().info();
   Program program = lower(graph, partition.nodes, partition.outputs, context.on_accel());
-  fuse_expansions(program, {kernels.variant(), device, kernels.variant().images});
   if (device.has_out_of_order_queues && wants_overlap(device, context.settings))
     order_in_waves(program);
   const std::vector<Scope> scopes = plan_scopes(program, kernels.variant(), device);
@@ -86,7 +66,7 @@ class Run final : public graph::Pending {
  private:
   opencl::Device& device_;
   graph::Frame& frame_;
-  std::vector<Launch::Weights> weights_;
+  std::vector<Packs::Current> weights_;
   Workspace workspace_;
   bool has_ended_ = false;
 };

@@ -30,6 +30,37 @@ Axes usual_roles(size_t rank) {
   return kRoles.at(rank);
 }
 
+Axes roles_around(int64_t channel_axis, size_t rank) {
+  Axes roles = usual_roles(rank);
+  int64_t next = 0;
+  for (const Axis axis : {kBatch, kRow, kColumn}) {
+    if (roles[axis] == kNoAxis) continue;
+    if (next == channel_axis) ++next;
+    roles[axis] = next++;
+  }
+  roles[kChannel] = channel_axis;
+  return roles;
+}
+
+bool merge_axes(std::span<graph::Value* const> layouts) {
+  const graph::Shape& shape = layouts.front()->shape;
+  for (size_t axis = shape.size(); axis-- > 1 && shape.size() > Axes().size();) {
+    const int64_t outer = shape[axis - 1];
+    const int64_t inner = shape[axis];
+    const auto are_neighbours = [&](const graph::Value* layout) {
+      return layout->strides[axis - 1] == inner * layout->strides[axis];
+    };
+    if (outer > 1 && inner > 1 && !std::ranges::all_of(layouts, are_neighbours)) continue;
+    for (graph::Value* layout : layouts) {
+      layout->shape[axis - 1] = outer * inner;
+      if (inner > 1) layout->strides[axis - 1] = layout->strides[axis];
+      layout->shape.erase(layout->shape.begin() + axis);
+      layout->strides.erase(layout->strides.begin() + axis);
+    }
+  }
+  return shape.size() <= Axes().size();
+}
+
 Form form_of(const graph::Value& value, const Axes& roles) {
   Form form{.offset = value.offset};
   for (size_t axis = 0; axis < roles.size(); ++axis) {

@@ -31,7 +31,13 @@ struct Form {
 constexpr int64_t kNoAxis = -1;
 // Axis 1, or a vector's only one, is C; the last is W. For at most four axes.
 Axes usual_roles(size_t rank);
+// The same, but that this axis is C. The others keep their order.
+Axes roles_around(int64_t channel_axis, size_t rank);
 Form form_of(const graph::Value& value, const Axes& roles);
+
+// Merges axes that are neighbours in all the layouts, which have one shape, from the last on until
+// at most four are left. Returns whether that could be done.
+bool merge_axes(std::span<graph::Value* const> layouts);
 
 using SlotId = int32_t;
 constexpr SlotId kNoSlot = -1;

@@ -26,8 +26,7 @@ std::string options_of(const Variant& variant) {
   if (!variant.staged) return options;
   const StagedSizes& sizes = *variant.staged;
   return concat(options, " -DSTRIP=", sizes.strip, " -DTILE_PIXELS=", sizes.tile_pixels,
-                " -DPATCH_FLOATS=", sizes.patch_floats, " -DSUM_FLOATS=", sizes.sum_floats,
-                " -DSPECTRUM_FLOATS=", sizes.spectrum_floats);
+                " -DPATCH_FLOATS=", sizes.patch_floats, " -DSUM_FLOATS=", sizes.sum_floats);
 }
 
 }  // namespace
@@ -61,16 +60,7 @@ opencl::Program& Kernels::conv_program(const ConvChoice& choice, bool all_functi
         concat(" -DBLOCK_COLUMNS=", columns, " -DBLOCK_ROWS=", rows, " -DBLOCK_SLICES=", slices),
         all_functions);
   }
-  std::string options;
-  if (choice.kernel == ConvKernel::kWinograd) {
-    options = concat(" -DSIDE=", choice.side, " -DBUNDLE=", kWinogradBundle,
-                     " -DWINOGRAD_TILES=", kMostWinogradTiles, " -DNEAR=", kWinogradPoints[0],
-                     "f -DFAR=", kWinogradPoints[1], "f");
-  }
-  if (choice.kernel == ConvKernel::kStagedExpansion) {
-    options = concat(" -DEXPANDED_PIXELS=", variant_.staged->expanded_pixels());
-  }
-  return program({"staging.cl", file}, options, all_functions);
+  return program({"staging.cl", file}, "", all_functions);
 }
 
 opencl::Program& Kernels::program(const std::vector<std::string>& files, const std::string& options,

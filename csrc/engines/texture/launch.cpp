@@ -18,6 +18,13 @@ bool needs_all_functions(const Epilogue& epilogue) {
          (epilogue.combination && epilogue.combination->function != Function::kAdd);
 }
 
+arguments::Upsampling upsampling_of(const Resizing& resizing) {
+  const auto& [params, axes] = resizing;
+  const bool is_linear = params.mode == graph::UpsampleParams::Mode::kLinear;
+  return {is_linear ? axes : 0, params.steps[0], params.steps[1],
+          is_linear && !params.aligns_corners ? 0.5F : 0.0F};
+}
+
 // One kernel's arguments, in the order of its parameters. They must outlive `enqueue`.
 class Arguments {
  public:
@@ -73,15 +80,8 @@ Launch::Launch(const PlannedProgram& planned, const Command& command, const Conv
       operand_(texels_of(command.epilogue.operand)),
       packs_(planned, command, choice) {
   Kernels& kernels = planned.kernels;
-  bool all_functions = needs_all_functions(command.epilogue);
+  const bool all_functions = needs_all_functions(command.epilogue);
   if (const auto* conv = std::get_if<Conv>(&command.work)) {
-    if (conv->expansion) {
-      all_functions = all_functions || needs_all_functions(conv->expansion->epilogue);
-      const auto inputs = static_cast<int>(conv->problem.narrow_channels);
-      expansion_packs_.emplace(
-          planned, *conv->expansion,
-          ConvChoice{.kernel = ConvKernel::kStagedConv, .tile = {1, 1, 1, inputs}});
-    }
     kernel_ = choice.kernel_name();
     program_ = &kernels.conv_program(choice, all_functions);
     grid_ = choice.grid;
@@ -93,7 +93,7 @@ Launch::Launch(const PlannedProgram& planned, const Command& command, const Conv
   } else {
     kernel_ = "elementwise";
     if (std::holds_alternative<arguments::Pooling>(command.work)) kernel_ = "pool";
-    if (std::holds_alternative<arguments::Upsampling>(command.work)) kernel_ = "resize";
+    if (std::holds_alternative<Resizing>(command.work)) kernel_ = "resize";
     program_ = &kernels.light_program(kernel_ + ".cl", all_functions);
   }
 }
@@ -105,13 +105,8 @@ arguments::Texels Launch::texels_of(const View& view) const {
                     planned_.memory.homes[view.slot].placing, variant);
 }
 
-Launch::Weights Launch::weights(graph::Frame& frame) const {
-  return {packs_.current(frame),
-          expansion_packs_ ? expansion_packs_->current(frame) : Packs::Current{}};
-}
-
 void Launch::enqueue(opencl::Launcher& on, const Workspace& workspace,
-                     const Weights& weights) const {
+                     const Packs::Current& weights) const {
   Arguments list(planned_.kernels, on);
   const auto mem = [&](const View& view) { return workspace[view.slot].mem; };
   if (const auto* conversion = std::get_if<Conversion>(&command_.work)) {
@@ -131,11 +126,12 @@ void Launch::enqueue(opencl::Launcher& on, const Workspace& workspace,
   if (const auto* pooling = std::get_if<arguments::Pooling>(&command_.work)) {
     return list.value(*pooling).enqueue(*program_, kernel_, grid_);
   }
-  if (const auto* upsampling = std::get_if<arguments::Upsampling>(&command_.work)) {
-    return list.value(*upsampling).enqueue(*program_, kernel_, grid_);
+  if (const auto* resizing = std::get_if<Resizing>(&command_.work)) {
+    const arguments::Upsampling upsampling = upsampling_of(*resizing);
+    return list.value(upsampling).enqueue(*program_, kernel_, grid_);
   }
   list.value(packs_.epilogue())
-      .buffer(as_mem(weights.own.terms))
+      .buffer(as_mem(weights.terms))
       .source(operand_, mem(command_.epilogue.operand));
   const auto* conv = std::get_if<Conv>(&command_.work);
   if (conv == nullptr) return list.enqueue(*program_, kernel_, grid_);
@@ -145,16 +141,11 @@ void Launch::enqueue(opencl::Launcher& on, const Workspace& workspace,
                                            static_cast<int>(problem.groups)};
   list.value(convolution);
   if (reads_filter_as_texels(problem, planned_.kernels.variant())) {
-    list.source(filter_, as_mem(weights.own.filter));
+    list.source(filter_, as_mem(weights.filter));
   } else {
-    list.buffer(as_mem(weights.own.filter));
+    list.buffer(as_mem(weights.filter));
   }
   if (choice_.tile.blocks != 0) list.value(choice_.tile);
-  if (expansion_packs_) {
-    list.value(expansion_packs_->epilogue())
-        .buffer(as_mem(weights.expansion.terms))
-        .buffer(as_mem(weights.expansion.filter));
-  }
   list.enqueue(*program_, kernel_, grid_);
 }
 

@@ -11,13 +11,10 @@ class Launch {
   // Only a conv heeds `choice`.
   Launch(const PlannedProgram& planned, const Command& command, const ConvChoice& choice);
 
-  struct Weights {
-    Packs::Current own;
-    Packs::Current expansion;
-  };
-  [[nodiscard]] Weights weights(graph::Frame& frame) const;
+  [[nodiscard]] Packs::Current weights(graph::Frame& frame) const { return packs_.current(frame); }
 
-  void enqueue(opencl::Launcher& on, const Workspace& workspace, const Weights& weights) const;
+  void enqueue(opencl::Launcher& on, const Workspace& workspace,
+               const Packs::Current& weights) const;
 
   [[nodiscard]] const std::string& kernel() const { return kernel_; }
   [[nodiscard]] const ConvChoice& choice() const { return choice_; }
@@ -36,7 +33,6 @@ class Launch {
   arguments::Texels operand_;
   arguments::Texels filter_{};
   Packs packs_;
-  std::optional<Packs> expansion_packs_;
 };
 
 }  // namespace torch_accel::texture

@@ -7,35 +7,11 @@
 namespace torch_accel::texture {
 namespace {
 
-using graph::Function;
 using graph::kAbsent;
 using graph::Op;
 using graph::require;
 using graph::Step;
 using graph::ValueId;
-
-View read_broadcast(Emitter& out, ValueId id, const graph::Shape& shape, const Axes& roles,
-                    Emitter::Reader reader) {
-  Emitter::Source source = out.source(id);
-  source.layout.strides = graph::broadcast_strides(source.layout, shape);
-  source.layout.shape = shape;
-  return out.read(source, roles, reader);
-}
-
-Axes roles_of(const graph::Value& value) {
-  require(value.shape.size() <= Axes().size(), "a value has more than four axes");
-  return usual_roles(value.shape.size());
-}
-
-void lower_elementwise(Emitter& out, const graph::Node& node) {
-  constexpr auto kReader = Emitter::Reader::kElementwise;
-  const ValueId result = node.writes().front();
-  const graph::Value& y = out.graph()[result];
-  const Axes roles = roles_of(y);
-  const View x = read_broadcast(out, node.head().inputs[0], y.shape, roles, kReader);
-  const Epilogue epilogue = lower_epilogue(out, node, 0, roles, kReader);
-  out.add({node.head().name, Elementwise{}, x, out.write(result, form_of(y, roles)), epilogue});
-}
 
 arguments::Pooling pooling_of(const Step& step, const Axes& output) {
   const auto* fixed = std::get_if<graph::PoolParams>(&step.params);
@@ -58,12 +34,7 @@ void lower_resampling(Emitter& out, const Step& step) {
   const View y = out.write(step.outputs[0], form_of(result, roles));
   const auto* upsample = std::get_if<graph::UpsampleParams>(&step.params);
   if (upsample == nullptr) return out.add({step.name, pooling_of(step, y.shape), x, y});
-  using Mode = graph::UpsampleParams::Mode;
-  const int axes = static_cast<int>(result.shape.size()) - 2;
-  const arguments::Upsampling upsampling{upsample->mode == Mode::kNearest ? 0 : axes,
-                                         upsample->steps[0], upsample->steps[1],
-                                         upsample->mode == Mode::kLinear ? 0.5F : 0.0F};
-  out.add({step.name, upsampling, x, y});
+  out.add({step.name, Resizing{*upsample, static_cast<int>(result.shape.size()) - 2}, x, y});
 }
 
 // The reduced axes play columns and rows. The channels stay channels unless they are reduced.
@@ -112,6 +83,7 @@ void lower_node(Emitter& out, const graph::Node& node) {
   if (is_resampling(head.op)) return lower_resampling(out, head);
   if (head.op == Op::kReduce) return lower_reduce(out, head);
   if (head.op == Op::kAssemble) return lower_assemble(out, head);
+  if (head.op == Op::kNormalize || head.op == Op::kSoftmax) return lower_normalization(out, head);
   lower_elementwise(out, node);
 }
 
@@ -134,42 +106,25 @@ arguments::Slide slide_of(const graph::Window& window, size_t axis) {
           static_cast<int>(dilation), static_cast<int>(window.pad_before[axis])};
 }
 
-Epilogue lower_epilogue(Emitter& out, const graph::Node& node, size_t first, const Axes& roles,
-                        Emitter::Reader reader) {
-  const graph::Shape& shape = out.graph()[node.writes().front()].shape;
-  Epilogue epilogue;
-  auto& terms = epilogue.terms.values;
-  for (size_t i = first; i < node.steps.size(); ++i) {
-    const Step& step = node.steps[i];
-    const auto& in = step.inputs;
-    if (step.op == Op::kBatchNorm) {
-      terms = {in[4], in[3], in[1], in[2], kAbsent, kAbsent};
-      epilogue.terms.epsilon = std::get<graph::NormParams>(step.params).epsilon;
-      continue;
-    }
-    const auto& mapping = std::get<graph::Mapping>(step.params);
-    if (in.size() == 1) {
-      epilogue.activation = mapping;
-    } else if (i > 0 && mapping.function == Function::kPrelu) {
-      epilogue.activation = mapping;
-      terms[ChannelTerms::kSlopes] = in[1];
-    } else {
-      // Only a plain sum follows another step, and it may have that on either side.
-      const bool is_swapped = i > 0 && in[1] == node.steps[i - 1].outputs[0];
-      epilogue.combination = mapping;
-      epilogue.operand = read_broadcast(out, in[is_swapped ? 0 : 1], shape, roles, reader);
-    }
-  }
-  for (const ValueId id : terms) require_weight(out.graph(), id);
-  return epilogue;
+Emitter::Source broadcast(const Emitter& out, ValueId id, const graph::Shape& shape) {
+  Emitter::Source source = out.source(id);
+  source.layout.strides = graph::broadcast_strides(source.layout, shape);
+  source.layout.shape = shape;
+  return source;
+}
+
+Axes roles_of(const graph::Value& value) {
+  require(value.shape.size() <= Axes().size(), "a value has more than four axes");
+  return usual_roles(value.shape.size());
 }
 
 Program lower(const graph::Graph& graph, std::span<const graph::Node> nodes,
-              std::span<const ValueId> outputs, bool on_accel) {
-  Emitter out(graph, outputs, on_accel);
+              std::span<const ValueId> outputs, bool reads_in_place) {
+  Emitter out(graph, outputs, reads_in_place);
   for (const graph::Node& node : nodes) {
     const ValueId result = node.writes().front();
-    require(graph[result].type == graph::Type::kFloat32, "the result is not float32");
+    require(graph[result].type == graph::Type::kFloat32 || node.head().op == Op::kCompare,
+            "the result is not float32");
     lower_node(out, node);
     out.done(result);
   }

@@ -14,25 +14,6 @@ struct Move {
   [[nodiscard]] Axes roles() const { return usual_roles(to.shape.size()); }
 };
 
-// Merges axes that are neighbours on both sides, from the last on, until at most four are left.
-void merge_axes(graph::Value& from, graph::Value& to) {
-  for (size_t axis = to.shape.size(); axis-- > 1 && to.shape.size() > Axes().size();) {
-    const int64_t outer = to.shape[axis - 1];
-    const int64_t inner = to.shape[axis];
-    const auto are_neighbours = [&](const graph::Value& side) {
-      return side.strides[axis - 1] == inner * side.strides[axis];
-    };
-    if (outer > 1 && inner > 1 && !(are_neighbours(from) && are_neighbours(to))) continue;
-    for (graph::Value* side : {&from, &to}) {
-      side->shape[axis - 1] = outer * inner;
-      if (inner > 1) side->strides[axis - 1] = side->strides[axis];
-      side->shape.erase(side->shape.begin() + axis);
-      side->strides.erase(side->strides.begin() + axis);
-    }
-  }
-  graph::require(to.shape.size() <= Axes().size(), "a copy has more than four axes");
-}
-
 // The moves' places among the texels of `whole`, if each has whole slices to itself.
 std::optional<std::vector<View>> windows_in(const Form& whole, const std::vector<Move>& moves) {
   std::vector<View> windows;
@@ -57,7 +38,8 @@ void lower_assemble(Emitter& out, const graph::Step& step) {
     Move& move = moves.emplace_back(Move{out.source(step.inputs[i]), {}});
     move.to = {
         .shape = move.from.layout.shape, .strides = places[i].strides, .offset = places[i].offset};
-    merge_axes(move.from.layout, move.to);
+    graph::require(merge_axes(std::array{&move.from.layout, &move.to}),
+                   "a copy has more than four axes");
   }
   if (moves.size() == 1 && out.share_texels(id, moves[0].from, moves[0].to)) return;
 

@@ -94,14 +94,18 @@ void add_transposed(Emitter& out, const Command& whole, const graph::ConvParams&
 }
 
 // A linear layer is a 1x1 conv. Its rows play columns, so that they share a pass over the weights.
-Axes product_roles(const graph::Graph& graph, const graph::Step& step) {
+Axes product_roles(const graph::Graph& graph, const graph::Node& node) {
+  const graph::Step& step = node.head();
   const graph::Shape& result = graph[step.outputs[0]].shape;
-  require(result.size() == 2 && !std::get<graph::MatMulParams>(step.params).transposes_result,
-          "the product is not a linear layer on [N, C]");
+  const size_t rank = result.size();
+  require(rank <= Axes().size() && !std::get<graph::MatMulParams>(step.params).transposes_result,
+          "the product is not a linear layer on at most four axes");
+  require(rank == 2 || !has_channel_terms(node),
+          "the linear layer is followed by terms along another axis");
   const graph::ValueId bias = step.inputs[2];
-  require(bias == graph::kAbsent || graph[bias].shape == graph::Shape{result[1]},
+  require(bias == graph::kAbsent || graph[bias].shape == graph::Shape{result.back()},
           "the bias is not a vector");
-  return {kNoAxis, 1, kNoAxis, 0};
+  return rank == 2 ? Axes{kNoAxis, 1, kNoAxis, 0} : roles_around(std::ssize(result) - 1, rank);
 }
 
 }  // namespace
@@ -115,10 +119,11 @@ void lower_layer(Emitter& out, const graph::Node& node) {
   require_weight(graph, step.inputs[2]);
   const bool is_conv = graph::is_conv(step.op);
   const auto params = is_conv ? std::get<graph::ConvParams>(step.params) : graph::ConvParams{};
-  const Axes roles = is_conv ? usual_roles(graph[result].shape.size()) : product_roles(graph, step);
+  const Axes roles = is_conv ? usual_roles(graph[result].shape.size()) : product_roles(graph, node);
 
   Command command{step.name, Elementwise{}, out.read(step.inputs[0], roles), {}};
-  command.epilogue = lower_epilogue(out, node, 1, roles, Emitter::Reader::kAny);
+  command.epilogue =
+      lower_epilogue(graph, node, 1, [&](graph::ValueId id) { return out.read(id, roles); });
   command.epilogue.terms.values[ChannelTerms::kBias] = step.inputs[2];
   command.y = out.write(result, form_of(graph[result], roles));
   if (params.transposed) return add_transposed(out, command, params, filter);

@@ -1,51 +1,15 @@
 #include "engines/texture/memory_plan.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "core/arithmetic.h"
+#include "engines/texture/arenas.h"
 
 namespace torch_accel::texture {
 namespace {
 
 constexpr int64_t kAlignment = 128;
-
-// An activation, and the first and last waves that use it.
-struct Tenant {
-  SlotId slot = kNoSlot;
-  int64_t first = -1;
-  int64_t last = -1;
-  int64_t bytes = 0;
-};
-
-// The tenants of one store. Finding those that live at some time takes no look at most others.
-class Calendar {
- public:
-  void add(const Tenant& tenant) {
-    for (int64_t page = tenant.first / kPageWaves; page <= tenant.last / kPageWaves; ++page) {
-      pages_[page].push_back(&tenant);
-    }
-  }
-
-  [[nodiscard]] std::vector<const Tenant*> meeting(const Tenant& tenant) const {
-    std::vector<const Tenant*> found;
-    const auto end = pages_.upper_bound(tenant.last / kPageWaves);
-    for (auto page = pages_.lower_bound(tenant.first / kPageWaves); page != end; ++page) {
-      for (const Tenant* other : page->second) {
-        const int64_t from = std::max(tenant.first, other->first);
-        if (from / kPageWaves == page->first && from <= std::min(tenant.last, other->last)) {
-          found.push_back(other);
-        }
-      }
-    }
-    return found;
-  }
-
- private:
-  static constexpr int64_t kPageWaves = 32;
-  std::map<int64_t, std::vector<const Tenant*>> pages_;
-};
 
 // The largest first.
 std::vector<Tenant> tenants_of(const Program& program, const Variant& variant) {
@@ -60,72 +24,28 @@ std::vector<Tenant> tenants_of(const Program& program, const Variant& variant) {
     }
   }
   std::erase_if(tenants, [](const Tenant& tenant) { return tenant.slot == kNoSlot; });
-  std::ranges::sort(tenants, {}, [](const Tenant& t) { return std::pair(-t.bytes, t.slot); });
+  sort_largest_first(tenants);
   return tenants;
 }
 
-int64_t largest_live_set(const Program& program, const std::vector<Tenant>& tenants,
-                         const Variant& variant) {
-  std::vector<int64_t> live(program.commands.size() + 1);
-  for (const Tenant& tenant : tenants) {
+int64_t unpadded_live_bytes(const Program& program, std::vector<Tenant> tenants,
+                            const Variant& variant) {
+  for (Tenant& tenant : tenants) {
     const Slot& slot = program.slots[tenant.slot];
-    const int64_t bytes = core::product(slot.shape) *
-                          (slot.kind == Slot::Kind::kTexels ? variant.element_bytes() : 4);
-    live[tenant.first] += bytes;
-    live[tenant.last + 1] -= bytes;
+    tenant.bytes = core::product(slot.shape) *
+                   (slot.kind == Slot::Kind::kTexels ? variant.element_bytes() : 4);
   }
-  std::partial_sum(live.begin(), live.end(), live.begin());
-  return std::ranges::max(live);
+  return largest_live_set(tenants);
 }
 
-// Each tenant takes the lowest gap of the first buffer that has one.
-void fill_buffers(const std::vector<Tenant>& tenants, int64_t limit, MemoryPlan& plan) {
-  const auto offset_of = [&](const Tenant* t) { return plan.homes[t->slot].placing.offset_bytes; };
-  std::vector<Calendar> buffers;
-  const size_t first_store = plan.stores.size();
-  for (const Tenant& tenant : tenants) {
-    for (size_t index = 0;; ++index) {
-      if (index == buffers.size()) {
-        buffers.emplace_back();
-        plan.stores.emplace_back();
-      }
-      int64_t offset = 0;
-      std::vector<const Tenant*> neighbours = buffers[index].meeting(tenant);
-      std::ranges::sort(neighbours, {}, offset_of);
-      for (const Tenant* other : neighbours) {
-        if (offset + tenant.bytes <= offset_of(other)) break;
-        offset = std::max(offset, offset_of(other) + other->bytes);
-      }
-      if (offset > 0 && offset + tenant.bytes > limit) continue;
-      plan.homes[tenant.slot].store = static_cast<int>(first_store + index);
-      plan.homes[tenant.slot].placing.offset_bytes = offset;
-      int64_t& bytes = plan.stores[first_store + index].bytes;
-      bytes = std::max(bytes, offset + tenant.bytes);
-      buffers[index].add(tenant);
-      break;
-    }
+MemoryPlan with_buffers(MemoryPlan plan, std::vector<Tenant> tenants, int64_t limit) {
+  const Arenas buffers = fill_arenas(std::move(tenants), limit);
+  for (const auto& [slot, spot] : buffers.spots) {
+    plan.homes[slot].store = static_cast<int>(plan.stores.size() + spot.arena);
+    plan.homes[slot].placing.offset_bytes = spot.offset;
   }
-}
-
-// Largest first is not always best. Each further try starts with the tenant that ended up highest.
-MemoryPlan with_buffers(const MemoryPlan& start, std::vector<Tenant> tenants, int64_t limit) {
-  constexpr int kMostTries = 8;
-  constexpr double kGoodEnough = 1.05;
-  MemoryPlan best;
-  for (int attempt = 0; attempt < kMostTries; ++attempt) {
-    MemoryPlan plan = start;
-    fill_buffers(tenants, limit, plan);
-    const auto highest = std::ranges::max_element(tenants, {}, [&](const Tenant& tenant) {
-      return plan.homes[tenant.slot].placing.offset_bytes + tenant.bytes;
-    });
-    if (attempt == 0 || plan.bytes() < best.bytes()) best = std::move(plan);
-    if (highest == tenants.begin() ||
-        static_cast<double>(best.bytes()) <= kGoodEnough * static_cast<double>(best.live_bytes)) {
-      break;
-    }
-    std::rotate(tenants.begin(), highest, highest + 1);
-  }
-  return best;
+  for (const int64_t bytes : buffers.sizes) plan.stores.push_back({bytes, {}});
+  return plan;
 }
 
 // Each tenant takes the image that has to grow least for it, or a new one if that is less.
@@ -207,7 +127,7 @@ int64_t MemoryPlan::bytes() const {
 MemoryPlan plan_memory(const Program& program, const std::vector<Scope>& scopes,
                        const Variant& variant, const opencl::DeviceInfo& device) {
   const std::vector<Tenant> tenants = tenants_of(program, variant);
-  MemoryPlan empty{{}, {}, largest_live_set(program, tenants, variant)};
+  MemoryPlan empty{{}, {}, unpadded_live_bytes(program, tenants, variant)};
   for (const Scope scope : scopes) empty.homes.push_back({-1, {scope}});
   std::vector<Tenant> in_images;
   std::vector<Tenant> in_buffers;

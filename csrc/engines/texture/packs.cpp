@@ -1,7 +1,6 @@
 #include "engines/texture/packs.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "core/half.h"
 #include "engines/packs.h"
@@ -21,7 +20,9 @@ std::shared_ptr<const void> resident(opencl::Device& device, std::span<const std
 }  // namespace
 
 Packs::Packs(const PlannedProgram& planned, const Command& command, const ConvChoice& choice)
-    : planned_(planned), command_(command) {
+    : planned_(planned),
+      command_(command),
+      terms_(command.epilogue.terms, command.y.shape[kChannel], &planned.kernels.device()) {
   if (const auto* conv = std::get_if<Conv>(&command.work)) prepare_filter(*conv, choice);
   prepare_terms();
 }
@@ -29,16 +30,10 @@ Packs::Packs(const PlannedProgram& planned, const Command& command, const ConvCh
 void Packs::prepare_terms() {
   const auto& [terms, combination, operand, activation] = command_.epilogue;
   const int64_t channels = command_.y.shape[kChannel];
-  term_key_ = {reinterpret_cast<intptr_t>(&planned_.kernels.device()), channels,
-               std::bit_cast<int64_t>(terms.epsilon)};
-  for (const graph::ValueId id : terms.values) {
-    term_key_.push_back(static_cast<int64_t>(id != graph::kAbsent));
-    if (id != graph::kAbsent) term_sources_.push_back(id);
-  }
-  if (term_sources_.empty() && std::holds_alternative<Conv>(command_.work)) {
+  if (terms_.sources.empty() && std::holds_alternative<Conv>(command_.work)) {
     neutral_terms_ = build_terms(nullptr);
   }
-  const bool has_terms = !term_sources_.empty() || neutral_terms_;
+  const bool has_terms = !terms_.sources.empty() || neutral_terms_;
   const graph::Mapping binary = combination.value_or(graph::Mapping{});
   epilogue_ = {has_terms ? static_cast<int>(term_pitch(channels)) : 0,
                static_cast<int>(combination.has_value()),
@@ -52,7 +47,7 @@ void Packs::prepare_terms() {
 void Packs::prepare_filter(const Conv& conv, const ConvChoice& choice) {
   const Variant& variant = planned_.kernels.variant();
   format_ = filter_format(conv.problem, choice, variant);
-  const auto [runs, block, inputs, chunk, side] = format_;
+  const auto [runs, block, inputs, chunk] = format_;
   const auto& [first, group, output, input, row, column] = conv.layout;
   const auto scope = static_cast<int64_t>(planned_.memory.homes[conv.filter].placing.scope);
   filter_key_ = {reinterpret_cast<intptr_t>(&planned_.kernels.device()),
@@ -62,7 +57,6 @@ void Packs::prepare_filter(const Conv& conv, const ConvChoice& choice) {
                  block,
                  inputs,
                  chunk,
-                 side,
                  conv.problem.groups,
                  first,
                  group,
@@ -91,14 +85,8 @@ std::shared_ptr<const void> Packs::build_filter(graph::Frame& frame) const {
 }
 
 std::shared_ptr<const void> Packs::build_terms(graph::Frame* frame) const {
-  const ChannelTerms& terms = command_.epilogue.terms;
-  std::array<std::span<const float>, ChannelTerms::kCount> floats;
-  for (size_t i = 0; i < floats.size(); ++i) {
-    const graph::ValueId id = terms.values[i];
-    if (id == graph::kAbsent) continue;
-    floats[i] = {frame->read_floats(id), static_cast<size_t>(planned_.graph[id].elements())};
-  }
-  const std::vector<float> packed = pack_terms(floats, terms.epsilon, command_.y.shape[kChannel]);
+  const std::vector<float> packed =
+      pack_terms(command_.epilogue.terms, command_.y.shape[kChannel], planned_.graph, frame);
   return resident(planned_.kernels.device(), std::as_bytes(std::span(packed)));
 }
 
@@ -113,10 +101,10 @@ Packs::Current Packs::current(graph::Frame& frame) const {
                                             [&] { return build_filter(frame); },
                                             conv->phases});
   }
-  if (!term_sources_.empty()) {
+  if (!terms_.sources.empty()) {
     weights.terms = engines::current_pack(frame, planned_.graph,
-                                          {term_sources_, engines::PackKind::kChannelAffine,
-                                           term_key_, [&] { return build_terms(&frame); }});
+                                          {terms_.sources, engines::PackKind::kChannelAffine,
+                                           terms_.key, [&] { return build_terms(&frame); }});
   }
   return weights;
 }

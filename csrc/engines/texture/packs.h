@@ -2,6 +2,7 @@
 
 #include "engines/texture/kernels.h"
 #include "engines/texture/memory_plan.h"
+#include "engines/texture/terms.h"
 #include "engines/texture/weights.h"
 #include "graph/frame.h"
 
@@ -42,8 +43,7 @@ class Packs {
   arguments::Epilogue epilogue_{};
   FilterFormat format_{};
   std::vector<int64_t> filter_key_;
-  std::vector<graph::ValueId> term_sources_;
-  std::vector<int64_t> term_key_;
+  TermRecipe terms_;
   std::shared_ptr<const void> neutral_terms_;  // For a conv that has none.
 };
 

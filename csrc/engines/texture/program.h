@@ -1,7 +1,7 @@
 #pragma once
 
+#include <algorithm>
 #include <limits>
-#include <memory>
 #include <variant>
 
 #include "engines/texture/form.h"
@@ -35,6 +35,12 @@ struct Slot {
   }
 };
 
+// An input that is neither floats nor bools is one number, as a trace wraps those of Python.
+inline float number_at(const void* address, graph::Type type) {
+  return type == graph::Type::kInt64 ? static_cast<float>(*static_cast<const int64_t*>(address))
+                                     : static_cast<float>(*static_cast<const double*>(address));
+}
+
 // The weights that make an epilogue's terms. All may be absent; mean and variance come together.
 struct ChannelTerms {
   enum Term : uint8_t { kVariance, kMean, kNormWeight, kNormBias, kBias, kSlopes, kCount };
@@ -42,16 +48,23 @@ struct ChannelTerms {
   std::array<graph::ValueId, kCount> values{graph::kAbsent, graph::kAbsent, graph::kAbsent,
                                             graph::kAbsent, graph::kAbsent, graph::kAbsent};
   double epsilon = 0;
+
+  [[nodiscard]] bool any() const { return std::ranges::count(values, graph::kAbsent) < kCount; }
 };
 
 // What follows a kernel's own work, in this order.
 struct Epilogue {
   static constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-  ChannelTerms terms;
-  std::optional<graph::Mapping> combination;
-  View operand;
+  ChannelTerms terms{};
+  std::optional<graph::Mapping> combination{};
+  View operand{};
   graph::Mapping activation{graph::Function::kClamp, -kInfinity, kInfinity};
+
+  [[nodiscard]] bool activates() const {
+    return activation.function != graph::Function::kClamp || activation.a != -kInfinity ||
+           activation.b != kInfinity;
+  }
 };
 
 struct ConvProblem {
@@ -59,7 +72,6 @@ struct ConvProblem {
   Axes output;
   graph::Window window;  // Its padding may be negative, and only that before counts.
   int64_t groups = 1;
-  int64_t narrow_channels = 0;  // If not zero, a 1x1 conv of so many makes the input on the way.
 
   auto operator<=>(const ConvProblem&) const = default;
   [[nodiscard]] int64_t group_inputs() const { return input[kChannel] / groups; }
@@ -67,9 +79,15 @@ struct ConvProblem {
   [[nodiscard]] int64_t taps() const { return window.size[0] * window.size[1]; }
   // Of the direct algorithm.
   [[nodiscard]] int64_t multiply_adds() const {
-    return core::product(output) * taps() * group_inputs() + core::product(input) * narrow_channels;
+    return core::product(output) * taps() * group_inputs();
   }
   [[nodiscard]] bool is_depthwise() const { return group_inputs() == 1 && group_outputs() == 1; }
+  // Whether each output pixel is made from the input pixel in its place.
+  [[nodiscard]] bool is_pointwise() const {
+    return taps() == 1 && groups == 1 && window.pad_before == graph::Pair{0, 0} &&
+           window.stride == graph::Pair{1, 1} && input[kRow] == output[kRow] &&
+           input[kColumn] == output[kColumn];
+  }
   // Whether no texel holds channels of two groups.
   [[nodiscard]] bool has_whole_slices() const {
     return groups == 1 || (group_inputs() % kTexelLanes == 0 && group_outputs() % kTexelLanes == 0);
@@ -86,14 +104,11 @@ struct FilterLayout {
   int64_t column = 0;
 };
 
-struct Command;
-
 struct Conv {
   ConvProblem problem;
   SlotId filter;
   FilterLayout layout;
   int64_t phases = 1;  // How many convs share the weights of one transposed conv.
-  std::shared_ptr<const Command> expansion{};  // That 1x1 conv, whose source the command reads.
 };
 
 struct Elementwise {};
@@ -104,14 +119,33 @@ struct Conversion {
   Form form;
 };
 
+struct Resizing {
+  graph::UpsampleParams params;
+  int axes;  // With one, it is the columns.
+};
+
+// Each pixel's channels share their statistics, or else each group's channels over a whole image.
+struct Normalization {
+  enum class Kind : uint8_t { kStandard, kRootMeanSquare, kSoftmax, kLogSoftmax };
+
+  Kind kind;
+  float epsilon = 0;
+  int64_t group_channels = 0;  // Zero for pixels.
+};
+
 // One launch. It reads `x` and writes `y`; a conversion has its floats in place of one of them.
 struct Command {
   std::string name;
-  std::variant<Conv, Elementwise, Conversion, arguments::Pooling, arguments::Upsampling> work;
+  std::variant<Conv, Elementwise, Conversion, arguments::Pooling, Resizing, Normalization> work;
   View x;
   View y;
   Epilogue epilogue{};
 
+  [[nodiscard]] bool is_copy() const {
+    return std::holds_alternative<Conversion>(work) ||
+           (std::holds_alternative<Elementwise>(work) && !epilogue.terms.any() &&
+            !epilogue.combination && !epilogue.activates());
+  }
   // Of what it makes.
   [[nodiscard]] const Axes& shape() const { return (y.slot == kNoSlot ? x : y).shape; }
   // Some may be kNoSlot.
@@ -124,6 +158,9 @@ struct Command {
     return y.slot == kNoSlot ? std::get<Conversion>(work).floats : y.slot;
   }
 };
+
+// "conv2d 3x3 stride 2x2 [1, 3, 8, 8] -> [1, 16, 4, 4]"
+std::string label_of(const Command& command);
 
 struct Program {
   std::vector<Slot> slots;

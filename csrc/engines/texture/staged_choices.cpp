@@ -1,7 +1,6 @@
 // Kernels and tiles of the CPU family, ranked by a rough count of cycles.
 
 #include <algorithm>
-#include <set>
 
 #include "core/arithmetic.h"
 #include "engines/texture/conv_choice.h"
@@ -17,8 +16,6 @@ constexpr size_t kMostChoices = 24;
 constexpr int64_t kChunkWeightFloats = 4608;
 constexpr int64_t kMostChunkChannels = 256;
 constexpr int64_t kShortStrip = 4;
-// Below this, Winograd's transforms cost more than they save.
-constexpr int64_t kLeastWinogradChannels = 16;
 
 // Costs, in the time of one pixel's multiply-adds with one block's weights for one input.
 constexpr double kTexelOfImage = 60;
@@ -30,8 +27,6 @@ constexpr double kWeightsFromCache = 1.5;
 constexpr double kWeightsFromMemory = 6;
 constexpr double kWorkItem = 400;
 constexpr double kDepthwiseTap = 1.5;
-constexpr double kActivatedBlock = 3;
-constexpr double kTransformedVector = 5;
 // Depthwise tiles pass three times over their floats, which pays only within the first-level cache.
 constexpr int64_t kDepthwiseTileFloats = 7000;
 
@@ -64,27 +59,12 @@ class Search {
 
   std::vector<ConvChoice> run() && {
     add_tiles();
-    if (suits_winograd(problem_)) {
-      add_winograd(2);
-      // Half weights are too coarse for the larger tile.
-      if (!setting_.variant.half) add_winograd(4);
-    }
     // Of two tiles that cost the same, the wider one reads longer runs.
     std::ranges::sort(found_, {}, [](const ConvChoice& choice) {
       return std::tuple(choice.estimate, choice.tile.rows, choice.tile.columns, choice.tile.blocks);
     });
-    std::set<int64_t> sides;
-    std::vector<ConvChoice> best;
-    std::vector<ConvChoice> others;
-    for (const ConvChoice& choice : found_) {
-      if (sides.insert(choice.side).second) {
-        best.push_back(choice);
-      } else if (others.size() < kMostChoices) {
-        others.push_back(choice);
-      }
-    }
-    best.insert(best.end(), others.begin(), others.end());
-    return best;
+    found_.resize(std::min(found_.size(), kMostChoices));
+    return std::move(found_);
   }
 
  private:
@@ -143,7 +123,7 @@ class Search {
     [[nodiscard]] int64_t pixels() const { return rows * columns; }
   };
 
-  // These three give the cost of a work item but for its flush, or nothing if it does not fit.
+  // These two give the cost of a work item but for its flush, or nothing if it does not fit.
 
   [[nodiscard]] std::optional<double> dense_cost(const Tile& tile) const {
     const int64_t channels = chunk();
@@ -160,18 +140,6 @@ class Search {
     const bool is_cached = (tile.patch_pixels + tile.pixels()) * channels <= kDepthwiseTileFloats;
     return moving(tile.patch_pixels, channels, kStagedPixel) +
            weighing(tile) * (is_cached ? 1 : 1.3);
-  }
-
-  [[nodiscard]] std::optional<double> expansion_cost(const Tile& tile) const {
-    const int64_t narrow = problem_.narrow_channels;
-    const int64_t inner = std::min(staged(window_, 0, tile.rows), problem_.input[kRow]) *
-                          std::min(staged(window_, 1, tile.columns), problem_.input[kColumn]);
-    if (tile.patch_pixels > sizes_.expanded_pixels() || inner > sizes_.patch_floats / narrow) {
-      return std::nullopt;
-    }
-    return moving(inner, narrow, kStagedPixel) +
-           multiplying(inner, narrow, tile.blocks, tile.places) +
-           kActivatedBlock * static_cast<double>(inner * tile.blocks) + weighing(tile);
   }
 
   [[nodiscard]] double weighing(const Tile& tile) const {
@@ -191,9 +159,7 @@ class Search {
       add({.kernel = kernel, .tile = tile_of(rows, columns, blocks, chunk())},
           tile.places * channel_parts, *cost + moving(tile.pixels(), outputs, kFlushedPixel));
     };
-    if (problem_.narrow_channels > 0) {
-      add_if_it_fits(ConvKernel::kStagedExpansion, expansion_cost(tile));
-    } else if (problem_.is_depthwise()) {
+    if (problem_.is_depthwise()) {
       add_if_it_fits(ConvKernel::kStagedDepthwise, depthwise_cost(tile));
     } else {
       add_if_it_fits(ConvKernel::kStagedConv, dense_cost(tile));
@@ -215,35 +181,6 @@ class Search {
     }
   }
 
-  void add_winograd(int64_t side) {
-    const Axes& output = problem_.output;
-    const int64_t inputs = problem_.group_inputs();
-    const int64_t points = (side + 2) * (side + 2);
-    const int64_t all_tiles =
-        output[kBatch] * ceil_div(output[kRow], side) * ceil_div(output[kColumn], side);
-    const int64_t room =
-        (sizes_.spectrum_floats / points - sizes_.block()) / core::round_up(inputs, sizes_.lanes);
-    const int64_t all_bundles = ceil_div(output[kChannel], kWinogradBundle);
-    const int64_t all_blocks = ceil_div(output[kChannel], sizes_.block());
-    for (const int64_t tiles : even_sizes(all_tiles, std::min(room, kMostWinogradTiles))) {
-      const int64_t places = ceil_div(all_tiles, tiles);
-      for (const int64_t bundles : even_sizes(all_bundles, all_bundles)) {
-        const int64_t blocks = bundles * kWinogradBundle / sizes_.block();
-        const int64_t real_blocks = std::min(blocks, all_blocks);
-        const int64_t vectors = tiles * points * (ceil_div(inputs, sizes_.lanes) + 2 * real_blocks);
-        const double cost =
-            moving(tiles * points, inputs, kStagedPixel) +
-            moving(tiles * side * side, real_blocks * sizes_.block(), kFlushedPixel) +
-            kTransformedVector * static_cast<double>(vectors) +
-            multiplying(tiles, inputs, points * real_blocks, places);
-        add({.kernel = ConvKernel::kWinograd,
-             .tile = tile_of(1, tiles, blocks, inputs),
-             .side = side},
-            places * ceil_div(all_bundles, bundles), cost);
-      }
-    }
-  }
-
   const ConvProblem& problem_;
   const graph::Window& window_;
   const ConvSetting& setting_;
@@ -252,14 +189,6 @@ class Search {
 };
 
 }  // namespace
-
-bool suits_winograd(const ConvProblem& problem) {
-  constexpr graph::Pair kOnes{1, 1};
-  const graph::Window& window = problem.window;
-  return window.size == graph::Pair{3, 3} && window.stride == kOnes && window.dilation == kOnes &&
-         problem.groups == 1 &&
-         std::min(problem.group_inputs(), problem.group_outputs()) >= kLeastWinogradChannels;
-}
 
 std::vector<ConvChoice> staged_choices(const ConvProblem& problem, const ConvSetting& setting) {
   return Search(problem, setting).run();

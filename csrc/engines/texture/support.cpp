@@ -6,6 +6,15 @@
 
 namespace torch_accel::texture {
 
+namespace {
+
+bool has_kernel(const graph::UpsampleParams& params) {
+  using enum graph::UpsampleParams::Mode;
+  return (params.mode == kNearest || params.mode == kLinear) && !params.antialiases;
+}
+
+}  // namespace
+
 graph::WhyNot exceeds_limits(const Program& program, const Variant& variant,
                              const opencl::DeviceInfo& device) {
   const int64_t limit = largest_allocation(device);
@@ -20,6 +29,8 @@ graph::WhyNot exceeds_limits(const Program& program, const Variant& variant,
     }
   }
   for (const Command& command : program.commands) {
+    const auto* resizing = std::get_if<Resizing>(&command.work);
+    if (resizing != nullptr && !has_kernel(resizing->params)) return kOnlyOnTheHost;
     const auto* conv = std::get_if<Conv>(&command.work);
     if (conv == nullptr) continue;
     const int64_t bytes = most_packed_elements(conv->problem, variant) * variant.element_bytes();

@@ -6,6 +6,8 @@
 
 namespace torch_accel::texture {
 
+inline constexpr const char* kOnlyOnTheHost = "it has no OpenCL kernel for this op";
+
 // Why the program is beyond this device's limits.
 graph::WhyNot exceeds_limits(const Program& program, const Variant& variant,
                              const opencl::DeviceInfo& device);

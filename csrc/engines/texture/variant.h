@@ -9,22 +9,20 @@ namespace torch_accel::texture {
 
 // The sizes that the CPU family is compiled with.
 struct StagedSizes {
-  int64_t lanes;            // Floats in a vector; a block of output channels is two vectors.
-  int64_t strip;            // Pixels whose sums are in registers together.
-  int64_t tile_pixels;      // The most pixels for one work item.
-  int64_t patch_floats;     // Room for its staged input,
-  int64_t sum_floats;       // its results,
-  int64_t spectrum_floats;  // and Winograd's transformed input.
+  int64_t lanes;         // Floats in a vector; a block of output channels is two vectors.
+  int64_t strip;         // Pixels whose sums are in registers together.
+  int64_t tile_pixels;   // The most pixels for one work item.
+  int64_t patch_floats;  // Room for its staged input,
+  int64_t sum_floats;    // and for its results.
 
   [[nodiscard]] int64_t block() const { return 2 * lanes; }
-  [[nodiscard]] int64_t expanded_pixels() const { return 2 * tile_pixels; }
   auto operator<=>(const StagedSizes&) const = default;
 };
 
 // For 16 registers of 8 floats, for 32 registers of 16 floats, and for a GPU's private memory.
-constexpr StagedSizes kNarrowSizes{8, 6, 256, 32768, 32768, 163840};
-constexpr StagedSizes kWideSizes{16, 7, 256, 32768, 32768, 163840};
-constexpr StagedSizes kCompactSizes{8, 6, 6, 512, 320, 0};
+constexpr StagedSizes kNarrowSizes{8, 6, 256, 32768, 32768};
+constexpr StagedSizes kWideSizes{16, 7, 256, 32768, 32768};
+constexpr StagedSizes kCompactSizes{8, 6, 6, 512, 320};
 
 // What all programs of a partition are built for.
 struct Variant {

@@ -10,7 +10,6 @@ struct FilterFormat {
   int64_t block;
   int64_t inputs;  // Of a group, with padding.
   int64_t chunk;
-  int64_t side;  // Not zero for Winograd's transform; see winograd.cl for its order.
 
   [[nodiscard]] int64_t elements(const ConvProblem& problem) const;
 };
@@ -22,13 +21,5 @@ FilterFormat filter_format(const ConvProblem& problem, const ConvChoice& choice,
 int64_t most_packed_elements(const ConvProblem& problem, const Variant& variant);
 
 std::vector<float> pack_filter(const float* weights, const Conv& conv, const FilterFormat& format);
-
-// The floats between the rows of `pack_terms`, with room to read a vector from the last slice on.
-int64_t term_pitch(int64_t channels);
-
-// A row each of scales, shifts and slopes. `terms` are in the order of ChannelTerms, and empty if
-// absent. One slope stands for all.
-std::vector<float> pack_terms(std::span<const std::span<const float>> terms, double epsilon,
-                              int64_t channels);
 
 }  // namespace torch_accel::texture

@@ -2,14 +2,11 @@
 
 #include <algorithm>
 
-#include "engines/texture/conv_choice.h"
 #include "engines/texture/lower.h"
+#include "engines/texture/variant.h"
 
 namespace torch_accel::texture {
 namespace {
-
-// What is left of a direct conv's time, once the transforms are paid for.
-constexpr double kWinogradShare = 0.45;
 
 // An accel tensor stays where it is until the other side reads it, as the host's ops do.
 bool is_moved(const Slot& slot, const graph::Graph& graph, const graph::Context& context,
@@ -41,8 +38,7 @@ graph::Work work_of(const graph::Graph& graph, const graph::Partition& partition
     const ConvProblem& problem = conv->problem;
     work[graph::kBytes] +=
         bytes({problem.output[kChannel], problem.group_inputs(), problem.taps(), 1});
-    work[graph::kMultiplyAdds] += static_cast<double>(problem.multiply_adds()) *
-                                  (variant.staged && suits_winograd(problem) ? kWinogradShare : 1);
+    work[graph::kMultiplyAdds] += static_cast<double>(problem.multiply_adds());
   }
   for (const Slot& slot : program.slots) {
     if (!is_moved(slot, graph, context, device)) continue;

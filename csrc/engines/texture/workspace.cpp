@@ -37,10 +37,7 @@ Workspace::Address Workspace::open_input(graph::Frame& frame, const graph::Value
   const auto count = static_cast<size_t>(slot.shape[kColumn]);
   if (slot.kind == Slot::Kind::kInputCopy) return {upload({frame.read_floats(slot.value), count})};
   if (value.type != graph::Type::kFloat32) {
-    const void* number = frame.read(slot.value);
-    scalars_.push_back(value.type == graph::Type::kInt64
-                           ? static_cast<float>(*static_cast<const int64_t*>(number))
-                           : static_cast<float>(*static_cast<const double*>(number)));
+    scalars_.push_back(number_at(frame.read(slot.value), value.type));
     return {upload({&scalars_.back(), 1})};
   }
   opencl::Device& device = kernels_.device();

@@ -201,9 +201,9 @@ void Recorder::add_lone_op(const OpenOp& op, const trace::Tensors& outputs) {
   record_.parts.push_back(std::move(part));
 }
 
-void Recorder::begin_plan(const graph::Plan& plan, const graph::Context& context,
-                          const trace::Tensors& inputs, bool is_region, std::string findings) {
-  plan_ = {&plan.graph(), context, is_region, std::move(findings), {}};
+void Recorder::begin_plan(const graph::Plan& plan, const trace::Tensors& inputs, bool is_region,
+                          std::string findings) {
+  plan_ = {&plan.graph(), plan.context(), is_region, std::move(findings), {}};
   for (const at::Tensor& input : inputs) {
     plan_.ids.push_back(input.unsafeGetTensorImpl()->is_wrapped_number() ? -1 : value_in(input));
   }

@@ -25,8 +25,8 @@ class Recorder final : public runtime::Observer {
   void note_opencl(std::string reason, std::function<double()> estimate_seconds) override;
   void note_not_on_opencl(std::string why_not) override;
   void note_region(std::string reason) override;
-  void begin_plan(const graph::Plan& plan, const graph::Context& context,
-                  const trace::Tensors& inputs, bool is_region, std::string findings) override;
+  void begin_plan(const graph::Plan& plan, const trace::Tensors& inputs, bool is_region,
+                  std::string findings) override;
   void add_stage(const graph::Plan::Stage& stage, const std::function<void()>& run) override;
   void end_node() override;
   void end_plan(const trace::Tensors& outputs) override;

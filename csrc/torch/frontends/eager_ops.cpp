@@ -78,7 +78,7 @@ Tensor convolution(const Tensor& input, const Tensor& weight, const std::optiona
   static const auto& conv1d = *new EagerOp("_convolution", "", Kind::kConvOp, graph::Op::kConv1d);
   static const auto& conv2d = *new EagerOp("_convolution", "", Kind::kConvOp, graph::Op::kConv2d);
   const policy::Interest interest =
-      policy::interest_in_conv({input.sizes(), weight.sizes(), stride, dilation, OnAccel,
+      policy::interest_in_conv({input.sizes(), weight.sizes(), stride, OnAccel,
                                 c10::GradMode::is_enabled() && weight.requires_grad()});
   return run<OnAccel, kStockConvolution>(
       input.dim() == 3 ? conv1d : conv2d, interest, input, weight, bias, stride, padding, dilation,

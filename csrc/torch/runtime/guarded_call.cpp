@@ -158,6 +158,7 @@ Outcome GuardedCall::run(Arguments arguments, bool may_measure) const {
       return decline({"its shapes change too often for a plan to pay"}, arguments);
     }
     entry = entries_.insert(guard.key, make_entry(arguments, guard, pins, may_measure));
+    if (!is_free && entry->decision.pays_at_once()) budget_.refund_a_plan();
   }
   return take_turn(entry, arguments, guard);
 }
@@ -198,7 +199,7 @@ std::shared_ptr<const GuardedCall::Entry> GuardedCall::make_entry(Arguments argu
                                                   decision.description()));
   }
   if (!decision.may_have_a_plan()) trace = {};
-  return std::make_shared<const Entry>(Entry{context, std::move(trace), std::move(decision)});
+  return std::make_shared<const Entry>(Entry{std::move(trace), std::move(decision)});
 }
 
 Outcome GuardedCall::take_turn(const std::shared_ptr<const Entry>& entry, Arguments arguments,
@@ -228,8 +229,7 @@ Outcome GuardedCall::take_turn(const std::shared_ptr<const Entry>& entry, Argume
 Values GuardedCall::run(const graph::Plan& plan, const Entry& entry, Guard& guard) const {
   if (Observer* observer = Observer::current()) {
     if (source_.is_region()) observer->note_region("");
-    observer->begin_plan(plan, entry.context, guard.tensors, source_.is_region(),
-                         entry.decision.findings());
+    observer->begin_plan(plan, guard.tensors, source_.is_region(), entry.decision.findings());
   }
   Values results = run_plan(plan, entry.trace, std::move(guard.tensors), guard.device);
   if (source_.is_region()) core::count(core::Counter::kFusionGroups, plan.engine_partitions());

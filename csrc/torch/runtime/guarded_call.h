@@ -59,7 +59,6 @@ class GuardedCall {
 
  private:
   struct Entry {
-    graph::Context context;
     trace::Trace trace;  // Without its graph.
     policy::Decision decision;
   };

@@ -59,8 +59,8 @@ class Observer {
   virtual void note_region(std::string reason) = 0;
 
   // A run of a plan: `begin_plan`, `add_stage` with a function that runs each, and `end_plan`.
-  virtual void begin_plan(const graph::Plan& plan, const graph::Context& context,
-                          const trace::Tensors& inputs, bool is_region, std::string findings) = 0;
+  virtual void begin_plan(const graph::Plan& plan, const trace::Tensors& inputs, bool is_region,
+                          std::string findings) = 0;
   virtual void add_stage(const graph::Plan::Stage& stage, const std::function<void()>& run) = 0;
   // Within a stage of stock ops on accel tensors, any of which the opencl engine may have taken.
   virtual void end_node() = 0;

@@ -125,6 +125,28 @@ Values cat(Tracer& tracer, Arguments in) {
   return join(tracer, pieces, axis_of(in[1].toInt(), pieces.front().dim()));
 }
 
+// x, counts. Each axis gets one before it, along which the source stands still.
+Values repeat(Tracer& tracer, Arguments in) {
+  at::Tensor x = in[0].toTensor();
+  const Shape counts = in[1].toIntVector();
+  require(std::ssize(counts) >= x.dim(), "there are fewer counts than axes");
+  while (x.dim() < std::ssize(counts)) x = x.unsqueeze(0);
+  constexpr double kMostElements = 0x1p40;
+  auto elements = static_cast<double>(x.numel());
+  for (const int64_t count : counts) {
+    elements *= static_cast<double>(count);
+    require(elements > 0 && elements < kMostElements, "the result is empty or impossibly large");
+  }
+  Shape shape;
+  Shape paired;
+  for (int64_t axis = 0; axis < std::ssize(counts); ++axis) {
+    paired.insert(paired.end(), {counts[axis], x.size(2 * axis)});
+    shape.push_back(counts[axis] * paired.back());
+    x = x.unsqueeze(2 * axis);
+  }
+  return Assembly(shape, false).add(x.expand(paired), 0, graph::row_major(paired)).emit(tracer);
+}
+
 // Of a shuffle of [N, C, H, W]. It sets the count of pieces, and so of launches on textures.
 int64_t shuffle_factor(Arguments in) {
   constexpr int64_t kMostFactor = 8;
@@ -264,6 +286,7 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"pixel_shuffle", kPure, pixel_shuffle<true>},
     {"pixel_unshuffle", kPure, pixel_shuffle<false>},
     {"channel_shuffle", kPure, channel_shuffle},
+    {"repeat", kPure, repeat},
     {"clone", kPure, clone},
     {"copy", kStrict, copy},
     {"cat", kPure, cat<false>},

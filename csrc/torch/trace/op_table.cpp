@@ -92,6 +92,18 @@ Values trace_opaque(Tracer& tracer, const OpRow& row, Arguments arguments,
   return tracer.emit_opaque(reason, models, device, row.anchor.has_value());
 }
 
+// A conv of whole images in either layout, which is too large to run twice for every new size.
+bool is_large_plain_conv(const OpRow& row, const Tensors& operands) {
+  if (!row.anchor || operands[0].numel() + operands[1].numel() < kLargestOpaqueAnchor) return false;
+  const auto is_whole = [](const at::Tensor& image) {
+    return image.is_contiguous() || image.is_contiguous(at::MemoryFormat::ChannelsLast);
+  };
+  const at::Tensor& filter = operands[1];
+  // ATen makes the input of a conv1d contiguous.
+  if (filter.dim() == 3) return filter.strides() == graph::row_major(filter.sizes().vec());
+  return is_whole(operands[0]) && is_whole(filter);
+}
+
 // With an unusual operand, each of ATen's kernels has its own rule for the result's strides. They
 // decide whether a later reshape is a view, so they are learnt by running the op on dummies.
 void learn_strides(Tracer& tracer, const OpRow& row, Arguments arguments) {
@@ -103,7 +115,8 @@ void learn_strides(Tracer& tracer, const OpRow& row, Arguments arguments) {
   };
   const Tensors operands = tensors_in(arguments);
   if (row.kind != OpRow::Kind::kPure || (row.anchor && !is_conv(*row.anchor)) ||
-      std::ranges::none_of(operands, is_unusual) || std::ranges::any_of(operands, is_large)) {
+      std::ranges::none_of(operands, is_unusual) || std::ranges::any_of(operands, is_large) ||
+      is_large_plain_conv(row, operands)) {
     return;
   }
   const at::Tensor model = StockCall(row, arguments)(dummies_for(operands)).front();

@@ -113,6 +113,37 @@ Values prelu(Tracer& tracer, Arguments in) {
   return map(tracer, {x, slopes.view(shape)}, {Function::kPrelu});
 }
 
+// x, axis
+Values glu(Tracer& tracer, Arguments in) {
+  const at::Tensor& x = in[0].toTensor();
+  const int64_t axis = axis_of(in[1].toInt(), x.dim());
+  const int64_t half = x.size(axis) / 2;
+  require(x.size(axis) == 2 * half, "glu's axis has an odd length");
+  return map(tracer, {x.narrow(axis, 0, half), x.narrow(axis, half, half)}, {Function::kGlu});
+}
+
+template <Function Kind>
+Values compare(Tracer& tracer, Arguments in) {
+  if (in[1].isTensor())
+    return tracer.emit(Op::kCompare, tracer.values_of(in), graph::Mapping{Kind});
+  return tracer.emit(Op::kCompare, tracer.values_of(in[0]), graph::Mapping{Kind, number(in[1])});
+}
+
+// condition, yes, no. One of the two may be a number.
+Values where(Tracer& tracer, Arguments in) {
+  std::vector<graph::ValueId> inputs{tracer.value_of(in[0])};
+  graph::WhereParams params;
+  for (const size_t choice : {0, 1}) {
+    const IValue& given = in[1 + choice];
+    inputs.push_back(given.isTensor() ? tracer.value_of(given) : graph::kAbsent);
+    if (given.isTensor()) continue;
+    // A double would promote a tensor without axes.
+    require(in[2 - choice].toTensor().dim() > 0, "where has only scalars to choose from");
+    params.constants.at(choice) = number(given);
+  }
+  return tracer.emit(Op::kWhere, inputs, params);
+}
+
 // x, p, train
 Values dropout(Tracer& /*tracer*/, Arguments in) {
   // Not Unplannable, which would make it an opaque step and draw random numbers for the dummies.
@@ -170,6 +201,22 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"hardsigmoid", kPure, plain<Function::kHardsigmoid>},
     {"hardswish", kPure, plain<Function::kHardswish>},
     {"mish", kPure, plain<Function::kMish>},
+    {"glu", kPure, glu},
+    {"gt.Tensor", kPure, compare<Function::kGreater>},
+    {"gt.Scalar", kPure, compare<Function::kGreater>},
+    {"ge.Tensor", kPure, compare<Function::kAtLeast>},
+    {"ge.Scalar", kPure, compare<Function::kAtLeast>},
+    {"lt.Tensor", kPure, compare<Function::kLess>},
+    {"lt.Scalar", kPure, compare<Function::kLess>},
+    {"le.Tensor", kPure, compare<Function::kAtMost>},
+    {"le.Scalar", kPure, compare<Function::kAtMost>},
+    {"eq.Tensor", kPure, compare<Function::kEqual>},
+    {"eq.Scalar", kPure, compare<Function::kEqual>},
+    {"ne.Tensor", kPure, compare<Function::kUnequal>},
+    {"ne.Scalar", kPure, compare<Function::kUnequal>},
+    {"where.self", kPure, where},
+    {"where.ScalarSelf", kPure, where},
+    {"where.ScalarOther", kPure, where},
     {"dropout", OpRow::Kind::kView, dropout},
     {"feature_dropout", OpRow::Kind::kView, dropout},
 });

@@ -107,9 +107,8 @@ Values rms_norm(Tracer& tracer, Arguments in) {
 Values group_norm(Tracer& tracer, Arguments in) {
   const at::Tensor& x = in[0].toTensor();
   const int64_t groups = in[1].toInt();
-  require(
-      x.dim() >= 2 && x.numel() > 0 && x.is_contiguous() && groups > 0 && x.size(1) % groups == 0,
-      "group_norm has an unusual input");
+  require(x.dim() >= 2 && x.numel() > 0 && groups > 0 && x.size(1) % groups == 0,
+          "the norm has an unusual input");
   graph::Shape channels(x.dim() - 1, 1);
   channels.front() = x.size(1);
   const auto by_channel = [&](const IValue& term) -> IValue {
@@ -120,6 +119,18 @@ Values group_norm(Tracer& tracer, Arguments in) {
   };
   return tracer.emit(Op::kNormalize, tracer.values_of({x, by_channel(in[2]), by_channel(in[3])}),
                      graph::NormParams{in[4].toDouble(), x.numel() / x.size(0) / groups});
+}
+
+// x, weight, bias, mean, variance, whether it uses the input's statistics, momentum, eps
+Values instance_norm(Tracer& tracer, Arguments in) {
+  if (!in[5].toBool()) return batch_norm(tracer, in);
+  // Not Unplannable, as for batch_norm.
+  if (is_given(in[3]) || is_given(in[4])) {
+    throw std::invalid_argument("instance_norm updates its statistics; call eval()");
+  }
+  const at::Tensor& x = in[0].toTensor();
+  require(x.dim() > 2, "the norm has an unusual input");
+  return group_norm(tracer, {x, x.size(1), in[1], in[2], in[7]});
 }
 
 constexpr auto kPure = OpRow::Kind::kPure;
@@ -140,6 +151,7 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"layer_norm", kPure, layer_norm<true>},
     {"rms_norm", kPure, rms_norm},
     {"group_norm", kPure, group_norm},
+    {"instance_norm", kPure, instance_norm},
 });
 
 }  // namespace

@@ -69,11 +69,11 @@ Values adaptive_max_pool2d(Tracer& tracer, Arguments in) {
 }
 
 // As ATen's area_pixel_compute_scale. `factor` is zero if the caller gave none.
-float step_of(Mode mode, int64_t inputs, int64_t outputs, double factor) {
+float step_of(bool aligns_corners, int64_t inputs, int64_t outputs, double factor) {
   const auto ratio = [](int64_t a, int64_t b) {
     return static_cast<float>(a) / static_cast<float>(b);
   };
-  if (mode == Mode::kLinearAligned) return outputs > 1 ? ratio(inputs - 1, outputs - 1) : 0;
+  if (aligns_corners) return outputs > 1 ? ratio(inputs - 1, outputs - 1) : 0;
   const float step = factor > 0 ? static_cast<float>(1 / factor) : ratio(inputs, outputs);
   // At these two sizes, some of ATen's kernels ignore the factor and others do not.
   require(step == ratio(inputs, outputs) || (outputs != inputs && outputs != 2 * inputs),
@@ -81,16 +81,15 @@ float step_of(Mode mode, int64_t inputs, int64_t outputs, double factor) {
   return step;
 }
 
-// input, output size or None, for a linear one align_corners, scale factors or None
-template <bool Linear, int64_t Axes>
+// input, output size or None, align_corners unless it is nearest, scale factors or None
+template <Mode Kind, int64_t Axes, bool Antialiases = false>
 Values upsample(Tracer& tracer, Arguments in) {
   const auto operands = planes(tracer, in[0], Axes);
   const IValue& factors = in.back();
   const IValue& given = factors.isNone() ? in[1] : factors;
   require(in[1].isNone() != factors.isNone() && std::ssize(given.toListRef()) == Axes,
           "the upsampling needs either a size or a factor for each axis");
-  graph::UpsampleParams params{Mode::kNearest, {1, 1}};
-  if (Linear) params.mode = in[2].toBool() ? Mode::kLinearAligned : Mode::kLinear;
+  graph::UpsampleParams params{Kind, {1, 1}, Kind >= Mode::kLinear && in[2].toBool(), Antialiases};
   graph::Shape size;
   for (int64_t axis = 0; axis < Axes; ++axis) {
     const int64_t inputs = in[0].toTensor().size(2 + axis);
@@ -100,7 +99,7 @@ Values upsample(Tracer& tracer, Arguments in) {
             "the upsampling has an unusual size");
     size.push_back(static_cast<int64_t>(outputs));
     params.steps.at(2 - Axes + axis) =
-        step_of(params.mode, inputs, size.back(), factors.isNone() ? 0 : term);
+        step_of(params.aligns_corners, inputs, size.back(), factors.isNone() ? 0 : term);
   }
   return tracer.emit(Op::kUpsample, operands, params, {{size}});
 }
@@ -121,19 +120,19 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"adaptive_avg_pool1d", kPure, adaptive_pool<Op::kAdaptiveAvgPool2d, 1>},
     {"adaptive_avg_pool2d", kPure, adaptive_pool<Op::kAdaptiveAvgPool2d, 2>},
     {"adaptive_max_pool2d", kPure, adaptive_max_pool2d},
-    {"upsample_nearest1d.vec", kPure, upsample<false, 1>},
-    {"upsample_nearest2d.vec", kPure, upsample<false, 2>},
-    {"upsample_linear1d.vec", kPure, upsample<true, 1>},
-    {"upsample_bilinear2d.vec", kPure, upsample<true, 2>},
+    {"upsample_nearest1d.vec", kPure, upsample<Mode::kNearest, 1>},
+    {"upsample_nearest2d.vec", kPure, upsample<Mode::kNearest, 2>},
+    {"upsample_linear1d.vec", kPure, upsample<Mode::kLinear, 1>},
+    {"upsample_bilinear2d.vec", kPure, upsample<Mode::kLinear, 2>},
     {"adaptive_avg_pool3d", kPure, other_mode},
     {"upsample_nearest3d.vec", kPure, other_mode},
     {"upsample_trilinear3d.vec", kPure, other_mode},
-    {"upsample_bicubic2d.vec", kPure, other_mode},
-    {"_upsample_nearest_exact1d.vec", kPure, other_mode},
-    {"_upsample_nearest_exact2d.vec", kPure, other_mode},
+    {"upsample_bicubic2d.vec", kPure, upsample<Mode::kCubic, 2>},
+    {"_upsample_nearest_exact1d.vec", kPure, upsample<Mode::kNearestExact, 1>},
+    {"_upsample_nearest_exact2d.vec", kPure, upsample<Mode::kNearestExact, 2>},
     {"_upsample_nearest_exact3d.vec", kPure, other_mode},
-    {"_upsample_bilinear2d_aa.vec", kPure, other_mode},
-    {"_upsample_bicubic2d_aa.vec", kPure, other_mode},
+    {"_upsample_bilinear2d_aa.vec", kPure, upsample<Mode::kLinear, 2, true>},
+    {"_upsample_bicubic2d_aa.vec", kPure, upsample<Mode::kCubic, 2, true>},
     {"_upsample_lanczos2d_aa.vec", kPure, other_mode},
 });
 

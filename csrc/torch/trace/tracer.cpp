@@ -16,7 +16,8 @@ using graph::ValueId;
 constexpr int64_t kLargestPartlyWritten = int64_t{1} << 16;
 
 // In the order of graph::Type.
-constexpr std::array kDtypes{at::kFloat, at::kHalf, at::kBFloat16, at::kDouble, at::kLong};
+constexpr std::array kDtypes{at::kFloat,  at::kHalf, at::kBFloat16,
+                             at::kDouble, at::kLong, at::kBool};
 
 // False if a list is met that `seen` already holds.
 bool collect_lists(const IValue& value, std::unordered_set<const void*>& seen) {

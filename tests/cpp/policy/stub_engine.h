@@ -12,7 +12,10 @@ class StubEngine final : public graph::Engine {
  public:
   [[nodiscard]] core::EngineKind kind() const override { return core::EngineKind::kTexture; }
   [[nodiscard]] bool implements(graph::Op op) const override { return op != graph::Op::kMaxPool2d; }
-  [[nodiscard]] bool works_on_host() const override { return false; }
+  [[nodiscard]] bool has_own_layout() const override { return true; }
+  [[nodiscard]] bool needs_a_device(const graph::Context& /*context*/) const override {
+    return true;
+  }
   [[nodiscard]] bool attracts(graph::Op op) const override { return is_conv(op); }
   [[nodiscard]] bool overlaps_host(const graph::Context& context) const override {
     return context.settings.queue == core::Queue::kOutOfOrder;

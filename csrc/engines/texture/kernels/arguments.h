@@ -52,7 +52,7 @@ struct Epilogue {
 };
 
 // One work item of a staged conv makes rows x columns pixels of `blocks` blocks of output channels,
-// and reads its input `chunk` channels at a time. Winograd's makes `columns` tiles.
+// and reads its input `chunk` channels at a time.
 struct ConvTile {
   int rows, columns, blocks, chunk;
 };

@@ -28,6 +28,7 @@ INLINE Lanes larger(const Lanes x, const Lanes y) { return (y > x) | (y != y) ? 
 
 #if ALL_FUNCTIONS
 #define where(holds, yes, no) ((holds) ? (yes) : (no))
+#define truth(holds) where(holds, (Lanes)(1.0f), (Lanes)(0.0f))
 INLINE Lanes smaller(const Lanes x, const Lanes y) { return -larger(-x, -y); }
 INLINE Lanes sigmoid(const Lanes x) { return 1.0f / (1.0f + exp(-x)); }
 INLINE Lanes hardsigmoid(const Lanes x) { return clamped(x + 3.0f, 0.0f, 6.0f) * (1.0f / 6); }

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "core/aligned.h"
+#include "core/threads.h"
+#include "engines/texture/host/kernels.h"
+
+namespace torch_accel::texture::host {
+
+// Output channels whose weights lie together, as [input][window row][window column][vectors].
+struct Panel {
+  Range channels;
+  int64_t vectors;
+  int64_t first_input;  // The channel that its inputs start at.
+  int64_t first_weight;
+};
+
+// How a conv's weights are packed. That does not depend on the image, so one pack serves all sizes
+// and both algorithms.
+std::vector<Panel> panels_of(const ConvProblem& problem, const Machine& machine);
+
+// Whatever its weights and the size of its image.
+bool suits_winograd(const ConvProblem& problem);
+
+struct Filter {
+  Filter(const float* source, const Conv& conv, const Machine& machine, core::Threads& threads);
+
+  core::AlignedArray<float> weights;
+  // For Winograd's method, which must know how far each input can move an output. The first row is
+  // for the output that it moves most. The second is the same, unless some output all but ignores
+  // it. Empty for a filter whose results people expect to be exact, or that the method would let
+  // see through its zeros.
+  std::vector<float> gains;
+};
+
+}  // namespace torch_accel::texture::host

@@ -1,0 +1,87 @@
+#pragma once
+
+#include "engines/texture/host/kernels.h"
+
+namespace torch_accel::texture::host {
+
+// One axis of a patch. It holds all the positions that a tile's windows span, or, if that is less,
+// a run of positions for each tap.
+struct PatchAxis {
+  PatchAxis(const graph::Window& window, size_t axis, int64_t outputs)
+      : stride(window.stride[axis]), dilation(window.dilation[axis]), pad(window.pad_before[axis]) {
+    const int64_t span = window.span(axis, outputs);
+    const bool is_by_tap = window.size[axis] * outputs < span;
+    runs = is_by_tap ? window.size[axis] : 1;
+    length = is_by_tap ? outputs : span;
+    step = is_by_tap ? stride : 1;
+    output_pitch = is_by_tap ? 1 : stride;
+    tap_pitch = is_by_tap ? outputs : dilation;
+  }
+
+  [[nodiscard]] int64_t extent() const { return runs * length; }
+
+  int64_t stride, dilation, pad;
+  int64_t runs, length;
+  int64_t step;                     // Between the input positions of a run.
+  int64_t output_pitch, tap_pitch;  // In positions of the patch.
+};
+
+// The inputs of a tile of a conv's outputs, copied with their padding into one thread's memory.
+// Every tap is then at a fixed offset from its window's corner.
+class Patch {
+ public:
+  // `channels` are those of one pixel, or with `is_planar` the planes.
+  Patch(const graph::Window& window, const Axes& tile, int64_t channels, bool is_planar)
+      : window_(window), tile_(tile), axes_{{{window, 0, tile[kRow]}, {window, 1, tile[kColumn]}}} {
+    const Axes shape{tile[kBatch], channels, axes_[0].extent(), axes_[1].extent()};
+    const int64_t plane = shape[kRow] * shape[kColumn];
+    whole_ = is_planar ? Image{nullptr, shape, {channels * plane, plane, shape[kColumn], 1}}
+                       : Image::interleaved(nullptr, shape, channels);
+  }
+
+  [[nodiscard]] int64_t floats() const { return core::product(whole_.shape); }
+  [[nodiscard]] int64_t pixels() const { return whole_.pixels(); }
+  // For each input channel, of each tap.
+  [[nodiscard]] std::vector<int32_t> offsets(int64_t inputs) const;
+  // With a pixel for each of the tile's outputs.
+  [[nodiscard]] Image corners(float* memory, const Axes& tile) const;
+
+  // Calls `make(from, to)` for each part that lies within `x`, and zeroes the rest. `x` has the
+  // tile's images, and `to` gets the `channels` of the patch.
+  template <typename Make>
+  void stage(const Machine& machine, const Image& x, const Box& tile, float* memory, Range channels,
+             Make make) const {
+    const Image patch = Image{memory, whole_.shape, whole_.strides}
+                            .along(kBatch, 0, tile.shape[kBatch])
+                            .channels(channels);
+    for (int64_t i = 0; i < axes_[0].runs; ++i) {
+      const Run rows = run_of(0, i, tile, x.shape[kRow]);
+      for (int64_t j = 0; j < axes_[1].runs; ++j) {
+        const Run columns = run_of(1, j, tile, x.shape[kColumn]);
+        const Image inside = zero_around(machine, patch, rows, columns);
+        if (inside.pixels() == 0) continue;
+        make(x.along(kRow, rows.first_input, rows.inside.size(), axes_[0].step)
+                 .along(kColumn, columns.first_input, columns.inside.size(), axes_[1].step),
+             inside);
+      }
+    }
+  }
+
+ private:
+  struct Run {
+    Range all, inside;    // Positions of the patch.
+    int64_t first_input;  // Of those inside.
+  };
+
+  [[nodiscard]] Run run_of(size_t axis, int64_t index, const Box& tile, int64_t inputs) const;
+  // Returns the part that is inside.
+  static Image zero_around(const Machine& machine, const Image& patch, const Run& rows,
+                           const Run& columns);
+
+  graph::Window window_;
+  Axes tile_;
+  std::array<PatchAxis, 2> axes_;
+  Image whole_;
+};
+
+}  // namespace torch_accel::texture::host

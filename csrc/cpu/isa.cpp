@@ -23,6 +23,7 @@ std::vector<Isa> supported_isas() {
     }
   }
 #endif
+  if (getenv("NO512")) isas.pop_back();
   return isas;
 }
 

@@ -31,7 +31,7 @@ HWY_INLINE Floats larger(Floats x, Floats y) { return where(hn::Or(x > y, hn::Is
 HWY_INLINE Floats smaller(Floats x, Floats y) { return where(hn::Or(x < y, hn::IsNaN(x)), x, y); }
 HWY_INLINE Floats fabs(Floats x) { return hn::Abs(x); }
 HWY_INLINE Floats sqrt(Floats x) { return hn::Sqrt(x); }
-HWY_INLINE Floats hardsigmoid(Floats x) { return clamped(x + 3, 0, 6) * (1.0F / 6); }
+HWY_INLINE Floats hardsigmoid(Floats x) { return clamped(x * (1.0F / 6) + 0.5F, 0, 1); }
 HWY_INLINE Floats truth(hn::Mask<decltype(kFloats)> holds) {
   return hn::IfThenElseZero(holds, splat(1.0F));
 }

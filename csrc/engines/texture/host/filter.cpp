@@ -101,7 +101,7 @@ std::vector<Panel> panels_of(const ConvProblem& problem, const Machine& machine)
   const int64_t usual = machine.products.panel_vectors;
   // A panel of one vector would wait for its loads, so a narrow kind takes in the odd one.
   int64_t count = usual == 2 ? std::max<int64_t>(vectors / 2, 1) : core::ceil_div(vectors, usual);
-  if (suits_winograd(problem)) count = core::ceil_div(vectors, kWinogradPanelVectors);
+  if (suits_winograd(problem)) count = core::ceil_div(vectors, machine.winograd.panel_vectors);
 
   std::vector<Panel> panels;
   panels.reserve(groups * count);
@@ -133,7 +133,7 @@ Filter::Filter(const float* source, const Conv& conv, const Machine& machine,
     images.push_back(image_of(panel, problem, machine.lanes, weights.get()));
   std::vector<FilterSurvey> surveys(
       suits_winograd(problem) ? panels.size() : 0,
-      FilterSurvey(problem.group_inputs(), kWinogradPanelVectors * machine.lanes));
+      FilterSurvey(problem.group_inputs(), machine.winograd.panel_vectors * machine.lanes));
 
   const int64_t count = std::ssize(panels);
   const int64_t workers = size < kWeightsForThreads ? 1 : std::min(count, threads.thread_count());

@@ -16,9 +16,11 @@ struct Finish {
   const float* shifts = nullptr;
   float least = -Epilogue::kInfinity;
   float most = Epilogue::kInfinity;
+  bool is_hardswish = false;  // Instead of that clamp.
 };
 
 constexpr int64_t kMostProductPixels = 1024;
+constexpr int64_t kSpareAddresses = 8;
 
 // Some pixels of one panel of a conv's output channels. Sum i of a pixel takes the input at
 // `offsets[k]` from its window's corner, times weight [k][i], for every k.
@@ -30,6 +32,7 @@ struct Product {
   int64_t first_input;          // Added to each corner.
   Range channels;               // Of the outputs, the addends and `finish`.
   std::span<const int32_t> offsets;
+  bool is_contiguous;  // Whether they count up by one.
   const float* weights;  // Each row fills whole vectors.
   Finish finish;
   float* sums;  // Room for all of them.
@@ -38,6 +41,8 @@ struct Product {
 struct ProductKernels {
   int64_t lanes;
   int64_t panel_vectors;  // As many as suit the registers best. One more also works, up to four.
+  // The address of each pixel. Up to kSpareAddresses more are written.
+  void (*list_pixels)(const Image& image, float** to);
   void (*dense)(const Product&);
   // Sum i takes the input i floats further on, and may read the rest of the last vector.
   void (*depthwise)(const Product&);
@@ -48,7 +53,6 @@ struct ProductKernels {
 constexpr int64_t kTileSide = 4;
 constexpr int64_t kPatchSide = kTileSide + 2;
 constexpr int64_t kPoints = kPatchSide * kPatchSide;
-constexpr int64_t kWinogradPanelVectors = 2;
 
 // Of one panel of a 3x3 filter.
 struct FilterSurvey {
@@ -68,6 +72,7 @@ struct Spectra {
 };
 
 struct WinogradKernels {
+  int64_t panel_vectors;
   int64_t chunk;  // The inputs whose transformed weights fit the first-level cache.
   void (*survey)(const float* weights, int64_t inputs, int64_t vectors, FilterSurvey& found);
   // Returns whether the tile is even enough. `size` is that of its outputs, and `gains` has

@@ -1,20 +1,8 @@
 #include "engines/texture/host/layer.h"
 
-namespace torch_accel::texture::host {
+#include <ranges>
 
-float* const* Addresses::list(const Image& image) {
-  if (image.data == nullptr) return nullptr;
-  float** next = pixels_.data();
-  const int64_t columns = image.shape[kColumn];
-  const int64_t step = image.strides[kColumn];
-  for (int64_t n = 0; n < image.shape[kBatch]; ++n) {
-    for (int64_t row = 0; row < image.shape[kRow]; ++row) {
-      float* first = image.at(n, row);
-      for (int64_t column = 0; column < columns; ++column) *next++ = first + column * step;
-    }
-  }
-  return pixels_.data();
-}
+namespace torch_accel::texture::host {
 
 Layer::Layer(const Command& command, const Machine& machine, std::vector<int32_t> offsets,
              int64_t pixels, Bench& bench)
@@ -22,6 +10,7 @@ Layer::Layer(const Command& command, const Machine& machine, std::vector<int32_t
       machine_(machine),
       panels_(panels_of(std::get<Conv>(command.work).problem, machine)),
       offsets_(std::move(offsets)),
+      is_contiguous_(std::ranges::equal(offsets_, std::views::iota(0, static_cast<int32_t>(offsets_.size())))),
       sums_at_(bench.reserve(pixels * std::ranges::max(panels_, {}, &Panel::vectors).vectors *
                              machine.lanes)) {}
 
@@ -38,19 +27,14 @@ void Layer::run(const Weights& weights, Range panels, const Tile& tile, float* s
                             ? machine_.products.depthwise
                             : machine_.products.dense;
   const int64_t first = panels_[panels.first].channels.first;
-  Addresses corners;
-  Addresses outputs;
-  Addresses addends;
-  Product product{tile.y.pixels(),
-                  corners.list(tile.corners),
-                  outputs.list(tile.y),
-                  addends.list(tile.addend),
-                  0,
-                  {},
-                  offsets_,
-                  nullptr,
-                  weights.finish(activation, first),
-                  scratch + sums_at_};
+  std::array<std::array<float*, kMostProductPixels + kSpareAddresses>, 3> lists;
+  const auto list = [&](size_t index, const Image& image) -> float** {
+    if (image.data == nullptr) return nullptr;
+    machine_.products.list_pixels(image, lists[index].data());
+    return lists[index].data();
+  };
+  Product product{tile.y.pixels(), list(0, tile.corners), list(1, tile.y), list(2, tile.addend),
+                  0, {}, offsets_, is_contiguous_, nullptr, weights.finish(activation, first), scratch + sums_at_};
   for (const Panel& panel : std::span(panels_).subspan(panels.first, panels.size())) {
     product.first_input = (panel.first_input - tile.first_input) * tile.corners.strides[kChannel];
     product.channels = {panel.channels.first - first, panel.channels.end - first};

@@ -5,16 +5,6 @@
 
 namespace torch_accel::texture::host {
 
-// The address of each pixel of a tile.
-class Addresses {
- public:
-  // Null for an image without data.
-  float* const* list(const Image& image);
-
- private:
-  std::array<float*, kMostProductPixels> pixels_;
-};
-
 // One conv command, multiplied directly from inputs that have no padding left to them.
 class Layer {
  public:
@@ -43,6 +33,7 @@ class Layer {
   const Machine& machine_;
   std::vector<Panel> panels_;
   std::vector<int32_t> offsets_;
+  bool is_contiguous_;
   int64_t sums_at_ = 0;
 };
 

@@ -13,11 +13,12 @@ namespace {
 
 constexpr int64_t kPanelVectors = kRegisters / 8;
 constexpr int64_t kMostVectors = std::min<int64_t>(kPanelVectors + 1, 4);
-static const int64_t kChunkFloats = getenv("CHUNK") ? atoi(getenv("CHUNK")) : 16384;
-static const int64_t kPf = getenv("PF") ? atoi(getenv("PF")) : 1;
+constexpr int64_t kChunkFloats = 16384;
 
-// Each pixel of a strip also needs a general register.
+// Each pixel of a strip also needs a general register. Few x86 machines lack AVX2, so their kernels
+// are not worth a long build.
 constexpr int64_t most_height(int64_t vectors) {
+  if (kRegisters == 16 && kWidth == 4) return 3;
   return std::min<int64_t>(kRegisters * 3 / 4 / vectors, 8);
 }
 
@@ -25,29 +26,40 @@ struct Chunk {
   std::span<const int32_t> offsets;
   const float* weights;
   bool is_first, is_last;
+  bool is_contiguous;  // Whether the offsets count up by one.
+  int64_t last;        // The channels in the last vector.
   uintptr_t ahead;
   uintptr_t ahead_step;
   VectorFinish finish[kMostVectors];
 };
 
-template <int64_t Height, int64_t Vectors, bool Adds>
-HWY_INLINE void finish_strip(const Product& product, const Chunk& chunk, int64_t pixel,
-                             const Floats (&sums)[Height][Vectors]) {
+#define TORCH_ACCEL_EACH_SUM(i, v) TORCH_ACCEL_UNROLLED(i, Height) TORCH_ACCEL_UNROLLED(v, Vectors)
+
+template <int64_t Height, int64_t Vectors>
+HWY_INLINE void finish_strip(const Product& product, const Chunk& chunk, int64_t pixel, Floats (&sums)[Height][Vectors]) {
+  constexpr int64_t kLast = Vectors - 1;
   const int64_t first = product.channels.first;
-  const int64_t last_count = product.channels.size() - (Vectors - 1) * kWidth;
-  const float least = product.finish.least;
-  const float most = product.finish.most;
-  float* const* outputs = product.outputs + pixel;
-  const float* const* addends = Adds ? product.addends + pixel : nullptr;
-  TORCH_ACCEL_UNROLLED(i, Height) {
-    float* to = outputs[i] + first;
-    const float* addend = Adds ? addends[i] + first : nullptr;
-    TORCH_ACCEL_UNROLLED(v, Vectors) {
-      const int64_t count = v == Vectors - 1 ? last_count : kWidth;
-      Floats result = chunk.finish[v](sums[i][v]);
-      if constexpr (Adds) result += load_first(addend + v * kWidth, count);
-      store_first(to + v * kWidth, clamped(result, least, most), count);
+  TORCH_ACCEL_EACH_SUM(i, v) sums[i][v] = chunk.finish[v](sums[i][v]);
+  if (product.addends != nullptr) {
+    const float* const* addends = product.addends + pixel;
+    TORCH_ACCEL_UNROLLED(i, Height) {
+      TORCH_ACCEL_UNROLLED(v, kLast) sums[i][v] += load(addends[i] + first + v * kWidth);
+      sums[i][kLast] += load_first(addends[i] + first + kLast * kWidth, chunk.last);
     }
+  }
+  const Finish& finish = product.finish;
+  if (finish.is_hardswish) {
+    TORCH_ACCEL_EACH_SUM(i, v) sums[i][v] *= hardsigmoid(sums[i][v]);
+  } else if (finish.least != -kInfinity) {
+    TORCH_ACCEL_EACH_SUM(i, v) sums[i][v] = at_least(sums[i][v], finish.least);
+  }
+  if (finish.most != kInfinity) TORCH_ACCEL_EACH_SUM(i, v) sums[i][v] = at_most(sums[i][v], finish.most);
+  float* const* outputs = product.outputs + pixel;
+  const int64_t last = chunk.last;
+  TORCH_ACCEL_UNROLLED(i, Height) {
+    float* to = in_a_register(outputs[i] + first);
+    TORCH_ACCEL_UNROLLED(v, kLast) store(to + v * kWidth, sums[i][v]);
+    store_first(to + kLast * kWidth, sums[i][kLast], last);
   }
 }
 
@@ -57,24 +69,11 @@ void multiply_strips(const Product& product, Chunk& chunk, int64_t pixel, int64_
   for (; strips > 0; --strips, pixel += Height) {
     const float* corners[Height];
     Floats sums[Height][Vectors];
-    float* kept = product.sums + pixel * kPanel;
-    TORCH_ACCEL_UNROLLED(i, Height) {
-      corners[i] = product.corners[pixel + i] + product.first_input;
-      TORCH_ACCEL_UNROLLED(v, Vectors) sums[i][v] = splat(0.0F);
-    }
-    if (!Depthwise && !chunk.is_first) {
-      TORCH_ACCEL_UNROLLED(i, Height) {
-        TORCH_ACCEL_UNROLLED(v, Vectors) sums[i][v] = load(kept + i * kPanel + v * kWidth);
-      }
-    }
-    if (kPf && chunk.is_last) {
-      TORCH_ACCEL_UNROLLED(i, Height) {
-        const float* to =
-            (product.addends != nullptr ? product.addends[pixel + i] : product.outputs[pixel + i]) +
-            product.channels.first;
-        TORCH_ACCEL_UNROLLED(v, (kPanel + 15) / 16)
-        fetch_ahead(reinterpret_cast<uintptr_t>(to + 16 * v));
-      }
+    TORCH_ACCEL_UNROLLED(i, Height) corners[i] = in_a_register(product.corners[pixel + i] + product.first_input);
+    if (Depthwise || chunk.is_first) {
+      TORCH_ACCEL_EACH_SUM(i, v) sums[i][v] = splat(0.0F);
+    } else {
+      TORCH_ACCEL_EACH_SUM(i, v) sums[i][v] = load(product.sums + (pixel + i) * kPanel + v * kWidth);
     }
 
     const float* weights = chunk.weights;
@@ -82,6 +81,19 @@ void multiply_strips(const Product& product, Chunk& chunk, int64_t pixel, int64_
     const uintptr_t ahead_step = chunk.ahead_step;
     const int32_t* offset = chunk.offsets.data();
     const int32_t* end = offset + chunk.offsets.size();
+    // With one vector, an index would double the instructions. Neighbouring inputs need none.
+    if constexpr (Vectors == 1 && kWidth == 16 && !Depthwise) {
+      constexpr int64_t kRun = 4;
+      for (; chunk.is_contiguous && end - offset > kRun; offset += kRun, weights += kRun * kPanel) {
+        fetch_ahead(ahead += kRun * ahead_step);
+        Floats rows[kRun];
+        TORCH_ACCEL_UNROLLED(k, kRun) rows[k] = load(weights + k * kPanel);
+        TORCH_ACCEL_UNROLLED(i, Height) {
+          const float* inputs = in_a_register(corners[i] + *offset);
+          TORCH_ACCEL_UNROLLED(k, kRun) sums[i][0] = hn::MulAdd(splat(inputs[k]), rows[k], sums[i][0]);
+        }
+      }
+    }
     do {
       const int64_t k = *offset;
       Floats row[Vectors];
@@ -89,25 +101,24 @@ void multiply_strips(const Product& product, Chunk& chunk, int64_t pixel, int64_
       weights += kPanel;
       if constexpr (!Depthwise) fetch_ahead(ahead += ahead_step);
       TORCH_ACCEL_UNROLLED(i, Height) {
+        const float* inputs = Depthwise ? in_a_register(corners[i] + k) : corners[i] + k;
         TORCH_ACCEL_UNROLLED(v, Vectors) {
-          const Floats input = Depthwise ? load(corners[i] + k + v * kWidth) : splat(corners[i][k]);
-          sums[i][v] = hn::MulAdd(input, row[v], sums[i][v]);
+          sums[i][v] = hn::MulAdd(Depthwise ? load(inputs + v * kWidth) : splat(*inputs), row[v], sums[i][v]);
         }
       }
     } while (++offset != end);
     chunk.ahead = ahead;
 
-    if (!Depthwise && !chunk.is_last) {
-      TORCH_ACCEL_UNROLLED(i, Height) {
-        TORCH_ACCEL_UNROLLED(v, Vectors) store(kept + i * kPanel + v * kWidth, sums[i][v]);
-      }
-    } else if (product.addends != nullptr) {
-      finish_strip<Height, Vectors, true>(product, chunk, pixel, sums);
+    if (Depthwise || chunk.is_last) {
+      finish_strip(product, chunk, pixel, sums);
     } else {
-      finish_strip<Height, Vectors, false>(product, chunk, pixel, sums);
+      float* kept = product.sums + pixel * kPanel;
+      TORCH_ACCEL_EACH_SUM(i, v) store(kept + i * kPanel + v * kWidth, sums[i][v]);
     }
   }
 }
+
+#undef TORCH_ACCEL_EACH_SUM
 
 template <bool Depthwise, int64_t Vectors, int64_t... Less>
 void multiply_panel(const Product& product, std::integer_sequence<int64_t, Less...> /*heights*/) {
@@ -116,6 +127,8 @@ void multiply_panel(const Product& product, std::integer_sequence<int64_t, Less.
   constexpr int64_t kLineBytes = 64;
   const Strips strips(product.pixels, kByHeight.size());
   Chunk chunk;
+  chunk.is_contiguous = product.is_contiguous;
+  chunk.last = product.channels.size() - (Vectors - 1) * kWidth;
   for (int64_t v = 0; v < Vectors; ++v) {
     const int64_t first = product.channels.first + v * kWidth;
     chunk.finish[v] = {product.finish, first, product.channels.end - first};
@@ -145,13 +158,27 @@ void multiply(const Product& product) {
       return multiply<Depthwise, Vectors - 1>(product);
     }
   }
-  // A depthwise conv gains nothing from more sums than hide a multiply's latency.
-  constexpr int64_t kHeight =
-      Depthwise ? std::min(most_height(Vectors), 12 / Vectors) : most_height(Vectors);
-  multiply_panel<Depthwise, Vectors>(product, std::make_integer_sequence<int64_t, kHeight>());
+  multiply_panel<Depthwise, Vectors>(product, std::make_integer_sequence<int64_t, most_height(Vectors)>());
 }
 
-constexpr ProductKernels kKernels{kWidth, kPanelVectors, multiply<false>, multiply<true>};
+void list_pixels(const Image& image, float** to) {
+  constexpr hn::ScalableTag<int64_t> kAddresses;
+  constexpr int64_t kLanes = hn::MaxLanes(kAddresses);
+  const int64_t columns = image.shape[kColumn];
+  const int64_t step = image.strides[kColumn] * int64_t{sizeof(float)};
+  int64_t distances[kLanes];
+  for (int64_t i = 0; i < kLanes; ++i) distances[i] = i * step;
+  for (int64_t n = 0; n < image.shape[kBatch]; ++n) {
+    for (int64_t row = 0; row < image.shape[kRow]; ++row, to += columns) {
+      auto next = hn::LoadU(kAddresses, distances) + hn::Set(kAddresses, reinterpret_cast<int64_t>(image.at(n, row)));
+      for (int64_t column = 0; column < columns; column += kLanes, next += hn::Set(kAddresses, kLanes * step)) {
+        hn::StoreU(next, kAddresses, reinterpret_cast<int64_t*>(to + column));
+      }
+    }
+  }
+}
+
+constexpr ProductKernels kKernels{kWidth, kPanelVectors, list_pixels, multiply<false>, multiply<true>};
 
 }  // namespace
 }  // namespace torch_accel::texture::host::HWY_NAMESPACE

@@ -13,7 +13,7 @@
 
 // A loop over registers, which an array can only stay in if its indices are constants.
 #define TORCH_ACCEL_UNROLLED(index, count) \
-  _Pragma("GCC unroll 16") for (int64_t index = 0; (index) < (count); ++(index))
+  _Pragma("GCC unroll 32") for (int64_t index = 0; (index) < (count); ++(index))
 
 HWY_BEFORE_NAMESPACE();
 namespace torch_accel::texture::host::HWY_NAMESPACE {
@@ -23,6 +23,13 @@ using namespace cpu::HWY_NAMESPACE;
 // Into the second-level cache. The address need not exist.
 HWY_INLINE void fetch_ahead(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-int-to-ptr)
+}
+
+// Keeps the compiler from adding an index in each access, which on x86 splits an instruction in two.
+template <typename Number>
+HWY_INLINE Number* in_a_register(Number* address) {
+  asm("" : "+r"(address));
+  return address;
 }
 
 // A strip is the pixels whose sums are in registers together. These are as even as can be.

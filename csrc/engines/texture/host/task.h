@@ -15,10 +15,12 @@ struct Weights {
   const float* slopes = nullptr;
   int64_t slope_step = 1;  // Zero if one slope stands for all.
 
-  // For the channels from `first` on. It has the activation if that is a clamp.
+  // For the channels from `first` on. It has the activation if that is a light one.
   [[nodiscard]] Finish finish(const graph::Mapping& activation, int64_t first) const {
     const auto own = [&](const float* terms) { return terms == nullptr ? nullptr : terms + first; };
-    if (activation.function != graph::Function::kClamp) return {own(scales), own(shifts)};
+    if (activation.function != graph::Function::kClamp) {
+      return {.scales = own(scales), .shifts = own(shifts), .is_hardswish = activation.function == graph::Function::kHardswish};
+    }
     return {own(scales), own(shifts), activation.a, activation.b};
   }
   // `to` has the channels from `first` on.
@@ -30,7 +32,8 @@ struct Weights {
   // What `finish` has left to do.
   void activate_in_place(const Machine& machine, const graph::Mapping& activation, const Image& y,
                          int64_t first) const {
-    if (activation.function != graph::Function::kClamp) activate(machine, activation, y, y, first);
+    if (activation.function == graph::Function::kClamp || activation.function == graph::Function::kHardswish) return;
+    activate(machine, activation, y, y, first);
   }
 };
 

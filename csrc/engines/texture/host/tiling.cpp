@@ -27,7 +27,8 @@ int64_t pixels_of(const Axes& shape) { return core::product(shape) / shape[kChan
 
 // Threads never finish together, so a few long items cost more than their sum.
 double cycles_of(int64_t items, double item_cycles, const Machine& machine) {
-  const double slack = machine.threads > 1 ? knob("SLACK", 0.25) : 0;
+  static const double kSlack = knob("SLACK", 0.25);
+  const double slack = machine.threads > 1 ? kSlack : 0;
   return (real(ceil_div(items, machine.threads)) + slack) * (item_cycles + kItem);
 }
 
@@ -205,7 +206,7 @@ std::optional<WinogradTiling> winograd_tiling(const ConvProblem& problem, const 
     return std::nullopt;
 
   const int64_t panels = std::ssize(panels_of(problem, machine));
-  const int64_t tile_floats = kPoints * (inputs + kWinogradPanelVectors * machine.lanes);
+  const int64_t tile_floats = kPoints * (inputs + machine.winograd.panel_vectors * machine.lanes);
   const auto most = std::clamp<int64_t>(
       static_cast<int64_t>(knob("WROOM", 0.65) * real(machine.cache_floats)) / tile_floats, 16,
       static_cast<int64_t>(knob("WMOST", 56)));

@@ -12,8 +12,11 @@ namespace torch_accel::texture::host::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kTaps = 9;
-constexpr int64_t kChunk = kWidth == 16 ? 32 : 64;
-constexpr int64_t kMostHeight = (kRegisters - 3) / kWinogradPanelVectors;
+// A chunk of a panel's weights and one row of their transform fit the first-level cache together.
+constexpr int64_t kChunk = 32;
+constexpr int64_t kPanelVectors = kWidth == 16 ? 1 : 2;
+constexpr int64_t kFewTiles = 4;
+constexpr int64_t kMostHeight = std::min<int64_t>((kRegisters - 3) / kPanelVectors, 16);
 
 // The polynomials are taken at zero, at plus and minus these two, and at infinity. With the usual 1
 // and 2 they would lose about four times as much to rounding.
@@ -124,119 +127,158 @@ bool transform(std::span<const float* const, kPoints> pixels, int64_t channels, 
   return is_even(peaks, corners);
 }
 
-// A chunk of a panel's weights at the points of one row, as [point][input][Vectors]. The rows at zero
-// and at infinity each take one row of the window as it is.
-template <int64_t Vectors, bool IsPlain>
-HWY_INLINE void transform_row(const float* weights, int64_t inputs, float point, float* to) {
-  constexpr int64_t kPanel = Vectors * kWidth;
-  for (int64_t k = 0; k < inputs; ++k, weights += kTaps * kPanel, to += kPanel) {
-    TORCH_ACCEL_UNROLLED(v, Vectors) {
-      Floats g[3];
-      TORCH_ACCEL_UNROLLED(j, 3) {
-        const float* top = weights + j * kPanel + v * kWidth;
-        g[j] = IsPlain ? load(top) : plus(load(top), point, plus(load(top + 3 * kPanel), point, load(top + 6 * kPanel)));
-      }
-      const Floats near = plus(g[0], kNear2, g[2]);
-      const Floats far = plus(g[0], kFar2, g[2]);
-      const Line u = {g[0], plus(near, kNear, g[1]), minus(near, kNear, g[1]),
-                      plus(far, kFar, g[1]), minus(far, kFar, g[1]), g[2]};
-      TORCH_ACCEL_UNROLLED(j, kPatchSide) store(to + j * (kChunk + 1) * kPanel + v * kWidth, u[j]);
-    }
+// The rows of points at zero and at infinity each take one row of the window as it is.
+constexpr std::array kRowPoints{0.0F, kNear, -kNear, kFar, -kFar, 0.0F};
+
+// One vector of one input's weights, at the points of one row.
+template <bool IsPlain>
+HWY_INLINE void transform_weights(const float* top, int64_t tap_pitch, Floats point, Line& u) {
+  Floats g[3];
+  TORCH_ACCEL_UNROLLED(j, 3) {
+    g[j] = load(top + j * tap_pitch);
+    if (IsPlain) continue;
+    const Floats below = hn::MulAdd(load(top + (6 + j) * tap_pitch), point, load(top + (3 + j) * tap_pitch));
+    g[j] = hn::MulAdd(below, point, g[j]);
   }
+  const Floats near = plus(g[0], kNear2, g[2]);
+  const Floats far = plus(g[0], kFar2, g[2]);
+  u[0] = g[0];
+  u[1] = plus(near, kNear, g[1]);
+  u[2] = minus(near, kNear, g[1]);
+  u[3] = plus(far, kFar, g[1]);
+  u[4] = minus(far, kFar, g[1]);
+  u[5] = g[2];
 }
 
-template <int64_t Vectors>
-void transform_weights(const float* weights, int64_t inputs, int64_t row, float* to) {
-  constexpr std::array kRowPoints{0.0F, kNear, -kNear, kFar, -kFar};
-  if (row > 0 && row < std::ssize(kRowPoints)) return transform_row<Vectors, false>(weights, inputs, kRowPoints[row], to);
-  transform_row<Vectors, true>(weights + (row == 0 ? 0 : 6 * Vectors * kWidth), inputs, 0, to);
-}
-
-struct Cursor {
-  const float* spectra;
+// One chunk of the inputs, at the points of one row.
+struct Row {
+  Spectra spectra;
+  Spectra products;
+  int64_t tiles;
   const float* weights;
-  float* products;
   int64_t inputs;
+  float point;
   bool is_first;
-  uintptr_t ahead;
-  uintptr_t ahead_step;
+  uintptr_t ahead;  // Into the next chunk's weights.
 };
 
-// Each strip fetches the next one's spectra and products, which follow its own.
+template <int64_t Count>
+HWY_INLINE void load_sums(bool is_first, const float* from, Floats (&sums)[Count]) {
+  TORCH_ACCEL_UNROLLED(i, Count) sums[i] = splat(0.0F);
+  if (is_first) return;
+  TORCH_ACCEL_UNROLLED(i, Count) sums[i] = load(from + i * kWidth);
+}
+
 template <int64_t Height, int64_t Vectors>
-void multiply_strips(Cursor& at, int64_t strips) {
+void multiply_strips(const Row& row, const float* transformed, const float* spectra, float* products,
+                     int64_t strips, uintptr_t& next_ahead, uintptr_t ahead_step) {
   constexpr int64_t kPanel = Vectors * kWidth;
-  constexpr int64_t kLineFloats = 16;
-  constexpr int64_t kSpectraStep = std::min(kLineFloats, Height + 1);
-  constexpr int64_t kProductsStep = std::min(kLineFloats, (Height + 1) * kPanel / kChunk + 1);
-  for (; strips > 0; --strips, at.spectra += Height * kChunk, at.products += Height * kPanel) {
-    const float* spectra = at.spectra;
-    const float* weights = at.weights;
-    float* products = at.products;
-    Floats sums[Height][Vectors];
-    TORCH_ACCEL_UNROLLED(i, Height) TORCH_ACCEL_UNROLLED(v, Vectors) sums[i][v] = splat(0.0F);
-    if (!at.is_first) {
-      TORCH_ACCEL_UNROLLED(i, Height) {
-        TORCH_ACCEL_UNROLLED(v, Vectors) sums[i][v] = load(products + i * kPanel + v * kWidth);
-      }
-    }
-    uintptr_t ahead = at.ahead;
-    const uintptr_t ahead_step = at.ahead_step;
-    const float* next_spectra = spectra + Height * kChunk;
-    const float* next_products = products + Height * kPanel;
-    const float* end = spectra + at.inputs;
+  uintptr_t ahead = next_ahead;
+  for (; strips > 0; --strips, spectra += Height * kChunk, products += Height * kPanel) {
+    Floats sums[Height * Vectors];
+    load_sums(row.is_first, products, sums);
+    const float* weights = transformed;
+    const float* inputs = spectra;
+    const float* end = spectra + row.inputs;
     do {
-      Floats row[Vectors];
-      TORCH_ACCEL_UNROLLED(v, Vectors) row[v] = load(weights + v * kWidth);
+      Floats own[Vectors];
+      TORCH_ACCEL_UNROLLED(v, Vectors) own[v] = load(weights + v * kWidth);
       weights += kPanel;
       fetch_ahead(ahead += ahead_step);
-      __builtin_prefetch(std::exchange(next_spectra, next_spectra + kSpectraStep));
-      __builtin_prefetch(std::exchange(next_products, next_products + kProductsStep));
-      TORCH_ACCEL_UNROLLED(i, Height) {
-        const Floats input = splat(spectra[i * kChunk]);
-        TORCH_ACCEL_UNROLLED(v, Vectors) sums[i][v] = hn::MulAdd(input, row[v], sums[i][v]);
+      TORCH_ACCEL_UNROLLED(i, Height * Vectors) {
+        sums[i] = hn::MulAdd(splat(inputs[i / Vectors * kChunk]), own[i % Vectors], sums[i]);
       }
-    } while (++spectra != end);
-    at.ahead = ahead;
-    TORCH_ACCEL_UNROLLED(i, Height) {
-      TORCH_ACCEL_UNROLLED(v, Vectors) store(products + i * kPanel + v * kWidth, sums[i][v]);
-    }
+    } while (++inputs != end);
+    TORCH_ACCEL_UNROLLED(i, Height * Vectors) store(products + i * kWidth, sums[i]);
   }
+  next_ahead = ahead;
 }
 
 template <int64_t Vectors, int64_t... Less>
-void multiply_panel(Spectra spectra, int64_t tiles, int64_t inputs, const float* weights,
-                    Spectra products, std::integer_sequence<int64_t, Less...> /*heights*/) {
-  static constexpr std::array kByHeight{multiply_strips<Less + 1, Vectors>...};
+constexpr auto strips_by_height(std::integer_sequence<int64_t, Less...> /*heights*/) {
+  return std::array{multiply_strips<Less + 1, Vectors>...};
+}
+
+// Many tiles share each transformed weight, from the first-level cache.
+template <int64_t Vectors, bool IsPlain>
+void multiply_many(Row& row, const Strips& strips) {
+  static constexpr auto kByHeight = strips_by_height<Vectors>(std::make_integer_sequence<int64_t, kMostHeight>());
   constexpr int64_t kPanel = Vectors * kWidth;
   constexpr int64_t kPointFloats = (kChunk + 1) * kPanel;
   alignas(64) float transformed[kPatchSide * kPointFloats];
-  const Strips strips(tiles, kByHeight.size());
-  Cursor at{};
-  at.ahead_step = kTaps * kPanel * sizeof(float) / (kPoints * strips.count) + 1;
-  for (int64_t first = 0; first < inputs; first += kChunk) {
-    at.inputs = std::min(kChunk, inputs - first);
-    at.is_first = first == 0;
-    const float* chunk = weights + first * kTaps * kPanel;
-    at.ahead = reinterpret_cast<uintptr_t>(chunk + at.inputs * kTaps * kPanel);
-    for (int64_t point = 0; point < kPoints; ++point, spectra.data += spectra.point_pitch) {
-      const int64_t column = point % kPatchSide;
-      if (column == 0)
-        transform_weights<Vectors>(chunk, at.inputs, point / kPatchSide, transformed);
-      at.spectra = spectra.data;
-      at.weights = transformed + column * kPointFloats;
-      at.products = products.data + point * products.point_pitch;
-      if (strips.taller > 0) kByHeight[strips.height](at, strips.taller);
-      kByHeight[strips.height - 1](at, strips.count - strips.taller);
+  const Floats point = splat(row.point);
+  const float* weights = row.weights;
+  for (float *to = transformed, *end = to + row.inputs * kPanel; to != end; to += kPanel, weights += kTaps * kPanel) {
+    TORCH_ACCEL_UNROLLED(v, Vectors) {
+      Line u;
+      transform_weights<IsPlain>(weights + v * kWidth, kPanel, point, u);
+      TORCH_ACCEL_UNROLLED(j, kPatchSide) store(to + j * kPointFloats + v * kWidth, u[j]);
     }
+  }
+  const uintptr_t step = static_cast<uint32_t>(kTaps * kPanel * sizeof(float) / kPoints - 1) / static_cast<uint32_t>(strips.count) + 1;
+  const int64_t rest = strips.taller * (strips.height + 1);
+  for (int64_t column = 0; column < kPatchSide; ++column) {
+    const float* own = transformed + column * kPointFloats;
+    const float* spectra = row.spectra.data + column * row.spectra.point_pitch;
+    float* products = row.products.data + column * row.products.point_pitch;
+    if (strips.taller > 0) kByHeight[strips.height](row, own, spectra, products, strips.taller, row.ahead, step);
+    kByHeight[strips.height - 1](row, own, spectra + rest * kChunk, products + rest * kPanel,
+                                 strips.count - strips.taller, row.ahead, step);
   }
 }
 
-void multiply(Spectra spectra, int64_t tiles, int64_t inputs, const float* weights, int64_t vectors,
-              Spectra products) {
-  constexpr std::make_integer_sequence<int64_t, kMostHeight> kHeights;
-  if (vectors == 1) return multiply_panel<1>(spectra, tiles, inputs, weights, products, kHeights);
-  multiply_panel<kWinogradPanelVectors>(spectra, tiles, inputs, weights, products, kHeights);
+// The sums of a few tiles at all points of a row fit the registers, so the transformed weights need
+// not leave those.
+template <bool IsPlain>
+void multiply_few(Row& row) {
+  constexpr uintptr_t kStep = kTaps * kWidth * sizeof(float) / kPatchSide;
+  Floats sums[kPatchSide][kFewTiles];
+  const float* spectra[kPatchSide];
+  TORCH_ACCEL_UNROLLED(j, kPatchSide) {
+    load_sums(row.is_first, row.products.data + j * row.products.point_pitch, sums[j]);
+    spectra[j] = row.spectra.data + j * row.spectra.point_pitch;
+  }
+  const Floats point = splat(row.point);
+  uintptr_t ahead = row.ahead;
+  for (const float *weights = row.weights, *end = weights + row.inputs * kTaps * kWidth; weights != end; weights += kTaps * kWidth) {
+    Line u;
+    transform_weights<IsPlain>(weights, kWidth, point, u);
+    fetch_ahead(ahead += kStep / 2);
+    fetch_ahead(ahead += kStep / 2);
+    TORCH_ACCEL_UNROLLED(j, kPatchSide) {
+      TORCH_ACCEL_UNROLLED(i, kFewTiles) sums[j][i] = hn::MulAdd(splat(spectra[j][i * kChunk]), u[j], sums[j][i]);
+      spectra[j] = in_a_register(spectra[j] + 1);
+    }
+  }
+  row.ahead = ahead;
+  TORCH_ACCEL_UNROLLED(j, kPatchSide) {
+    TORCH_ACCEL_UNROLLED(i, kFewTiles) store(row.products.data + j * row.products.point_pitch + i * kWidth, sums[j][i]);
+  }
+}
+
+template <bool IsPlain>
+HWY_INLINE void multiply_row(Row& row, const Strips& strips, int64_t vectors) {
+  if constexpr (kPanelVectors == 1) {
+    if (row.tiles == kFewTiles) return multiply_few<IsPlain>(row);
+  }
+  (vectors == 1 ? multiply_many<1, IsPlain> : multiply_many<kPanelVectors, IsPlain>)(row, strips);
+}
+
+void multiply(Spectra spectra, int64_t tiles, int64_t inputs, const float* weights, int64_t vectors, Spectra products) {
+  const int64_t panel = vectors * kWidth;
+  const Strips strips(tiles, kMostHeight);
+  Row row{spectra, products, tiles, nullptr, 0, 0, true, 0};
+  for (int64_t first = 0; first < inputs; first += kChunk, row.is_first = false) {
+    const float* chunk = weights + first * kTaps * panel;
+    row.inputs = std::min(kChunk, inputs - first);
+    row.ahead = reinterpret_cast<uintptr_t>(chunk + row.inputs * kTaps * panel);
+    for (int64_t i = 0; i < kPatchSide; ++i, row.spectra.data += kPatchSide * spectra.point_pitch) {
+      row.products.data = products.data + i * kPatchSide * products.point_pitch;
+      row.weights = chunk + (i == kPatchSide - 1 ? 6 * panel : 0);
+      row.point = kRowPoints[i];
+      row.point == 0 ? multiply_row<true>(row, strips, vectors) : multiply_row<false>(row, strips, vectors);
+    }
+  }
 }
 
 void transform_back(Spectra products, int64_t tile, const Finish& finish, const Image& addend,
@@ -270,7 +312,8 @@ void transform_back(Spectra products, int64_t tile, const Finish& finish, const 
         if (column == columns) break;
         Floats result = scaled(out[column]);
         if (added != nullptr) result += load_first(added + column * addend_step, count);
-        store_first(to + column * step, clamped(result, least, most), count);
+        result = finish.is_hardswish ? result * hardsigmoid(result) : clamped(result, least, most);
+        store_first(to + column * step, result, count);
       }
     }
   }
@@ -308,7 +351,7 @@ void survey(const float* weights, int64_t inputs, int64_t vectors, FilterSurvey&
   }
 }
 
-constexpr WinogradKernels kKernels{kChunk, survey, transform, multiply, transform_back};
+constexpr WinogradKernels kKernels{kPanelVectors, kChunk, survey, transform, multiply, transform_back};
 
 }  // namespace
 }  // namespace torch_accel::texture::host::HWY_NAMESPACE

@@ -26,10 +26,9 @@ class WinogradTask final : public Task {
     };
     const int64_t chunk = machine.winograd.chunk;
     spectra_pitch_ = pitch_of(most * chunk);
-    products_pitch_ = pitch_of(most * kWinogradPanelVectors * machine.lanes);
+    products_pitch_ = pitch_of(most * machine.winograd.panel_vectors * machine.lanes);
     bench_.reserve(core::ceil_div(problem_.input[kChannel], chunk) * kPoints * spectra_pitch_);
-    // The kernel's prefetches run into the spare point.
-    products_at_ = bench_.reserve((kPoints + 1) * products_pitch_);
+    products_at_ = bench_.reserve(kPoints * products_pitch_);
   }
 
   [[nodiscard]] int64_t items(const Operands& operands) const override {

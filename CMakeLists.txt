@@ -56,7 +56,7 @@ find_path(OPENCL_INCLUDE_DIR CL/cl.h HINTS "$ENV{CONDA_PREFIX}/include")
 if(OPENCL_INCLUDE_DIR)
   list(FILTER engine_sources EXCLUDE REGEX "/opencl/no_driver\\.cpp$")
 else()
-  message(WARNING "CL/cl.h was not found, so this build has no texture engine. "
+  message(WARNING "CL/cl.h was not found, so this build cannot use OpenCL. "
                   "On Debian: apt install opencl-headers")
   list(FILTER engine_sources EXCLUDE REGEX "/opencl/(api|driver|driver_[a-z]+)\\.cpp$")
 endif()
@@ -110,8 +110,8 @@ if(TORCH_ACCEL_TESTS)
   endif()
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   if(CMAKE_CROSSCOMPILING)
-    # An emulator has no OpenCL runtime, and the instruction set matters only to pim.
-    list(FILTER test_sources INCLUDE REGEX "/tests/cpp/engines/pim/")
+    # An emulator has no OpenCL runtime, and the instruction set matters only to the host's kernels.
+    list(FILTER test_sources INCLUDE REGEX "/tests/cpp/engines/(pim/|texture/(host/|reference))")
   endif()
   add_executable(engine_tests ${test_sources})
   target_include_directories(engine_tests PRIVATE tests/cpp)

@@ -23,23 +23,23 @@ def unit(inputs, outputs, size=1, stride=1, groups=1, activation=None):
 
 
 class Excitation(nn.Module):
-    def __init__(self, channels):
+    def __init__(self, channels, narrow, activation=nn.ReLU, gate=nn.Hardsigmoid):
         super().__init__()
-        narrow = (channels // 4 + 7) // 8 * 8
-        self.squeeze, self.excite = nn.Conv2d(channels, narrow, 1), nn.Conv2d(narrow, channels, 1)
+        squeeze, excite = nn.Conv2d(channels, narrow, 1), nn.Conv2d(narrow, channels, 1)
+        self.layers = nn.Sequential(nn.AdaptiveAvgPool2d(1), squeeze, activation(), excite, gate())
 
     def forward(self, x):
-        return F.hardsigmoid(self.excite(F.relu(self.squeeze(F.adaptive_avg_pool2d(x, 1))))) * x
+        return self.layers(x) * x
 
 
 class InvertedResidual(nn.Module):
-    def __init__(self, inputs, wide, outputs, stride, size=3, activation=nn.ReLU6, excites=False):
+    def __init__(self, inputs, wide, outputs, stride, size=3, activation=nn.ReLU6, gate=None):
         super().__init__()
         self.adds = stride == 1 and inputs == outputs
         self.layers = nn.Sequential(
             *([unit(inputs, wide, activation=activation)] if wide != inputs else []),
             unit(wide, wide, size, stride, wide, activation),
-            *([Excitation(wide)] if excites else []),
+            *([gate] if gate else []),
             unit(wide, outputs),
         )
 
@@ -95,9 +95,8 @@ class MobileNetV3(nn.Sequential):
             ]
         ):
             activation = nn.ReLU if i < 6 else nn.Hardswish
-            layers.append(
-                InvertedResidual(inputs, wide, outputs, stride, size, activation, excites)
-            )
+            gate = Excitation(wide, (wide // 4 + 7) // 8 * 8) if excites else None
+            layers.append(InvertedResidual(inputs, wide, outputs, stride, size, activation, gate))
             inputs = outputs
         layers += [
             unit(inputs, 960, activation=nn.Hardswish),
@@ -179,7 +178,123 @@ class UNet(nn.Module):
         return self.classes(x)
 
 
-MODELS = {m.__name__: m for m in (ResNet18, ResNet50, MobileNetV2, MobileNetV3, SqueezeNet, UNet)}
+class EfficientNet(nn.Sequential):
+    """B0 of Tan and Le, 2019."""
+
+    def __init__(self):
+        layers, inputs = [unit(3, 32, 3, 2, activation=nn.SiLU)], 32
+        for factor, outputs, depth, stride, size in [
+            (1, 16, 1, 1, 3),
+            (6, 24, 2, 2, 3),
+            (6, 40, 2, 2, 5),
+            (6, 80, 3, 2, 3),
+            (6, 112, 3, 1, 5),
+            (6, 192, 4, 2, 5),
+            (6, 320, 1, 1, 3),
+        ]:
+            for i in range(depth):
+                wide = factor * inputs
+                gate = Excitation(wide, inputs // 4, nn.SiLU, nn.Sigmoid)
+                layers.append(
+                    InvertedResidual(inputs, wide, outputs, 1 if i else stride, size, nn.SiLU, gate)
+                )
+                inputs = outputs
+        head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(0.2), nn.Linear(1280, 1000)]
+        super().__init__(*layers, unit(inputs, 1280, activation=nn.SiLU), *head)
+
+
+class ChannelNorm(nn.LayerNorm):
+    def forward(self, x):
+        y = x.permute(0, 2, 3, 1)
+        y = F.layer_norm(y, self.normalized_shape, self.weight, self.bias, self.eps)
+        return y.permute(0, 3, 1, 2)
+
+
+class ConvNeXtBlock(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.conv = nn.Conv2d(width, width, 7, padding=3, groups=width)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+        self.scale = nn.Parameter(torch.rand(width))
+
+    def forward(self, x):
+        return x + (self.scale * self.mlp(self.conv(x).permute(0, 2, 3, 1))).permute(0, 3, 1, 2)
+
+
+class ConvNeXt(nn.Sequential):
+    """After Liu et al., 2022, at half the width of their smallest."""
+
+    def __init__(self, width=48):
+        layers = [nn.Conv2d(3, width, 4, 4), ChannelNorm(width)]
+        for stage, depth in enumerate([3, 3, 9, 3]):
+            if stage:
+                layers += [ChannelNorm(width), nn.Conv2d(width, 2 * width, 2, 2)]
+                width *= 2
+            layers += [ConvNeXtBlock(width) for _ in range(depth)]
+        head = [nn.AdaptiveAvgPool2d(1), ChannelNorm(width), nn.Flatten(), nn.Linear(width, 1000)]
+        super().__init__(*layers, *head)
+
+
+def silu_unit(inputs, outputs, size=1, stride=1):
+    return unit(inputs, outputs, size, stride, activation=nn.SiLU)
+
+
+class CrossStage(nn.Module):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        half = outputs // 2
+        self.split, self.join = silu_unit(inputs, outputs), silu_unit(3 * half, outputs)
+        self.inner = nn.Sequential(silu_unit(half, half, 3), silu_unit(half, half, 3))
+
+    def forward(self, x):
+        kept, x = self.split(x).chunk(2, 1)
+        return self.join(torch.cat([kept, x, x + self.inner(x)], 1))
+
+
+class Detector(nn.Module):
+    """In the manner of the YOLO family: a pyramid, and boxes decoded from a distribution per side."""
+
+    def __init__(self, width=16, classes=80, bins=16):
+        super().__init__()
+        w = [width << level for level in range(5)]
+        self.stem, self.bins = silu_unit(3, width, 3, 2), bins
+        self.downs = nn.ModuleList(
+            nn.Sequential(silu_unit(n, 2 * n, 3, 2), CrossStage(2 * n, 2 * n)) for n in w[:4]
+        )
+        self.pooled = silu_unit(3 * w[4], w[4])
+        self.ups = nn.ModuleList(CrossStage(3 * n, n) for n in (w[3], w[2]))
+        self.heads = nn.ModuleList(
+            nn.Sequential(silu_unit(n, 64, 3), nn.Conv2d(64, 4 * bins + classes, 1)) for n in w[2:]
+        )
+        self.register_buffer("distances", torch.arange(float(bins)).view(1, bins, 1, 1))
+
+    def forward(self, x):
+        x, skips = self.stem(x), torch.jit.annotate(list[torch.Tensor], [])
+        for down in self.downs:
+            x = down(x)
+            skips.append(x)
+        near = F.max_pool2d(skips.pop(), 5, 1, 2)
+        levels = [self.pooled(torch.cat([x, near, F.max_pool2d(near, 5, 1, 2)], 1))]
+        for up in self.ups:
+            skip = skips.pop()
+            levels.append(up(torch.cat([F.interpolate(levels[-1], skip.shape[2:]), skip], 1)))
+        found = torch.cat([head(levels[2 - i]).flatten(2) for i, head in enumerate(self.heads)], 2)
+        sides = found[:, : 4 * self.bins].view(x.size(0), 4, self.bins, -1).transpose(1, 2)
+        before, after = F.conv2d(sides.softmax(1), self.distances).squeeze(1).chunk(2, 1)
+        return torch.cat(
+            [(after - before) / 2, after + before, found[:, 4 * self.bins :].sigmoid()], 1
+        )
+
+
+MODELS = {
+    model.__name__: model
+    for model in (
+        *(ResNet18, ResNet50, MobileNetV2, MobileNetV3, SqueezeNet),
+        *(UNet, EfficientNet, ConvNeXt, Detector),
+    )
+}
 
 
 @torch.no_grad()

@@ -6,6 +6,8 @@
 #include <array>
 #include <fstream>
 
+#include "core/settings.h"
+
 namespace torch_accel::cpu {
 
 std::vector<Isa> supported_isas() {
@@ -23,7 +25,11 @@ std::vector<Isa> supported_isas() {
     }
   }
 #endif
-  if (getenv("NO512")) isas.pop_back();
+  // PyTorch's own kernels obey this variable too.
+  const std::string most = core::environment("ATEN_CPU_CAPABILITY");
+  if (most == "default" || most == "avx2") {
+    std::erase_if(isas, [&](Isa isa) { return isa > (most == "avx2" ? Isa::kAvx2 : Isa::kSsse3); });
+  }
   return isas;
 }
 

@@ -10,7 +10,8 @@ namespace torch_accel::cpu {
 // The baseline is what every CPU of the architecture has: NEON on aarch64.
 enum class Isa : uint8_t { kBaseline, kSsse3, kAvx2, kAvx512 };
 
-// The instruction sets that this CPU and kernel can run, the widest last.
+// The instruction sets that this CPU and kernel can run, the widest last. ATEN_CPU_CAPABILITY
+// can rule out the wide ones.
 std::vector<Isa> supported_isas();
 std::string_view isa_name(Isa isa);
 

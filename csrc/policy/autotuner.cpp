@@ -330,7 +330,11 @@ void Autotuner::start_benchmark() {
 void Autotuner::conclude(const Benchmark::Verdict& verdict) {
   const bool is_rematch = candidates_.empty();
   const auto result = [&](const SharedPlan& plan, double seconds) {
-    return concat(core::time_text(seconds), " with ", engines_of(plan.get(), machine_));
+    // Two plans may differ only in where one engine runs.
+    const bool is_ambiguous =
+        engines_of(champion_.get(), machine_) == engines_of(challenger_.get(), machine_);
+    return concat(core::time_text(seconds), " with ", engines_of(plan.get(), machine_),
+                  is_ambiguous && uses_a_device(plan.get()) ? " on its device" : "");
   };
   note(concat("a call was measured at ", result(challenger_, verdict.challenger_seconds),
               ", against ", result(champion_, verdict.champion_seconds)));

@@ -11,6 +11,7 @@
 #include "core/page_tracking.h"
 #include "core/settings.h"
 #include "cpu/isa.h"
+#include "engines/texture/target.h"
 #include "engines/texture/tuner.h"
 #include "opencl/devices.h"
 #include "python/front_ends.h"
@@ -108,6 +109,15 @@ void bind_machine(py::module_& module) {
   module.def("opencl_devices", opencl::installed_devices, WithoutGil());
   module.def("opencl_device", [](int index) { return opencl::device(index).info(); }, WithoutGil());
   module.def("pim_isa", [] { return cpu::isa_name(cpu::supported_isas().back()); });
+  // Of CPU tensors, once `auto` has had its say.
+  module.def(
+      "textures_use_opencl",
+      [] {
+        graph::Context context{core::settings()};
+        context.settings.placement = core::Placement::kAlways;
+        return texture::uses_opencl(context);
+      },
+      WithoutGil());
   module.def("page_tracking_problem", core::page_tracking_problem);
   module.def("cache_folder", [] { return py::bytes(core::cache_folder().string()); });
 }

@@ -62,6 +62,28 @@ def storage(request):
 
 
 @pytest.fixture
+def on_host():
+    """Convs go to the texture engine's host target."""
+    with torch_accel.options(placement="always", copies="separate"):
+        if torch_accel._native.native.textures_use_opencl():
+            pytest.skip("a GPU gets the convs")
+        yield "host"
+
+
+@pytest.fixture(params=["host", "image-cpu", "image-gpu", "buffer-cpu", "buffer-gpu"])
+def target(request):
+    """The host target, or else a storage, which this gives, with each family of kernels."""
+    if request.param == "host":
+        yield request.getfixturevalue("on_host")
+        return
+    storage, kernels = request.param.split("-")
+    with torch_accel.options(
+        placement="always", storage=storage, kernels=kernels, copies="separate"
+    ):
+        yield storage
+
+
+@pytest.fixture
 def on_opencl():
     """Ops go to the opencl engine, with the stale side of every tensor poisoned."""
     with torch_accel.options(enable="opencl", placement="always", copies="separate"):
@@ -69,9 +91,8 @@ def on_opencl():
 
 
 @pytest.fixture
-def all_cores():
-    """As many threads as a CPU runtime takes, or `auto` would not measure it."""
+def threads():
+    """A function that sets PyTorch's threads for the rest of the test."""
     before = torch.get_num_threads()
-    torch.set_num_threads(torch_accel._native.native.opencl_device(0).compute_units)
-    yield
+    yield torch.set_num_threads
     torch.set_num_threads(before)

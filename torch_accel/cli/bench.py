@@ -114,7 +114,7 @@ def _autotuned_outputs(fresh: ModelCall) -> tuple[ModelCall, list[torch.Tensor]]
 
 
 def _device(engines: list[str], notes: list[str]) -> str:
-    if not {"texture", "opencl"}.intersection(engines):
+    if "opencl" not in engines and not ("texture" in engines and native.textures_use_opencl()):
         return f"CPU, {native.pim_isa()}"
     device, threads = native.opencl_device(0), torch.get_num_threads()
     if not device.is_gpu and device.compute_units != threads:

@@ -71,7 +71,7 @@ def _devices(missing: list[str]) -> Facts:
         for index in range(max(count, 1)):
             chosen.append(native.opencl_device(index).name)
     except (RuntimeError, ValueError) as error:
-        missing.append(f"the texture and opencl engines: {problem_of(error)}")
+        missing.append(f"the opencl engine, and textures on a device: {problem_of(error)}")
     if installed and not any(device.is_gpu for device in installed):
         missing.append("a GPU. If there is one, install its vendor's OpenCL driver.")
     if count == 0:
@@ -108,6 +108,7 @@ def _gather() -> Facts:
         "torch": torch.__version__,
         "isa": native.pim_isa(),
         "threads": torch.get_num_threads(),
+        "texture_target": "OpenCL" if native.textures_use_opencl() else "host",
         "weights": _weights(settings["TORCH_ACCEL_WEIGHTS"], missing),
         **_devices(missing),
         "cache": _cache(missing),
@@ -137,6 +138,7 @@ def _text(facts: Facts) -> str:
     lines = [
         f"torch_accel {facts['version']} on torch {facts['torch']}",
         f"pim: {settings['TORCH_ACCEL_PIM']} target, {facts['isa']}, {facts['threads']} threads",
+        f"texture: {facts['texture_target']} target",
         f"weights: changes are found by {facts['weights']['proof']}",
     ]
     for index, device in enumerate(facts["opencl_devices"]):

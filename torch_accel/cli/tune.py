@@ -1,4 +1,4 @@
-"""`python -m torch_accel tune`: finds the fastest kernel for each conv of a model."""
+"""`python -m torch_accel tune`: finds the fastest OpenCL kernel for each conv of a model."""
 
 import argparse
 import os
@@ -81,6 +81,12 @@ def _report(results: list[native.TunerResult]) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     call = model_file.load_checked(arguments).for_engines()
+    if not native.textures_use_opencl():
+        print(
+            "Nothing to tune: without a GPU, convs run on the host target, which needs no tuning. "
+            "To tune an OpenCL runtime for the CPU, set TORCH_ACCEL_STORAGE as for the model's runs."
+        )
+        return 0
     folder = os.fsdecode(native.cache_folder())
     if not is_writable(folder):
         raise UsageError(f"cannot write the cache folder {folder!r}; set TORCH_ACCEL_CACHE_DIR")

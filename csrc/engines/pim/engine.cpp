@@ -61,6 +61,8 @@ WhyNot Engine::unable(const graph::Graph& graph, const graph::Node& node,
     return over("the count of products", rows_of(graph, step) * graph[step.inputs[1]].elements(),
                 kMostLightElements);
   }
+  if (step.op == Op::kNormalize && !is_row_major(graph[step.outputs[0]]))
+    return "the norm's result is not row-major";
   if (!is_anchor(step.op)) {
     int64_t largest = graph[step.outputs[0]].elements();
     for (const graph::ValueId id : node.operands())

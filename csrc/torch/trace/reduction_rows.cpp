@@ -1,7 +1,7 @@
 // Reductions, softmax and norms.
 
 #include "core/arithmetic.h"
-#include "torch/trace/op_table.h"
+#include "torch/trace/assembly.h"
 
 namespace torch_accel::trace {
 namespace {
@@ -104,7 +104,7 @@ Values rms_norm(Tracer& tracer, Arguments in) {
 }
 
 // x, groups, weight, bias, eps
-Values group_norm(Tracer& tracer, Arguments in) {
+Values norm_by_groups(Tracer& tracer, Arguments in) {
   const at::Tensor& x = in[0].toTensor();
   const int64_t groups = in[1].toInt();
   require(x.dim() >= 2 && x.numel() > 0 && groups > 0 && x.size(1) % groups == 0,
@@ -121,6 +121,13 @@ Values group_norm(Tracer& tracer, Arguments in) {
                      graph::NormParams{in[4].toDouble(), x.numel() / x.size(0) / groups});
 }
 
+Values group_norm(Tracer& tracer, Arguments in) {
+  const at::Tensor& x = in[0].toTensor();
+  require(x.dim() <= 4 || x.is_contiguous(), "the norm has an unusual input");
+  if (is_channels_last(x)) tracer.set_next_strides(graph::image_strides(x.sizes().vec(), true));
+  return norm_by_groups(tracer, in);
+}
+
 // x, weight, bias, mean, variance, whether it uses the input's statistics, momentum, eps
 Values instance_norm(Tracer& tracer, Arguments in) {
   if (!in[5].toBool()) return batch_norm(tracer, in);
@@ -130,7 +137,7 @@ Values instance_norm(Tracer& tracer, Arguments in) {
   }
   const at::Tensor& x = in[0].toTensor();
   require(x.dim() > 2, "the norm has an unusual input");
-  return group_norm(tracer, {x, x.size(1), in[1], in[2], in[7]});
+  return norm_by_groups(tracer, {x, x.size(1), in[1], in[2], in[7]});
 }
 
 constexpr auto kPure = OpRow::Kind::kPure;

@@ -145,6 +145,41 @@ TEST_F(Autotuning, CallsGoOnWhileKernelsAreBuilt) {
   EXPECT_EQ(call(5, 0.1, 0.01, Pace::kUsual), 5);
 }
 
+TEST_F(Autotuning, APacedStreamIsNotMeasured) {
+  for (int frame = 0; frame < 30; ++frame) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    EXPECT_EQ(call(2, 0.1, 0.01, Pace::kUsual), 0);
+    wait_for_background();
+  }
+  EXPECT_EQ(engine.calibrations, 0);
+  for (int turn = 0; turn < 100; ++turn) {
+    call(1, 0.1, 0.01, Pace::kUsual);
+    wait_for_background();
+  }
+  EXPECT_EQ(call(5, 0.1, 0.01, Pace::kUsual), 5);
+}
+
+TEST_F(Autotuning, AnEngineThatRunsOnTheHostByRuleStillTriesItsDevice) {
+  engine.has_a_host_target = true;
+  const Context context{{}, 0};
+  const SharedPlan ruled = make_plan(graph, engines, context);
+  ASSERT_TRUE(ruled->stages()[0].executable && !ruled->stages()[0].is_on_a_device);
+  for (const bool device_wins : {false, true}) {
+    Autotuner tuner(graph, context, machine, ruled,
+                    Autotuner::candidates(*ruled, true, machine, context));
+    Turn turn;
+    for (int i = 0; i < 40; ++i) {
+      turn = tuner.begin_turn(Pace::kHurried);
+      if (turn.is_timed)
+        tuner.end_turn(turn, turn.plan->stages()[0].is_on_a_device == device_wins ? 0.001 : 0.002,
+                       false);
+    }
+    EXPECT_TRUE(turn.is_final);
+    EXPECT_EQ(turn.plan->stages()[0].is_on_a_device, device_wins);
+    EXPECT_NE(tuner.findings().find("with texture on its device"), std::string::npos);
+  }
+}
+
 TEST_F(Autotuning, AMachineIsCalibratedOnce) {
   call(20, 0.002, 0.001);
   start();

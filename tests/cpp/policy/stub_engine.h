@@ -13,8 +13,8 @@ class StubEngine final : public graph::Engine {
   [[nodiscard]] core::EngineKind kind() const override { return core::EngineKind::kTexture; }
   [[nodiscard]] bool implements(graph::Op op) const override { return op != graph::Op::kMaxPool2d; }
   [[nodiscard]] bool has_own_layout() const override { return true; }
-  [[nodiscard]] bool needs_a_device(const graph::Context& /*context*/) const override {
-    return true;
+  [[nodiscard]] bool needs_a_device(const graph::Context& context) const override {
+    return !has_a_host_target || context.is_on_trial;
   }
   [[nodiscard]] bool attracts(graph::Op op) const override { return is_conv(op); }
   [[nodiscard]] bool overlaps_host(const graph::Context& context) const override {
@@ -28,6 +28,7 @@ class StubEngine final : public graph::Engine {
   }
   [[nodiscard]] graph::WhyNot not_faster(const graph::Graph& /*graph*/, const graph::Node& /*node*/,
                                          const graph::Context& /*context*/) const override {
+    if (has_a_host_target) return std::nullopt;
     return "it is slow";
   }
   [[nodiscard]] std::unique_ptr<graph::Executable> compile(
@@ -60,6 +61,7 @@ class StubEngine final : public graph::Engine {
 
   std::string name = "stub";
   std::atomic<bool> is_compiling_held{false};
+  bool has_a_host_target = false;
   bool fails_to_compile = false;
   mutable std::atomic<int> calibrations{0};
 };

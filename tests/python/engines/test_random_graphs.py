@@ -102,7 +102,7 @@ class RandomGraph(nn.Module):
 
 
 class MixedGraph(RandomGraph):
-    """Also with views that are written through, copies, and ops that stay on the host."""
+    """Also with views that are written through, copies, and ops that OpenCL leaves to the host."""
 
     def kinds(self):
         return [*super().kinds(), *[self.alias, self.on_host] * 2]
@@ -131,25 +131,27 @@ class MixedGraph(RandomGraph):
 
 @pytest.mark.texture
 @pytest.mark.parametrize("seed", range(GRAPHS))
-@pytest.mark.usefixtures("no_grad", "family")
-def test_a_random_graph_matches_stock_under_both_queue_kinds(storage, seed):
+@pytest.mark.usefixtures("no_grad")
+def test_a_random_graph_matches_stock_under_both_queue_kinds(target, seed):
     torch.manual_seed(seed)
     model, device = RandomGraph(seed).eval(), "accel"
     ours = compiled("traced", clone_to(device, model), model.example.to(device))
     counts = check_both_queues(model, ours, device)
     assert [counts[name] for name in ("fusion_groups", "pim_ops", "aten_ops")] == [1, 0, 0]
-    assert (counts["image_launches"] > 0) == (storage == "image")
+    assert (counts["image_launches"] > 0) == (target == "image")
 
 
 @pytest.mark.texture
 @pytest.mark.parametrize("seed", range(GRAPHS))
+@pytest.mark.parametrize("storage", ["auto", "buffer"])
 @pytest.mark.usefixtures("no_grad")
-def test_a_random_graph_with_aliases_and_host_work_matches_stock(device, seed):
+def test_a_random_graph_with_aliases_and_host_work_matches_stock(device, storage, seed):
     torch.manual_seed(seed)
     model = MixedGraph(seed).eval()
     form = "dynamo" if seed % 5 == 0 else "traced"
     ours = compiled(form, clone_to(device, model), model.example.to(device))
-    with torch_accel.options(placement="always", copies="separate" if seed % 2 else "auto"):
+    options = {"copies": "separate" if seed % 2 else "auto", "storage": storage}
+    with torch_accel.options(placement="always", **options):
         counts = check_both_queues(model, ours, device)
     assert counts["fusion_groups"] > 0
     assert counts["texture_ops"] > 0

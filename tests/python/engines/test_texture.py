@@ -14,7 +14,6 @@ from helpers import (
     seeded,
     stock,
     to,
-    with_statistics,
 )
 from hypothesis import given
 from hypothesis import strategies as st
@@ -29,10 +28,10 @@ def pairs(least, most):
     return st.tuples(st.integers(least, most), st.integers(least, most))
 
 
-def assert_on_textures(conv, x, device, storage):
+def assert_on_textures(conv, x, device, target):
     counts = check(conv, clone_to(device, conv), device, x)
     assert (counts["texture_ops"], counts["aten_ops"]) == (1, 0)
-    assert (counts["image_launches"] > 0) == (storage == "image")
+    assert (counts["image_launches"] > 0) == (target == "image")
 
 
 # Dense, depthwise, with a multiplier, and groups of odd sizes and of whole slices.
@@ -52,14 +51,13 @@ GROUPINGS = st.one_of(
     size=pairs(10, 19),
     layout=st.sampled_from([torch.contiguous_format, torch.channels_last]),
 )
-@pytest.mark.usefixtures("family")
-def test_any_eager_conv(device, storage, grouping, geometry, bias, batch, size, layout):
+def test_any_eager_conv(device, target, grouping, geometry, bias, batch, size, layout):
     torch.manual_seed(0)
     groups, (inputs, outputs) = grouping
     conv = nn.Conv2d(groups * inputs, groups * outputs, *geometry, groups, bias)
     x = torch.randn(batch, groups * inputs, *size).contiguous(memory_format=layout)
     x[0, -1, 4, 4] = torch.nan if conv.kernel_size != (3, 3) else 0
-    assert_on_textures(conv, x, device, storage)
+    assert_on_textures(conv, x, device, target)
 
 
 @seeded(40)
@@ -69,8 +67,7 @@ def test_any_eager_conv(device, storage, grouping, geometry, bias, batch, size, 
     extra=pairs(0, 3),
     size=pairs(5, 9),
 )
-@pytest.mark.usefixtures("family")
-def test_any_transposed_conv(storage, grouping, geometry, extra, size):
+def test_any_transposed_conv(target, grouping, geometry, extra, size):
     torch.manual_seed(0)
     groups, (inputs, outputs) = grouping
     window, stride, padding, dilation = geometry
@@ -78,7 +75,7 @@ def test_any_transposed_conv(storage, grouping, geometry, extra, size):
     conv = nn.ConvTranspose2d(
         groups * inputs, groups * outputs, window, stride, padding, extra, groups, True, dilation
     )
-    assert_on_textures(conv, torch.randn(2, groups * inputs, *size), "accel", storage)
+    assert_on_textures(conv, torch.randn(2, groups * inputs, *size), "accel", target)
 
 
 @pytest.mark.parametrize(
@@ -95,12 +92,11 @@ def test_any_transposed_conv(storage, grouping, geometry, extra, size):
     ids=str,
 )
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-@pytest.mark.usefixtures("family")
-def test_unusual_convs(device, storage, conv, size):
-    assert_on_textures(conv, torch.randn(2, 3, *size), device, storage)
+def test_unusual_convs(device, target, conv, size):
+    assert_on_textures(conv, torch.randn(2, 3, *size), device, target)
 
 
-@pytest.mark.usefixtures("storage")
+@pytest.mark.usefixtures("target")
 def test_views_are_read_where_they_lie_and_layouts_are_kept():
     conv = nn.Conv2d(3, 6, 3, padding="same")
     ours, base = clone_to("accel", conv), torch.randn(2, 7, 9, 8)
@@ -115,33 +111,8 @@ def test_views_are_read_where_they_lie_and_layouts_are_kept():
         assert (got.stride(), counts["texture_ops"]) == (want.stride(), 1)
 
 
-@seeded(30)
-@given(
-    geometry=st.tuples(pairs(1, 5), pairs(1, 2), pairs(0, 3), pairs(1, 2)),
-    channels=pairs(1, 40),
-    size=pairs(9, 40),
-    activation=st.sampled_from(["ReLU6", "Hardswish", "PReLU"]),
-)
-def check_an_expansion(geometry, channels, size, activation):
-    torch.manual_seed(0)
-    narrow, wide = channels
-    layers = [nn.Conv2d(narrow, wide, 1), nn.BatchNorm2d(wide), getattr(nn, activation)()]
-    model = with_statistics(nn.Sequential(*layers, nn.Conv2d(wide, wide, *geometry, groups=wide)))
-    x = torch.randn(2, narrow, *size)
-    x[1, 0, 0, 5] = torch.nan
-    ours = compiled("traced", clone_to("accel", model), x.to("accel"))
-    assert check(model, ours, "accel", x, warm_up=WARM_UP_CALLS)["texture_ops"] == 4
-
-
-@pytest.mark.usefixtures("storage")
-def test_a_pointwise_conv_moves_into_the_depthwise_one_after_it(capfd):
-    with torch_accel.options(kernels="cpu", log="debug"):
-        check_an_expansion()
-    assert capfd.readouterr().err.count("staged_expansion") >= 10
-
-
 @pytest.mark.parametrize("padding", [1, 40])
-@pytest.mark.usefixtures("storage", "family")
+@pytest.mark.usefixtures("target")
 def test_a_conv_of_one_channel_is_both_pointwise_and_depthwise(padding):
     model = nn.Sequential(nn.Conv2d(8, 1, 1), nn.Conv2d(1, 1, 1), nn.Conv2d(1, 1, 3, 1, padding))
     ours = compiled("scripted", clone_to("accel", model))
@@ -197,7 +168,7 @@ def test_an_eager_convs_weights_are_sent_once():
     assert counted(conv, x)[1]["bytes_to_device"] == 0
 
 
-@pytest.mark.usefixtures("storage")
+@pytest.mark.usefixtures("target")
 def test_gradients_flow_through_an_eager_conv(device):
     @torch.enable_grad()
     def gradients(conv, x):
@@ -209,14 +180,15 @@ def test_gradients_flow_through_an_eager_conv(device):
     assert counts["texture_ops"] == 1
 
 
-def test_auto_leaves_convs_to_aten_unless_there_is_a_gpu(device):
+def test_auto_leaves_a_cpu_runtimes_convs_to_aten_at_first(device):
     conv = nn.Conv2d(3, 4, 3)
-    counts = check(conv, clone_to(device, conv), device, torch.randn(1, 3, 6, 6))
+    with torch_accel.options(storage="buffer"):
+        counts = check(conv, clone_to(device, conv), device, torch.randn(1, 3, 6, 6))
     on_gpu = device == "accel" and torch_accel._native.native.opencl_device(0).is_gpu
     assert counts["texture_ops"] == int(on_gpu)
 
 
-@pytest.mark.usefixtures("storage")
+@pytest.mark.usefixtures("target")
 def test_python_threads_share_one_model(device):
     model = nn.Sequential(nn.Conv2d(3, 9, 3), nn.ReLU(), nn.Conv2d(9, 4, 3)).eval()
     ours = compiled("frozen", clone_to(device, model))

@@ -1,4 +1,4 @@
-"""Ops that stay in a texture partition, in both storages and both families."""
+"""Ops that stay in a texture partition, on the host and in OpenCL."""
 
 import pytest
 import torch
@@ -10,13 +10,16 @@ from helpers import (
     clone_to,
     compiled,
     counted,
+    seeded,
     stock,
     to,
     with_statistics,
 )
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 
-pytestmark = [pytest.mark.texture, pytest.mark.usefixtures("no_grad", "storage")]
+pytestmark = [pytest.mark.texture, pytest.mark.usefixtures("no_grad")]
 
 # y is [2, 10, 9, 8], and holds NaN and both infinities.
 STATEMENTS = [
@@ -79,6 +82,36 @@ STATEMENTS = [
     "F.conv1d(y[:, :, 5], m.view(10, 10, 4), v)",
     "F.conv2d(y[:, 4:8, ::2], m.view(10, 4, 2, 5))",
     "F.conv_transpose2d(y, m.view(10, 10, 2, 2), v, 3, 8, 2)[..., :9, :8] + y",
+    "F.glu(y, 1) + F.glu(y[:, :5].repeat(1, 1, 1, 2))",
+    "y.mean(2).repeat(3, 1, 2, 1)",
+    "F.gelu(F.linear(y.permute(0, 2, 3, 1), m[:7, :10], w[:7]), approximate='tanh') * v[:7]",
+    "F.linear(y[:, :, 1].transpose(1, 2), m[:, :10]).transpose(1, 2) + y[:, :, 2]",
+    "F.linear(y, m[:, :8], w) + F.linear(y[0, 0, 0], m[:, 8:16])",
+    "y.view(2, 2, 5, 9, 8).permute(0, 1, 3, 4, 2).contiguous().sigmoid() * w[:5]",
+]
+
+ONLY_ON_THE_HOST = [
+    "F.layer_norm(y.permute(0, 2, 3, 1), [10], w, v)",
+    "F.layer_norm(y + 300, [8], None, w[:8], 0.5)",
+    "F.layer_norm(y[..., :4], [10, 9, 4], m[:9].view(10, 9, 4), y[1, :, :, 4:])",
+    "F.layer_norm(y.mean(3), [9], w[:9])",
+    "torch.rms_norm(y.permute(0, 2, 3, 1), [10], w, 1e-3)",
+    "F.silu(F.group_norm(y, 5, w, v))",
+    "F.group_norm(y[:, :, 2], 2)",
+    "F.group_norm(y.mean((2, 3)), 2, w)",
+    "F.instance_norm(y, weight=w, bias=v)",
+    "F.instance_norm(y, w, v, use_input_stats=False)",
+    *(f"y.{name}({axis})" for name in ("softmax", "log_softmax") for axis in (0, 1, -1)),
+    "(y * 200).flatten(2).softmax(2)",
+    "torch.where(y > 0, y, y.exp())",
+    "torch.where(y[:, :1] <= y, 1.5, y) + torch.where(y.relu() == 0, w[:8], -2.0)",
+    "torch.where(y != y, 0.0, y) * torch.where(y < y[:1], y, 1.0)",
+    "F.interpolate(y, scale_factor=1.5, mode='nearest-exact')",
+    "F.interpolate(y[:, :, 1], size=5, mode='nearest-exact')",
+    "F.interpolate(y.tanh(), scale_factor=2.0, mode='bicubic')",
+    "F.interpolate(y.tanh(), size=(9, 5), mode='bicubic', align_corners=True)",
+    "F.interpolate(y.tanh(), scale_factor=0.4, mode='bilinear', antialias=True)",
+    "F.interpolate(y, size=(4, 3), mode='area')",
 ]
 
 SOURCE = """
@@ -99,10 +132,8 @@ def script(statement):
     return torch.jit.CompilationUnit(SOURCE.format(statement), _frames_up=1).forward
 
 
-@pytest.mark.parametrize("statement", STATEMENTS)
-@pytest.mark.usefixtures("family")
-def test_one_partition_gives_stocks_result(statement):
-    inputs, names = operands(), {"torch": torch, "F": F}
+def assert_one_partition(statement, inputs):
+    names = {"torch": torch, "F": F}
     exec(SOURCE.format(statement), names)
     want = stock(names["forward"], *inputs)
     ours, inputs = script(statement), [tensor.to("accel") for tensor in inputs]
@@ -116,6 +147,46 @@ def test_one_partition_gives_stocks_result(statement):
     assert [counts[name] for name in ("fusion_groups", "pim_ops", "aten_ops")] == [1, 0, 0]
 
 
+@pytest.mark.parametrize("statement", STATEMENTS)
+@pytest.mark.usefixtures("target")
+def test_one_partition_gives_stocks_result(statement):
+    assert_one_partition(statement, operands())
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("statement", ONLY_ON_THE_HOST)
+@pytest.mark.usefixtures("on_host")
+def test_the_host_keeps_further_ops_in_the_partition(statement, layout):
+    x, *terms = operands()
+    assert_one_partition(statement, [x.contiguous(memory_format=layout), *terms])
+
+
+@seeded(60)
+@given(
+    sizes=st.tuples(*[st.integers(1, 45)] * 4),
+    mode=st.sampled_from(["nearest", "nearest-exact", "bilinear", "bicubic"]),
+    aligns=st.booleans(),
+    smooths=st.booleans(),
+)
+@pytest.mark.usefixtures("on_host")
+def test_any_resizing_takes_stocks_positions(sizes, mode, aligns, smooths):
+    options = f", align_corners={aligns}, antialias={smooths}" if mode.startswith("bi") else ""
+    _, *terms = operands()
+    statement = f"F.interpolate(y, {sizes[2:]}, mode='{mode}'{options})"
+    assert_one_partition(statement, [torch.randn(1, 3, *sizes[:2]), *terms])
+
+
+@pytest.mark.usefixtures("on_host")
+def test_conditions_pass_in_and_out_of_a_partition(device):
+    def model(x, w, mask):
+        y = F.conv2d(x, w)
+        return torch.where(mask[:, ::2], y, 2.0), y >= 0
+
+    inputs = torch.randn(2, 3, 5, 4), torch.randn(6, 3, 1, 1), torch.rand(5, 8) < 0.5
+    counts = check(model, torch.jit.script(model), device, *inputs, warm_up=WARM_UP_CALLS)
+    assert (counts["fusion_groups"], counts["texture_ops"], counts["aten_ops"]) == (1, 3, 0)
+
+
 def edits_lists(x, w):
     parts = list(F.conv2d(x, w).chunk(2, 1))
     parts.append(parts[-1].relu())
@@ -127,6 +198,7 @@ def edits_lists(x, w):
     return F.conv2d(torch.cat(parts, 1)[:, :8], w), parts
 
 
+@pytest.mark.usefixtures("target")
 def test_lists_that_a_region_makes_may_change_within_it(device):
     inputs = torch.randn(1, 8, 5, 5), torch.randn(8, 8, 1, 1)
     counts = check(
@@ -148,6 +220,7 @@ def test_lists_that_a_region_makes_may_change_within_it(device):
         lambda y, _: F.pixel_shuffle(y, 2),
     ],
 )
+@pytest.mark.usefixtures("on_host")
 def test_strides_after_unusual_layouts_are_stocks(device, after):
     """They decide whether a later reshape is a view."""
 
@@ -173,6 +246,7 @@ class Scaled(nn.Module):
 
 
 @pytest.mark.parametrize("form", ["scripted", "traced"])
+@pytest.mark.usefixtures("target")
 def test_light_ops_before_and_beside_a_conv_join_its_partition(device, form):
     model, inputs = with_statistics(Scaled()), torch.randn(2, 1, 3, 5, 5)
     ours = compiled(form, clone_to(device, model), *inputs.to(device))
@@ -186,11 +260,13 @@ def test_light_ops_before_and_beside_a_conv_join_its_partition(device, form):
     "statement",
     [
         "F.interpolate(y, scale_factor=2.0, mode='bicubic').tanh()",
+        "y.softmax(1)",
         "F.interpolate(y, scale_factor=1.05)",
         "F.adaptive_max_pool2d_with_indices(y.tanh(), 2)[1]",
         "y.tanh()[1:].sum((1, 2, 3))",
     ],
 )
+@pytest.mark.usefixtures("storage")
 def test_forms_without_a_kernel_run_elsewhere(statement):
     inputs = operands()
     want = stock(script(statement), *inputs)

@@ -26,9 +26,8 @@ def assert_one_partition(name, form, storage):
 
 @pytest.mark.parametrize("form", ["scripted", "traced", "frozen"])
 @pytest.mark.parametrize("name", vision_models.MODELS)
-@pytest.mark.parametrize("storage", ["buffer"], indirect=True)
-def test_each_form_is_one_partition(storage, name, form):
-    assert_one_partition(name, form, storage)
+def test_each_form_is_one_partition(on_host, name, form):
+    assert_one_partition(name, form, on_host)
 
 
 @pytest.mark.parametrize("name", ["MobileNetV3", "SqueezeNet", "UNet"])
@@ -57,9 +56,12 @@ def test_pretrained_resnets_name_what_stock_names(depth):
         assert (counts["fusion_groups"], counts["aten_ops"]) == (len(PHOTOS), 0)
         return logits
 
-    for storage in ("image", "buffer"):
-        exact, rounded = run(storage=storage), run(storage=storage, precision="fp16")
+    for storage in ("auto", "image", "buffer"):
+        exact = run(storage=storage)
         torch.testing.assert_close(exact, want, rtol=1e-3, atol=1e-4)
         assert torch.equal(exact.topk(5).indices, want.topk(5).indices)
+        if storage == "auto":
+            continue
+        rounded = run(storage=storage, precision="fp16")
         assert torch.equal(rounded.argmax(1), want.argmax(1))
         assert 1e-4 < (rounded - want).abs().max() < 0.2

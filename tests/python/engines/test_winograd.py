@@ -3,15 +3,14 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_same, counted, fake_clock, stock
+from helpers import assert_same, counted, stock
 
 import torch_accel
-from torch_accel._native import native
 
-pytestmark = [pytest.mark.texture, pytest.mark.usefixtures("no_grad")]
+pytestmark = pytest.mark.usefixtures("no_grad")
 
-# Channels in and out, and the image. Between them they get both sizes of tile, whole and cut.
-LAYERS = [(32, 32, 64, 64), (70, 100, 14, 27), (130, 48, 9, 6)]
+# Channels in and out, and the image. Between them they get whole and cut tiles, many and few.
+LAYERS = [(32, 32, 64, 64), (70, 100, 14, 27), (130, 48, 9, 8)]
 
 
 @pytest.fixture(params=LAYERS, ids=str)
@@ -21,18 +20,13 @@ def layer(request):
 
 
 @pytest.fixture
-def conv(capfd):
-    if not native.opencl_device(0).is_gpu:
-        options = {"enable": "1", "placement": "always", "kernels": "cpu", "log": "debug"}
-    else:
-        pytest.skip("Winograd needs more private memory than a GPU has")
-
+def conv(capfd, on_host):
     def run(x, weight, padding=1):
-        with torch_accel.options(**options):
+        with torch_accel.options(enable="1", log="debug"):
             y, counts = counted(F.conv2d, x, weight, None, 1, padding)
         assert counts["texture_ops"] == 1
         # A plan is logged once.
-        assert "staged_conv" not in capfd.readouterr().err
+        assert "direct_conv" not in capfd.readouterr().err
         return y
 
     return run
@@ -110,14 +104,12 @@ def test_ordinary_data_still_takes_the_tiles(conv, layer):
     other[:, :, 2, 2] += 0.5
     changed = (conv(x, weight) != conv(other, weight)).any(1).any(0)
     changed[1:4, 1:4] = False
-    assert changed.any() or x.size(3) < 8
+    assert changed.any()
 
 
-@pytest.mark.usefixtures("all_cores")
-def test_the_same_holds_once_auto_has_moved_a_conv():
+def test_the_same_holds_under_the_switch_alone():
     x, weight = torch.randn(1, 64, 56, 56), torch.randn(64, 64, 3, 3) / 24
-    with torch_accel.options(enable="1"), fake_clock(stock_seconds=0.002, plan_seconds=0.001):
-        torch_accel.explain(F.conv2d, x, weight, None, 1, 1)
+    with torch_accel.options(enable="1"):
         x[..., :18], x[..., 30, 30], x[..., 45, 45] = 0, 1e9, torch.nan
         got, counts = counted(F.conv2d, x, weight, None, 1, 1)
     assert counts["texture_ops"] == 1

@@ -11,6 +11,13 @@ from torch_accel import explain
 pytestmark = pytest.mark.usefixtures("no_grad")
 
 
+@pytest.fixture
+def in_buffers():
+    """The host target would take the convs without a trial."""
+    with torch_accel.options(storage="buffer"):
+        yield
+
+
 def convs(device, form, size):
     model = nn.Sequential(nn.Conv2d(64, 64, 3), nn.ReLU(inplace=True)).eval().to(device)
     return compiled(form, model), torch.randn(1, 64, size, size).to(device)
@@ -18,7 +25,7 @@ def convs(device, form, size):
 
 @pytest.mark.parametrize("wins", [True, False])
 @pytest.mark.parametrize("form", ["eager", "frozen", "dynamo"])
-@pytest.mark.usefixtures("all_cores")
+@pytest.mark.usefixtures("in_buffers")
 def test_a_long_call_goes_to_the_faster_side_and_explain_tells_why(device, form, wins):
     # A verdict stays with its shape, so each case has its own.
     model, x = convs(device, form, 60 + 2 * ["eager", "frozen", "dynamo"].index(form) + wins)
@@ -46,7 +53,7 @@ def test_measuring_gives_right_results_and_counts_each_call_once(device, wins):
     assert on_pim[-10:] == [wins] * 10
 
 
-@pytest.mark.usefixtures("all_cores")
+@pytest.mark.usefixtures("in_buffers")
 def test_fixed_rules_decide_in_deterministic_mode():
     model, x = convs("cpu", "frozen", 49)
     with torch_accel.options(enable="1"), fake_clock(stock_seconds=0.002, plan_seconds=0.001):
@@ -58,18 +65,6 @@ def test_fixed_rules_decide_in_deterministic_mode():
         finally:
             torch.use_deterministic_algorithms(False)
     assert all(torch.equal(y, results[0][0]) and not c["texture_ops"] for y, c in results)
-
-
-def test_a_cpu_runtime_does_not_take_cores_that_pytorch_was_denied():
-    device = torch_accel._native.native.opencl_device(0)
-    if device.is_gpu or device.compute_units == 1:
-        pytest.skip("the OpenCL device takes no further cores")
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        assert "PyTorch is set to 1" in str(explain(*convs("accel", "frozen", 50)))
-    finally:
-        torch.set_num_threads(before)
 
 
 def test_a_script_can_fork_and_exit_while_kernels_are_built(tmp_path):
@@ -95,6 +90,7 @@ def test_a_script_can_fork_and_exit_while_kernels_are_built(tmp_path):
             assert os.wait()[1] == 0
         """,
         TORCH_ACCEL_ENABLE="1",
+        TORCH_ACCEL_STORAGE="buffer",
         TORCH_ACCEL_CACHE_DIR=str(tmp_path),
     )
     assert done.stderr == ""

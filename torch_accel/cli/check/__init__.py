@@ -19,7 +19,7 @@ from .texture_cases import Case, cases
 Function = Callable[[torch.Tensor], torch.Tensor]
 
 CHOICES = {"kernels": ["gpu", "cpu"], "storage": ["image", "buffer"], "precision": ["fp32", "fp16"]}
-# A tuner's first choices are one for each program, and each takes two rounds.
+# A tuner's first choices have each of the GPU family's blocks, and each takes two rounds.
 SWEEP_ROUNDS = 12
 
 

@@ -1,4 +1,4 @@
-"""Small models that between them launch every kernel of the texture engine."""
+"""Small models that between them launch every OpenCL kernel of the texture engine."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ class Case:
     name: str
     model: nn.Module
     shape: tuple[int, ...] = (2, 5, 7, 6)
-    # Whether to run its convs with each block size or algorithm too.
+    # Whether to run its convs with each block size too.
     sweeps: bool = False
 
 
@@ -63,12 +63,11 @@ def _arithmetic(x: Tensor) -> Tensor:
 
 
 def cases() -> list[Case]:
-    bottleneck = [nn.Conv2d(5, 24, 1), nn.ReLU6(), nn.Conv2d(24, 24, 3, 2, 1, groups=24)]
     return [
         Case("conv 1x1", nn.Conv2d(5, 19, 1), sweeps=True),
         Case("conv 3x3, residual", _Residual(18, 1, nn.ReLU()), (1, 18, 6, 5), sweeps=True),
         Case("depthwise conv, residual", _Residual(5, 5, nn.ReLU6()), sweeps=True),
-        Case("pointwise and depthwise", nn.Sequential(*bottleneck, nn.ReLU6()), sweeps=True),
+        Case("strided depthwise conv", nn.Conv2d(24, 24, 3, 2, 1, groups=24), (2, 24, 7, 6)),
         Case("strided, dilated conv", nn.Conv2d(5, 3, (3, 2), (2, 1), (1, 2), (1, 3))),
         Case("groups of whole slices", nn.Conv2d(8, 24, 2, groups=2), (2, 8, 4, 3)),
         Case("groups within slices", nn.Conv2d(6, 9, 2, groups=3), (2, 6, 4, 3)),

@@ -32,7 +32,7 @@ struct Product {
   int64_t first_input;          // Added to each corner.
   Range channels;               // Of the outputs, the addends and `finish`.
   std::span<const int32_t> offsets;
-  bool is_contiguous;  // Whether they count up by one.
+  bool is_contiguous;    // Whether they count up by one.
   const float* weights;  // Each row fills whole vectors.
   Finish finish;
   float* sums;  // Room for all of them.

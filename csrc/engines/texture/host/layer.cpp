@@ -10,7 +10,8 @@ Layer::Layer(const Command& command, const Machine& machine, std::vector<int32_t
       machine_(machine),
       panels_(panels_of(std::get<Conv>(command.work).problem, machine)),
       offsets_(std::move(offsets)),
-      is_contiguous_(std::ranges::equal(offsets_, std::views::iota(0, static_cast<int32_t>(offsets_.size())))),
+      is_contiguous_(
+          std::ranges::equal(offsets_, std::views::iota(0, static_cast<int32_t>(offsets_.size())))),
       sums_at_(bench.reserve(pixels * std::ranges::max(panels_, {}, &Panel::vectors).vectors *
                              machine.lanes)) {}
 
@@ -33,8 +34,17 @@ void Layer::run(const Weights& weights, Range panels, const Tile& tile, float* s
     machine_.products.list_pixels(image, lists[index].data());
     return lists[index].data();
   };
-  Product product{tile.y.pixels(), list(0, tile.corners), list(1, tile.y), list(2, tile.addend),
-                  0, {}, offsets_, is_contiguous_, nullptr, weights.finish(activation, first), scratch + sums_at_};
+  Product product{tile.y.pixels(),
+                  list(0, tile.corners),
+                  list(1, tile.y),
+                  list(2, tile.addend),
+                  0,
+                  {},
+                  offsets_,
+                  is_contiguous_,
+                  nullptr,
+                  weights.finish(activation, first),
+                  scratch + sums_at_};
   for (const Panel& panel : std::span(panels_).subspan(panels.first, panels.size())) {
     product.first_input = (panel.first_input - tile.first_input) * tile.corners.strides[kChannel];
     product.channels = {panel.channels.first - first, panel.channels.end - first};

@@ -36,7 +36,8 @@ struct Chunk {
 #define TORCH_ACCEL_EACH_SUM(i, v) TORCH_ACCEL_UNROLLED(i, Height) TORCH_ACCEL_UNROLLED(v, Vectors)
 
 template <int64_t Height, int64_t Vectors>
-HWY_INLINE void finish_strip(const Product& product, const Chunk& chunk, int64_t pixel, Floats (&sums)[Height][Vectors]) {
+HWY_INLINE void finish_strip(const Product& product, const Chunk& chunk, int64_t pixel,
+                             Floats (&sums)[Height][Vectors]) {
   constexpr int64_t kLast = Vectors - 1;
   const int64_t first = product.channels.first;
   TORCH_ACCEL_EACH_SUM(i, v) sums[i][v] = chunk.finish[v](sums[i][v]);
@@ -53,7 +54,8 @@ HWY_INLINE void finish_strip(const Product& product, const Chunk& chunk, int64_t
   } else if (finish.least != -kInfinity) {
     TORCH_ACCEL_EACH_SUM(i, v) sums[i][v] = at_least(sums[i][v], finish.least);
   }
-  if (finish.most != kInfinity) TORCH_ACCEL_EACH_SUM(i, v) sums[i][v] = at_most(sums[i][v], finish.most);
+  if (finish.most != kInfinity)
+    TORCH_ACCEL_EACH_SUM(i, v) sums[i][v] = at_most(sums[i][v], finish.most);
   float* const* outputs = product.outputs + pixel;
   const int64_t last = chunk.last;
   TORCH_ACCEL_UNROLLED(i, Height) {
@@ -69,11 +71,13 @@ void multiply_strips(const Product& product, Chunk& chunk, int64_t pixel, int64_
   for (; strips > 0; --strips, pixel += Height) {
     const float* corners[Height];
     Floats sums[Height][Vectors];
-    TORCH_ACCEL_UNROLLED(i, Height) corners[i] = in_a_register(product.corners[pixel + i] + product.first_input);
+    TORCH_ACCEL_UNROLLED(i, Height)
+    corners[i] = in_a_register(product.corners[pixel + i] + product.first_input);
     if (Depthwise || chunk.is_first) {
       TORCH_ACCEL_EACH_SUM(i, v) sums[i][v] = splat(0.0F);
     } else {
-      TORCH_ACCEL_EACH_SUM(i, v) sums[i][v] = load(product.sums + (pixel + i) * kPanel + v * kWidth);
+      TORCH_ACCEL_EACH_SUM(i, v)
+      sums[i][v] = load(product.sums + (pixel + i) * kPanel + v * kWidth);
     }
 
     const float* weights = chunk.weights;
@@ -90,7 +94,8 @@ void multiply_strips(const Product& product, Chunk& chunk, int64_t pixel, int64_
         TORCH_ACCEL_UNROLLED(k, kRun) rows[k] = load(weights + k * kPanel);
         TORCH_ACCEL_UNROLLED(i, Height) {
           const float* inputs = in_a_register(corners[i] + *offset);
-          TORCH_ACCEL_UNROLLED(k, kRun) sums[i][0] = hn::MulAdd(splat(inputs[k]), rows[k], sums[i][0]);
+          TORCH_ACCEL_UNROLLED(k, kRun)
+          sums[i][0] = hn::MulAdd(splat(inputs[k]), rows[k], sums[i][0]);
         }
       }
     }
@@ -103,7 +108,8 @@ void multiply_strips(const Product& product, Chunk& chunk, int64_t pixel, int64_
       TORCH_ACCEL_UNROLLED(i, Height) {
         const float* inputs = Depthwise ? in_a_register(corners[i] + k) : corners[i] + k;
         TORCH_ACCEL_UNROLLED(v, Vectors) {
-          sums[i][v] = hn::MulAdd(Depthwise ? load(inputs + v * kWidth) : splat(*inputs), row[v], sums[i][v]);
+          sums[i][v] = hn::MulAdd(Depthwise ? load(inputs + v * kWidth) : splat(*inputs), row[v],
+                                  sums[i][v]);
         }
       }
     } while (++offset != end);
@@ -158,7 +164,8 @@ void multiply(const Product& product) {
       return multiply<Depthwise, Vectors - 1>(product);
     }
   }
-  multiply_panel<Depthwise, Vectors>(product, std::make_integer_sequence<int64_t, most_height(Vectors)>());
+  multiply_panel<Depthwise, Vectors>(product,
+                                     std::make_integer_sequence<int64_t, most_height(Vectors)>());
 }
 
 void list_pixels(const Image& image, float** to) {
@@ -170,15 +177,18 @@ void list_pixels(const Image& image, float** to) {
   for (int64_t i = 0; i < kLanes; ++i) distances[i] = i * step;
   for (int64_t n = 0; n < image.shape[kBatch]; ++n) {
     for (int64_t row = 0; row < image.shape[kRow]; ++row, to += columns) {
-      auto next = hn::LoadU(kAddresses, distances) + hn::Set(kAddresses, reinterpret_cast<int64_t>(image.at(n, row)));
-      for (int64_t column = 0; column < columns; column += kLanes, next += hn::Set(kAddresses, kLanes * step)) {
+      auto next = hn::LoadU(kAddresses, distances) +
+                  hn::Set(kAddresses, reinterpret_cast<int64_t>(image.at(n, row)));
+      for (int64_t column = 0; column < columns;
+           column += kLanes, next += hn::Set(kAddresses, kLanes * step)) {
         hn::StoreU(next, kAddresses, reinterpret_cast<int64_t*>(to + column));
       }
     }
   }
 }
 
-constexpr ProductKernels kKernels{kWidth, kPanelVectors, list_pixels, multiply<false>, multiply<true>};
+constexpr ProductKernels kKernels{kWidth, kPanelVectors, list_pixels, multiply<false>,
+                                  multiply<true>};
 
 }  // namespace
 }  // namespace torch_accel::texture::host::HWY_NAMESPACE

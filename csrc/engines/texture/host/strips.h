@@ -25,7 +25,8 @@ HWY_INLINE void fetch_ahead(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-int-to-ptr)
 }
 
-// Keeps the compiler from adding an index in each access, which on x86 splits an instruction in two.
+// Keeps the compiler from adding an index in each access, which on x86 splits an instruction in
+// two.
 template <typename Number>
 HWY_INLINE Number* in_a_register(Number* address) {
   asm("" : "+r"(address));

@@ -19,7 +19,9 @@ struct Weights {
   [[nodiscard]] Finish finish(const graph::Mapping& activation, int64_t first) const {
     const auto own = [&](const float* terms) { return terms == nullptr ? nullptr : terms + first; };
     if (activation.function != graph::Function::kClamp) {
-      return {.scales = own(scales), .shifts = own(shifts), .is_hardswish = activation.function == graph::Function::kHardswish};
+      return {.scales = own(scales),
+              .shifts = own(shifts),
+              .is_hardswish = activation.function == graph::Function::kHardswish};
     }
     return {own(scales), own(shifts), activation.a, activation.b};
   }
@@ -32,7 +34,9 @@ struct Weights {
   // What `finish` has left to do.
   void activate_in_place(const Machine& machine, const graph::Mapping& activation, const Image& y,
                          int64_t first) const {
-    if (activation.function == graph::Function::kClamp || activation.function == graph::Function::kHardswish) return;
+    if (activation.function == graph::Function::kClamp ||
+        activation.function == graph::Function::kHardswish)
+      return;
     activate(machine, activation, y, y, first);
   }
 };

@@ -137,7 +137,8 @@ HWY_INLINE void transform_weights(const float* top, int64_t tap_pitch, Floats po
   TORCH_ACCEL_UNROLLED(j, 3) {
     g[j] = load(top + j * tap_pitch);
     if (IsPlain) continue;
-    const Floats below = hn::MulAdd(load(top + (6 + j) * tap_pitch), point, load(top + (3 + j) * tap_pitch));
+    const Floats below =
+        hn::MulAdd(load(top + (6 + j) * tap_pitch), point, load(top + (3 + j) * tap_pitch));
     g[j] = hn::MulAdd(below, point, g[j]);
   }
   const Floats near = plus(g[0], kNear2, g[2]);
@@ -170,8 +171,8 @@ HWY_INLINE void load_sums(bool is_first, const float* from, Floats (&sums)[Count
 }
 
 template <int64_t Height, int64_t Vectors>
-void multiply_strips(const Row& row, const float* transformed, const float* spectra, float* products,
-                     int64_t strips, uintptr_t& next_ahead, uintptr_t ahead_step) {
+void multiply_strips(const Row& row, const float* transformed, const float* spectra,
+                     float* products, int64_t strips, uintptr_t& next_ahead, uintptr_t ahead_step) {
   constexpr int64_t kPanel = Vectors * kWidth;
   uintptr_t ahead = next_ahead;
   for (; strips > 0; --strips, spectra += Height * kChunk, products += Height * kPanel) {
@@ -202,26 +203,31 @@ constexpr auto strips_by_height(std::integer_sequence<int64_t, Less...> /*height
 // Many tiles share each transformed weight, from the first-level cache.
 template <int64_t Vectors, bool IsPlain>
 void multiply_many(Row& row, const Strips& strips) {
-  static constexpr auto kByHeight = strips_by_height<Vectors>(std::make_integer_sequence<int64_t, kMostHeight>());
+  static constexpr auto kByHeight =
+      strips_by_height<Vectors>(std::make_integer_sequence<int64_t, kMostHeight>());
   constexpr int64_t kPanel = Vectors * kWidth;
   constexpr int64_t kPointFloats = (kChunk + 1) * kPanel;
   alignas(64) float transformed[kPatchSide * kPointFloats];
   const Floats point = splat(row.point);
   const float* weights = row.weights;
-  for (float *to = transformed, *end = to + row.inputs * kPanel; to != end; to += kPanel, weights += kTaps * kPanel) {
+  for (float *to = transformed, *end = to + row.inputs * kPanel; to != end;
+       to += kPanel, weights += kTaps * kPanel) {
     TORCH_ACCEL_UNROLLED(v, Vectors) {
       Line u;
       transform_weights<IsPlain>(weights + v * kWidth, kPanel, point, u);
       TORCH_ACCEL_UNROLLED(j, kPatchSide) store(to + j * kPointFloats + v * kWidth, u[j]);
     }
   }
-  const uintptr_t step = static_cast<uint32_t>(kTaps * kPanel * sizeof(float) / kPoints - 1) / static_cast<uint32_t>(strips.count) + 1;
+  const uintptr_t step = static_cast<uint32_t>(kTaps * kPanel * sizeof(float) / kPoints - 1) /
+                             static_cast<uint32_t>(strips.count) +
+                         1;
   const int64_t rest = strips.taller * (strips.height + 1);
   for (int64_t column = 0; column < kPatchSide; ++column) {
     const float* own = transformed + column * kPointFloats;
     const float* spectra = row.spectra.data + column * row.spectra.point_pitch;
     float* products = row.products.data + column * row.products.point_pitch;
-    if (strips.taller > 0) kByHeight[strips.height](row, own, spectra, products, strips.taller, row.ahead, step);
+    if (strips.taller > 0)
+      kByHeight[strips.height](row, own, spectra, products, strips.taller, row.ahead, step);
     kByHeight[strips.height - 1](row, own, spectra + rest * kChunk, products + rest * kPanel,
                                  strips.count - strips.taller, row.ahead, step);
   }
@@ -240,19 +246,22 @@ void multiply_few(Row& row) {
   }
   const Floats point = splat(row.point);
   uintptr_t ahead = row.ahead;
-  for (const float *weights = row.weights, *end = weights + row.inputs * kTaps * kWidth; weights != end; weights += kTaps * kWidth) {
+  for (const float *weights = row.weights, *end = weights + row.inputs * kTaps * kWidth;
+       weights != end; weights += kTaps * kWidth) {
     Line u;
     transform_weights<IsPlain>(weights, kWidth, point, u);
     fetch_ahead(ahead += kStep / 2);
     fetch_ahead(ahead += kStep / 2);
     TORCH_ACCEL_UNROLLED(j, kPatchSide) {
-      TORCH_ACCEL_UNROLLED(i, kFewTiles) sums[j][i] = hn::MulAdd(splat(spectra[j][i * kChunk]), u[j], sums[j][i]);
+      TORCH_ACCEL_UNROLLED(i, kFewTiles)
+      sums[j][i] = hn::MulAdd(splat(spectra[j][i * kChunk]), u[j], sums[j][i]);
       spectra[j] = in_a_register(spectra[j] + 1);
     }
   }
   row.ahead = ahead;
   TORCH_ACCEL_UNROLLED(j, kPatchSide) {
-    TORCH_ACCEL_UNROLLED(i, kFewTiles) store(row.products.data + j * row.products.point_pitch + i * kWidth, sums[j][i]);
+    TORCH_ACCEL_UNROLLED(i, kFewTiles)
+    store(row.products.data + j * row.products.point_pitch + i * kWidth, sums[j][i]);
   }
 }
 
@@ -264,7 +273,8 @@ HWY_INLINE void multiply_row(Row& row, const Strips& strips, int64_t vectors) {
   (vectors == 1 ? multiply_many<1, IsPlain> : multiply_many<kPanelVectors, IsPlain>)(row, strips);
 }
 
-void multiply(Spectra spectra, int64_t tiles, int64_t inputs, const float* weights, int64_t vectors, Spectra products) {
+void multiply(Spectra spectra, int64_t tiles, int64_t inputs, const float* weights, int64_t vectors,
+              Spectra products) {
   const int64_t panel = vectors * kWidth;
   const Strips strips(tiles, kMostHeight);
   Row row{spectra, products, tiles, nullptr, 0, 0, true, 0};
@@ -276,7 +286,8 @@ void multiply(Spectra spectra, int64_t tiles, int64_t inputs, const float* weigh
       row.products.data = products.data + i * kPatchSide * products.point_pitch;
       row.weights = chunk + (i == kPatchSide - 1 ? 6 * panel : 0);
       row.point = kRowPoints[i];
-      row.point == 0 ? multiply_row<true>(row, strips, vectors) : multiply_row<false>(row, strips, vectors);
+      row.point == 0 ? multiply_row<true>(row, strips, vectors)
+                     : multiply_row<false>(row, strips, vectors);
     }
   }
 }
@@ -351,7 +362,8 @@ void survey(const float* weights, int64_t inputs, int64_t vectors, FilterSurvey&
   }
 }
 
-constexpr WinogradKernels kKernels{kPanelVectors, kChunk, survey, transform, multiply, transform_back};
+constexpr WinogradKernels kKernels{kPanelVectors, kChunk,   survey,
+                                   transform,     multiply, transform_back};
 
 }  // namespace
 }  // namespace torch_accel::texture::host::HWY_NAMESPACE

@@ -10,7 +10,6 @@
 #include "engines/texture/lower.h"
 #include "engines/texture/reference.h"
 #include "engines/texture/support.h"
-#include "engines/texture/tuner.h"
 #include "graph/builder.h"
 #include "graph/partition.h"
 #include "graph/passes.h"
@@ -43,7 +42,6 @@ class EveryVariant : public ::testing::TestWithParam<NamedVariant> {
     device().limit_images({8192, 8192});
     device().limit_allocations(int64_t{1} << 27);
   }
-  ~EveryVariant() override { Tuner::activate(nullptr); }
 
   static const Variant& variant() { return GetParam().variant; }
 
@@ -134,19 +132,6 @@ TEST_P(EveryVariant, GroupedConvs) {
   expect_reference_results(one_conv({2, 37, 5, 4}, 37, kPadded3x3, 37));
   expect_reference_results(one_conv({1, 8, 4, 3}, 72, {{2, 1}}, 2));
   expect_reference_results(one_conv({1, 6, 4, 3}, 21, {{1, 2}}, 3));
-}
-
-TEST_P(EveryVariant, EachAlgorithmOfTheCpuFamily) {
-  if (!variant().staged) GTEST_SKIP() << "`check` sweeps the GPU family's blocks";
-  prepare(one_conv({2, 17, 5, 3}, 70, kPadded3x3));
-  const auto tuner = std::make_shared<Tuner>();
-  Tuner::activate(tuner);
-  // The direct kernel and both of Winograd's come first, with two rounds each.
-  for (int choice = 0; choice < 3; ++choice) {
-    expect_reference_results();
-    tuner->end_round();
-    tuner->end_round();
-  }
 }
 
 TEST_P(EveryVariant, ChainsInEveryFoldAndInBuffers) {

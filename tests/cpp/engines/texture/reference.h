@@ -4,7 +4,7 @@
 
 namespace torch_accel::testing {
 
-// Fills in every computed value of a conv chain by the definitions of its ops, row-major.
+// Fills in every computed value of a graph of images, by the definitions of its ops.
 std::vector<Floats> evaluate_images(const graph::Graph& graph, std::vector<Floats> values);
 
 }  // namespace torch_accel::testing

@@ -15,8 +15,8 @@ from . import statements
 ROUTES = ["eager", "scripted", "traced", "frozen", "dynamo"]
 OPTIONS = {
     "placement": ["always", "always", "auto"],
-    "storage": ["image", "buffer"],
-    "kernels": ["cpu", "gpu"],
+    "storage": ["auto", "auto", "auto", "image", "buffer"],
+    "kernels": ["auto", "auto", "auto", "auto", "cpu", "gpu"],
     "queue": ["in-order", "out-of-order"],
     "copies": ["separate", "auto"],
     "weights": ["auto", "auto", "compare"],

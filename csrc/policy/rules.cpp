@@ -47,6 +47,20 @@ double multiply_adds_of(const ConvSizes& conv) {
   return positions * elements_in(conv.weight) + kPerElement * elements;
 }
 
+// Roughly, of the taps of all windows.
+double share_inside(const Shape& x, const Shape& y, const Window& window, bool transposed) {
+  double share = 1;
+  for (size_t axis = 4 - x.size(); axis < 2; ++axis) {
+    const double inputs = real(x[x.size() - 2 + axis]);
+    const double outputs = real(y[y.size() - 2 + axis]);
+    const double pad = real(window.pad_before[axis]);
+    share *= transposed ? inputs * real(window.stride[axis]) / outputs
+                        : 1 - pad * (pad + real(window.dilation[axis])) / real(window.dilation[axis] * window.size[axis]) /
+                                  std::max(outputs * real(window.stride[axis]), pad + 1);
+  }
+  return share;
+}
+
 }  // namespace
 
 WhyNot too_many_rows(const Graph& graph, const Step& layer, const Context& context) {
@@ -63,15 +77,27 @@ WhyNot too_many_rows(const Graph& graph, const Step& layer, const Context& conte
                                     : kFewRows);
 }
 
-WhyNot too_few_outputs(const Graph& graph, const Step& conv) {
-  constexpr int64_t kLeastOutputs = 4;
-  const int64_t groups = std::get<ConvParams>(conv.params).groups;
-  const int64_t outputs = graph[conv.outputs[0]].shape[1] / groups;
-  const bool is_depthwise = outputs == 1 && graph[conv.inputs[0]].shape[1] == groups;
-  if ((is_depthwise ? groups : outputs) >= kLeastOutputs) return std::nullopt;
-  return core::concat(
-      "a group has fewer than ", kLeastOutputs,
-      " output channels, where aten may be faster; placement='always' overrules this");
+WhyNot better_alone_on_aten(const Graph& graph, const Step& conv, const Context& context) {
+  // Below this many outputs a conv's time is mostly ATen's cost per call, or that of its weights.
+  constexpr int64_t kManyPositions = 256;
+  constexpr double kLeastShareInside = 0.65;
+  constexpr int64_t kFewOutputs = 8;
+  const auto& [window, groups, transposed] = std::get<ConvParams>(conv.params);
+  const Value& x = graph[conv.inputs[0]];
+  const Value& y = graph[conv.outputs[0]];
+  const int64_t outputs = y.shape[1];
+  if (graph.nodes.size() > 1 || y.elements() / outputs < kManyPositions) return std::nullopt;
+  const auto because = [](const char* cause) {
+    return core::concat(cause, ", where aten may be faster; placement='always' overrules this");
+  };
+  if (share_inside(x.shape, y.shape, window, transposed) < kLeastShareInside) return because("its windows hold much padding");
+  if (is_channels_last(y)) {
+    const bool is_depthwise = outputs == groups && x.shape[1] == groups;
+    if (outputs / groups < kFewOutputs && !is_depthwise) return because("it has channels last and few in a group");
+  } else if (context.threads == 1 && groups == 1 && window.size == Pair{1, 1} && outputs <= x.shape[1]) {
+    return because("it is a narrowing 1x1 conv on one thread");
+  }
+  return std::nullopt;
 }
 
 Interest interest_in_product(int64_t rows, int64_t inputs, int64_t columns) {

@@ -56,7 +56,7 @@ bool Engine::overlaps_host(const Context& context) const {
 
 graph::WhyNot Engine::not_faster(const graph::Graph& graph, const graph::Node& node,
                                  const Context& context) const {
-  if (!uses_opencl(context)) return policy::too_few_outputs(graph, node.head());
+  if (!uses_opencl(context)) return policy::better_alone_on_aten(graph, node.head(), context);
   try {
     if (device_for(context).info().is_gpu && context.on_accel()) return std::nullopt;
   } catch (const core::Error& error) {

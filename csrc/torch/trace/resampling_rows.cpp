@@ -104,6 +104,12 @@ Values upsample(Tracer& tracer, Arguments in) {
   return tracer.emit(Op::kUpsample, operands, params, {{size}});
 }
 
+// input, output size, None. TorchScript picks this overload where it knows the size.
+Values nearest_exact_to_size(Tracer& tracer, Arguments in) {
+  require(in[2].isNone(), "the upsampling has both a size and a factor");
+  return upsample<Mode::kNearestExact, 1>(tracer, in);
+}
+
 // A scripted `interpolate` holds all its modes. With rows for them it does not end a region.
 Values other_mode(Tracer& /*tracer*/, Arguments /*in*/) {
   throw graph::Unplannable("no engine has this kind of resampling");
@@ -128,6 +134,7 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"upsample_nearest3d.vec", kPure, other_mode},
     {"upsample_trilinear3d.vec", kPure, other_mode},
     {"upsample_bicubic2d.vec", kPure, upsample<Mode::kCubic, 2>},
+    {"_upsample_nearest_exact1d", kPure, nearest_exact_to_size},
     {"_upsample_nearest_exact1d.vec", kPure, upsample<Mode::kNearestExact, 1>},
     {"_upsample_nearest_exact2d.vec", kPure, upsample<Mode::kNearestExact, 2>},
     {"_upsample_nearest_exact3d.vec", kPure, other_mode},

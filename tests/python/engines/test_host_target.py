@@ -89,7 +89,7 @@ def test_the_switch_opens_no_opencl_and_a_forked_child_goes_on():
 )
 def test_these_settings_still_mean_opencl(variable):
     name, value = variable.split("=")
-    code = "import torch, _torch_accel._C as native; assert native.textures_use_opencl()"
+    code = "from torch_accel._native import native; assert native.textures_use_opencl()"
     run_python(code, **{f"TORCH_ACCEL_{name}": value})
 
 
@@ -185,19 +185,16 @@ def test_memory_goes_with_the_model():
     run_python(
         RESIDENT
         + """
-    def model_of(width):
-        layers = nn.Conv2d(3, width, 3), nn.ReLU(), nn.Conv2d(width, 32, 3), nn.MaxPool2d(8)
-        return torch.jit.freeze(torch.jit.script(nn.Sequential(*layers).eval()))
-
-    def use(model, sizes):
-        for size in [16, 16, *sizes]:
+    def use(sizes):
+        model = nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.MaxPool2d(8))
+        for size in sizes:
             model(torch.ones(1, 3, size, size))
 
-    use(model_of(16), [])
+    use([16])
     before = resident()
-    use(model_of(32), [1000, 900, 1100, 400])
-    assert stats()["fusion_groups"] >= 5
-    assert resident() - before < 32, resident() - before
+    use([1000, 900, 1100, 300])
+    assert stats()["texture_ops"] == 10
+    assert resident() - before < 24, resident() - before
 
     for width in range(200):
         if width == 20:

@@ -40,8 +40,7 @@ DenseTask::DenseTask(const Command& command, const Images& images, bool is_gated
   if (is_staged) {
     // A few planes are not worth turning into pixels.
     const bool is_planar = !x.is_interleaved() && x.shape[kChannel] < machine.lanes;
-    patch_.emplace(window, tiling_.grid.tile(), is_planar ? inputs : machine.pitch_of(inputs),
-                   is_planar);
+    patch_.emplace(window, tiling_.grid.tile(), is_planar ? inputs : machine.pitch_of(inputs), is_planar ? Patch::Layout::kPlanes : Patch::Layout::kInterleaved);
     bench_.reserve(patch_->floats());
     layer_.emplace(command, machine, patch_->offsets(problem_.group_inputs()), pixels, bench_);
   } else {

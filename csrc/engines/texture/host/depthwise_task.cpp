@@ -10,9 +10,8 @@ class DepthwiseTask final : public Task {
                 const Machine& machine)
       : machine_(machine),
         tiling_(tiling),
-        width_(widest_panel(*commands[kMain], machine)),
-        patch_(std::get<Conv>(commands[kMain]->work).problem.window, tiling.grid.tile(), width_,
-               false),
+        width_(core::round_up(widest_of(panels_of(std::get<Conv>(commands[kMain]->work).problem, machine)), machine.lanes)),
+        patch_(std::get<Conv>(commands[kMain]->work).problem.window, tiling.grid.tile(), width_),
         patch_at_(bench_.reserve(patch_.floats())),
         main_(*commands[kMain], machine, patch_.offsets(1), 0, bench_) {
     const int64_t pixels = tiling.grid.tile_pixels();
@@ -70,11 +69,6 @@ class DepthwiseTask final : public Task {
   }
 
  private:
-  static int64_t widest_panel(const Command& command, const Machine& machine) {
-    const std::vector<Panel> panels = panels_of(std::get<Conv>(command.work).problem, machine);
-    return std::ranges::max(panels, {}, &Panel::vectors).vectors * machine.lanes;
-  }
-
   void stage(const Operands& operands, const Box& box, int64_t panel, float* scratch) const {
     const Range channels = main_.panels()[panel].channels;
     const Image x = operands.images[kInput].along(kBatch, box.first[kBatch], box.shape[kBatch]);

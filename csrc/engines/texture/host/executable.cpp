@@ -47,6 +47,14 @@ std::unique_ptr<Task> task_of(PlacedPass& placed, const Machine& machine) {
 
   const ConvProblem* conv = pass.conv();
   if (conv == nullptr) return light_task(pass.main(), images, machine);
+  ConvProblem problem = *conv;
+  problem.input = images[kInput].shape;
+  problem.output = images[kOutput].shape;
+  const bool is_alone = given.size() == 2 && std::ranges::count(pass.commands, nullptr) == 2 &&
+                        pass.main().epilogue.activation.function != graph::Function::kPrelu;
+  if (is_alone && !pass.winograd && prefers_planes(problem, images[kInput], images[kOutput], machine)) {
+    return planar_task(pass.main(), problem, images, machine);
+  }
   if (conv->is_depthwise()) return depthwise_task(pass.commands, images, pass.tiling, machine);
   if (pass.winograd) return winograd_task(pass.main(), images, *pass.winograd, machine);
   return std::make_unique<DenseTask>(pass.main(), images, pass.views[kGate].has_value(), machine);
@@ -181,10 +189,11 @@ class Executable final : public graph::Executable {
     double work = 0;
     for (const Command& command : program.commands) {
       const auto* conv = std::get_if<Conv>(&command.work);
-      work += static_cast<double>(core::product(command.shape())) *
-              static_cast<double>(
-                  kMultiplyAddsPerElement +
-                  (conv == nullptr ? 0 : conv->problem.taps() * conv->problem.group_inputs()));
+      work += static_cast<double>(core::product(command.shape()) * kMultiplyAddsPerElement);
+      if (conv == nullptr) continue;
+      const ConvProblem& problem = conv->problem;
+      work += static_cast<double>(problem.taps() * problem.group_inputs()) *
+              static_cast<double>(core::product(problem.output) + problem.output[kChannel] * kMultiplyAddsPerElement);
     }
     return static_cast<int64_t>(
         std::clamp(work / kMultiplyAddsPerThread, 1.0, static_cast<double>(threads)));

@@ -35,6 +35,10 @@ struct Image {
     const int64_t row = shape[kColumn] * pitch;
     return {data, shape, {shape[kRow] * row, 1, row, pitch}};
   }
+  // With each channel's pixels together, `pitch` floats from the next channel's.
+  static Image planar(float* data, const Axes& shape, int64_t pitch) {
+    return {data, shape, {shape[kRow] * shape[kColumn], pitch, shape[kColumn], 1}};
+  }
   // The same numbers in every pixel, or with a `step` of zero one number everywhere.
   static Image of_channels(const float* data, const Axes& shape, int64_t step = 1) {
     return {const_cast<float*>(data), shape, {0, step, 0, 0}};
@@ -43,6 +47,7 @@ struct Image {
   [[nodiscard]] bool is_interleaved() const {
     return strides[kChannel] == 1 || shape[kChannel] == 1;
   }
+  [[nodiscard]] bool is_planar() const { return strides[kColumn] == 1 || shape[kColumn] == 1; }
   [[nodiscard]] int64_t pixels() const { return shape[kBatch] * shape[kRow] * shape[kColumn]; }
   [[nodiscard]] float* at(int64_t n, int64_t row, int64_t column = 0) const {
     return data + n * strides[kBatch] + row * strides[kRow] + column * strides[kColumn];
@@ -63,6 +68,13 @@ struct Image {
     float* first = at(box.first[kBatch], box.first[kRow], box.first[kColumn]);
     return {first + box.first[kChannel] * strides[kChannel], box.shape, strides};
   }
+  // For work that does not care which is which.
+  [[nodiscard]] Image with_columns_as_channels() const {
+    Image result = *this;
+    std::swap(result.shape[kChannel], result.shape[kColumn]);
+    std::swap(result.strides[kChannel], result.strides[kColumn]);
+    return result;
+  }
   // The box's pixels, with all channels.
   [[nodiscard]] Image pixels_of(Box box) const {
     box.first[kChannel] = 0;
@@ -70,6 +82,12 @@ struct Image {
     return part(box);
   }
 };
+
+// An odd count of cache lines, or all planes would compete for the same sets.
+constexpr int64_t plane_pitch(int64_t floats) {
+  constexpr int64_t kLineFloats = 16;
+  return core::round_up(floats, kLineFloats) | kLineFloats;
+}
 
 // Makes rows as long as all the images, which have the same pixels, allow.
 inline void join_rows(std::span<Image* const> images) {

@@ -48,6 +48,21 @@ struct ProductKernels {
   void (*depthwise)(const Product&);
 };
 
+// The same sums for a tile of a panel's channels, where the inputs and the outputs are planar.
+struct PlanarProduct {
+  Image corners;  // A vector may be read from any of them.
+  std::span<const int32_t> offsets;
+  const float* weights;
+  int64_t weight_pitch;
+  bool is_depthwise;  // Each channel then reads its own plane.
+  Finish finish;      // Of its activations, only the clamp.
+  Image y;
+};
+
+struct PlanarKernels {
+  void (*multiply)(PlanarProduct product);
+};
+
 // Winograd's method makes tiles of 4x4 outputs from 6x6 inputs, with one product for each of 36
 // points. A spectrum is a tile's inputs at those points.
 constexpr int64_t kTileSide = 4;
@@ -110,6 +125,7 @@ struct LightKernels {
 };
 
 const ProductKernels& product_kernels(cpu::Isa isa);
+const PlanarKernels& planar_kernels(cpu::Isa isa);
 const WinogradKernels& winograd_kernels(cpu::Isa isa);
 const LightKernels& light_kernels(cpu::Isa isa);
 
@@ -117,6 +133,7 @@ const LightKernels& light_kernels(cpu::Isa isa);
 struct Machine {
   Machine(cpu::Isa isa, int64_t thread_count)
       : products(product_kernels(isa)),
+        planar(planar_kernels(isa)),
         winograd(winograd_kernels(isa)),
         light(light_kernels(isa)),
         lanes(products.lanes),
@@ -135,6 +152,7 @@ struct Machine {
   }
 
   const ProductKernels& products;
+  const PlanarKernels& planar;
   const WinogradKernels& winograd;
   const LightKernels& light;
   int64_t lanes;

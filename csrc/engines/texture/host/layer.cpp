@@ -12,8 +12,7 @@ Layer::Layer(const Command& command, const Machine& machine, std::vector<int32_t
       offsets_(std::move(offsets)),
       is_contiguous_(
           std::ranges::equal(offsets_, std::views::iota(0, static_cast<int32_t>(offsets_.size())))),
-      sums_at_(bench.reserve(pixels * std::ranges::max(panels_, {}, &Panel::vectors).vectors *
-                             machine.lanes)) {}
+      sums_at_(bench.reserve(pixels * core::round_up(widest_of(panels_), machine.lanes))) {}
 
 Layer Layer::pointwise(const Command& command, const Machine& machine, int64_t pixels,
                        Bench& bench) {

@@ -7,10 +7,10 @@ namespace torch_accel::texture::host {
 // One axis of a patch. It holds all the positions that a tile's windows span, or, if that is less,
 // a run of positions for each tap.
 struct PatchAxis {
-  PatchAxis(const graph::Window& window, size_t axis, int64_t outputs)
+  PatchAxis(const graph::Window& window, size_t axis, int64_t outputs, bool must_adjoin = false)
       : stride(window.stride[axis]), dilation(window.dilation[axis]), pad(window.pad_before[axis]) {
     const int64_t span = window.span(axis, outputs);
-    const bool is_by_tap = window.size[axis] * outputs < span;
+    const bool is_by_tap = window.size[axis] * outputs < span || (must_adjoin && stride > 1);
     runs = is_by_tap ? window.size[axis] : 1;
     length = is_by_tap ? outputs : span;
     step = is_by_tap ? stride : 1;
@@ -30,16 +30,20 @@ struct PatchAxis {
 // Every tap is then at a fixed offset from its window's corner.
 class Patch {
  public:
-  // `channels` are those of one pixel, or with `is_planar` the planes.
-  Patch(const graph::Window& window, const Axes& tile, int64_t channels, bool is_planar)
-      : window_(window), tile_(tile), axes_{{{window, 0, tile[kRow]}, {window, 1, tile[kColumn]}}} {
+  // In the last, the inputs of neighbouring outputs are neighbours whatever the stride.
+  enum class Layout : uint8_t { kInterleaved, kPlanes, kPlanesInRuns };
+
+  Patch(const graph::Window& window, const Axes& tile, int64_t channels = 1, Layout layout = Layout::kInterleaved)
+      : window_(window), tile_(tile),
+        axes_{{{window, 0, tile[kRow]}, {window, 1, tile[kColumn], layout == Layout::kPlanesInRuns}}} {
     const Axes shape{tile[kBatch], channels, axes_[0].extent(), axes_[1].extent()};
-    const int64_t plane = shape[kRow] * shape[kColumn];
-    whole_ = is_planar ? Image{nullptr, shape, {channels * plane, plane, shape[kColumn], 1}}
-                       : Image::interleaved(nullptr, shape, channels);
+    whole_ = Image::interleaved(nullptr, shape, channels);
+    if (layout != Layout::kInterleaved) whole_ = Image::planar(nullptr, shape, plane_pitch(pixels()));
   }
 
-  [[nodiscard]] int64_t floats() const { return core::product(whole_.shape); }
+  [[nodiscard]] int64_t floats() const {
+    return std::max(core::product(whole_.shape), whole_.shape[kChannel] * whole_.strides[kChannel]);
+  }
   [[nodiscard]] int64_t pixels() const { return whole_.pixels(); }
   // For each input channel, of each tap.
   [[nodiscard]] std::vector<int32_t> offsets(int64_t inputs) const;

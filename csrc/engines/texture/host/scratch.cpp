@@ -16,7 +16,7 @@ namespace {
 using Block = std::span<std::byte>;
 
 // A run that needs more takes so long that new pages add little.
-constexpr size_t kMostIdleBytes = size_t{48} << 20;
+constexpr size_t kMostIdleBytes = size_t{32} << 20;
 
 // Blocks come straight from the system, since malloc would keep what is freed.
 struct Pool {

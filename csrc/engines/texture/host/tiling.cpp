@@ -84,7 +84,7 @@ Tiling dense_tiling(const ConvProblem& problem, bool is_staged, const Machine& m
   for (const Grid& grid : grids_of(problem, machine)) {
     const int64_t pixels = grid.tile_pixels();
     const double all_inputs =
-        real(Patch(problem.window, grid.tile(), 1, false).pixels()) * real(problem.input[kChannel]);
+        real(Patch(problem.window, grid.tile()).pixels()) * real(problem.input[kChannel]);
     // The smallest tile is always allowed.
     if (pixels > 1 && all_inputs > 2 * room * real(problem.groups)) continue;
     for (const int64_t parts : part_counts(panels, machine)) {
@@ -98,7 +98,7 @@ Tiling dense_tiling(const ConvProblem& problem, bool is_staged, const Machine& m
           weights + inputs < room ? weights / real(std::min(grid.size(), own_items)) : weights;
       if (inputs > room) {
         fetched += inputs * real(own_panels);
-      } else if (is_staged || !problem.is_pointwise() || true) {
+      } else {
         // The tiles that a thread makes for several parts may still be in its cache.
         const bool stays = inputs * real(grid.size()) + weights < room;
         fetched += stays ? inputs / real(std::max<int64_t>(own_items / grid.size(), 1)) : inputs;
@@ -113,6 +113,56 @@ Tiling dense_tiling(const ConvProblem& problem, bool is_staged, const Machine& m
   return best;
 }
 
+bool prefers_planes(const ConvProblem& problem, const Image& x, const Image& y, const Machine& machine) {
+  constexpr double kTranspose = 16;
+  constexpr double kStridedCopy = 24;
+  const int64_t depth = problem.group_inputs() * problem.taps();
+  // That kernel fetches no weights ahead.
+  if (depth * problem.group_outputs() > machine.cache_floats / 2) return false;
+  const Axes& shape = problem.output;
+  const double lanes = real(machine.lanes);
+  const double pixels = real(pixels_of(shape));
+  const double inputs = real(core::product(problem.input)) / lanes;
+  const double outputs = real(core::product(shape)) / lanes;
+  const bool is_depthwise = problem.is_depthwise();
+
+  const int64_t groups = is_depthwise ? 1 : problem.groups;
+  const double vectors = real(groups * ceil_div(shape[kChannel] / groups, machine.lanes));
+  const bool turns_inputs = !x.is_interleaved() && (is_depthwise || x.shape[kChannel] >= machine.lanes);
+  const double by_channels =
+      pixels * vectors * (real(depth) * (is_depthwise || vectors == real(groups) ? kDepthwiseTap : kMultiply) + kFinish) +
+      inputs * (turns_inputs ? kTranspose : kCopy) + (y.is_interleaved() ? 0 : outputs * kTranspose);
+
+  // A short row or few channels leave too few sums to hide the latency, and loads straddle lines.
+  const int64_t row_vectors = ceil_div(shape[kColumn], machine.lanes);
+  const int64_t sharers = std::min<int64_t>(problem.group_outputs(), 8);
+  const double each = std::max({kMultiply + 0.05, 4 / real(sharers * std::min<int64_t>(row_vectors, 6)), 1.2 / real(sharers)});
+  const double row_cycles = real(row_vectors) * (real(depth) * each + kFinish) + 40 / real(sharers);
+  const double copies = problem.window.stride[1] == 1 ? 1 : real(problem.window.size[1]) / real(problem.window.stride[1]);
+  const double staging = problem.window.stride[1] > 1 ? kStridedCopy : x.is_planar() ? 2 * kCopy : kTranspose;
+  const double by_rows = real(core::product(shape) / shape[kColumn]) * row_cycles + inputs * copies * staging +
+                         (y.is_planar() ? 0 : outputs * kTranspose);
+  return by_rows < by_channels;
+}
+
+Tiling planar_tiling(const ConvProblem& problem, const Machine& machine) {
+  constexpr int64_t kLeastPixels = 192;
+  const Axes& shape = problem.output;
+  const std::vector<Panel> panels = panels_of(problem, machine);
+  const int64_t planes = problem.is_depthwise() ? widest_of(panels) : problem.group_inputs();
+  const int64_t wanted = machine.threads == 1 ? 1 : 8 * machine.threads;
+  // Each part of a dense conv stages the inputs again, which pays for enough outputs.
+  const int64_t most_parts = problem.groups == 1 ? std::max<int64_t>(shape[kChannel] / 128, 1) : std::ssize(panels);
+  for (int64_t pixels = machine.cache_floats / 4 / widest_of(panels);; pixels = pixels * 3 / 4) {
+    const Axes tile = tile_of(shape, pixels, shape[kRow] == 1 ? pixels : std::max(pixels / 4, kLeastPixels));
+    const Grid grid(shape, tile);
+    const bool fits = Patch(problem.window, grid.tile(), planes, Patch::Layout::kPlanesInRuns).floats() <= machine.cache_floats / 3;
+    if ((fits && (grid.size() * most_parts >= wanted || pixels <= kLeastPixels)) || pixels <= machine.lanes) {
+      return {grid, std::min(std::ssize(panels), problem.groups > 1 ? most_parts : ceil_div(wanted, grid.size()))};
+    }
+  }
+}
+
 Tiling depthwise_tiling(const ConvProblem& problem, Neighbours neighbours, const Machine& machine) {
   const auto [narrow, projected] = neighbours;
   const int64_t channels = problem.output[kChannel];
@@ -123,7 +173,7 @@ Tiling depthwise_tiling(const ConvProblem& problem, Neighbours neighbours, const
   for (const Grid& grid : grids_of(problem, machine)) {
     const Axes& tile = grid.tile();
     const int64_t pixels = grid.tile_pixels();
-    const int64_t staged = Patch(problem.window, tile, 1, false).pixels();
+    const int64_t staged = Patch(problem.window, tile).pixels();
     const int64_t inside = std::min(
         staged, tile[kBatch] * std::min(problem.window.span(0, tile[kRow]), problem.input[kRow]) *
                     std::min(problem.window.span(1, tile[kColumn]), problem.input[kColumn]));

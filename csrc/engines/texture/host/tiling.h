@@ -19,6 +19,10 @@ struct Tiling {
 // `is_staged` says whether the inputs are copied into a patch.
 Tiling dense_tiling(const ConvProblem& problem, bool is_staged, const Machine& machine);
 
+// Whether vectors along the rows would beat vectors along the channels, with images in these layouts.
+bool prefers_planes(const ConvProblem& problem, const Image& x, const Image& y, const Machine& machine);
+Tiling planar_tiling(const ConvProblem& problem, const Machine& machine);
+
 // The channels of the 1x1 convs that run within a depthwise one. Zero if there is none.
 struct Neighbours {
   int64_t expanded_from = 0;

@@ -20,13 +20,9 @@ class WinogradTask final : public Task {
                 Tiling{Grid(tiling.tiles.tile(), tiling.tiles.tile())}),
         zeros_(problem_.input[kChannel]) {
     const int64_t most = core::ceil_div(tiling.tiles.size(), tiling.groups);
-    // An odd count of cache lines, or all points would compete for the same sets.
-    const auto pitch_of = [](int64_t floats) {
-      return (core::round_up(floats, Bench::kAlignment) | Bench::kAlignment);
-    };
     const int64_t chunk = machine.winograd.chunk;
-    spectra_pitch_ = pitch_of(most * chunk);
-    products_pitch_ = pitch_of(most * machine.winograd.panel_vectors * machine.lanes);
+    spectra_pitch_ = plane_pitch(most * chunk);
+    products_pitch_ = plane_pitch(most * machine.winograd.panel_vectors * machine.lanes);
     bench_.reserve(core::ceil_div(problem_.input[kChannel], chunk) * kPoints * spectra_pitch_);
     products_at_ = bench_.reserve(kPoints * products_pitch_);
   }

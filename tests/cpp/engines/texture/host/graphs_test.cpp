@@ -193,11 +193,25 @@ TEST_P(HostGraphs, RandomOnesGiveTheReferencesResults) {
             1 + seed % 3);
     expect_reference_results();
     for (const char* name :
-         {"winograd", "direct_conv", "depthwise_conv", "copy", "pool", "resize", "normalize"}) {
+         {"winograd", "direct_conv", "planar_conv", "depthwise_conv", "copy", "pool", "resize", "normalize"}) {
       kernels[name] += plan_mentions(name) ? 1 : 0;
     }
   }
   for (const auto& [name, count] : kernels) EXPECT_GT(count, 0) << name;
+}
+
+TEST_P(HostGraphs, FewChannelsGoAlongTheRows) {
+  struct Layer {
+    int64_t inputs, outputs, stride, groups;
+  };
+  for (const Layer& layer : {Layer{5, 15, 1, 5}, {3, 2, 2, 1}, {2, 2, 1, 2}, {2, 13, 1, 1}}) {
+    const auto draw = [&](Net& net) {
+      return std::vector{net.map({Function::kHardswish}, {net.norm(net.conv(0, layer.outputs, 5, layer.stride, layer.groups))})};
+    };
+    prepare(Net::drawn({2, layer.inputs, 4, 127}, false, draw), 2);
+    EXPECT_TRUE(plan_mentions("planar_conv")) << executable->details();
+    expect_reference_results();
+  }
 }
 
 TEST_P(HostGraphs, ADeepConvSumsOverSeveralChunks) {

@@ -55,7 +55,8 @@ double share_inside(const Shape& x, const Shape& y, const Window& window, bool t
     const double outputs = real(y[y.size() - 2 + axis]);
     const double pad = real(window.pad_before[axis]);
     share *= transposed ? inputs * real(window.stride[axis]) / outputs
-                        : 1 - pad * (pad + real(window.dilation[axis])) / real(window.dilation[axis] * window.size[axis]) /
+                        : 1 - pad * (pad + real(window.dilation[axis])) /
+                                  real(window.dilation[axis] * window.size[axis]) /
                                   std::max(outputs * real(window.stride[axis]), pad + 1);
   }
   return share;
@@ -90,11 +91,14 @@ WhyNot better_alone_on_aten(const Graph& graph, const Step& conv, const Context&
   const auto because = [](const char* cause) {
     return core::concat(cause, ", where aten may be faster; placement='always' overrules this");
   };
-  if (share_inside(x.shape, y.shape, window, transposed) < kLeastShareInside) return because("its windows hold much padding");
+  if (share_inside(x.shape, y.shape, window, transposed) < kLeastShareInside)
+    return because("its windows hold much padding");
   if (is_channels_last(y)) {
     const bool is_depthwise = outputs == groups && x.shape[1] == groups;
-    if (outputs / groups < kFewOutputs && !is_depthwise) return because("it has channels last and few in a group");
-  } else if (context.threads == 1 && groups == 1 && window.size == Pair{1, 1} && outputs <= x.shape[1]) {
+    if (outputs / groups < kFewOutputs && !is_depthwise)
+      return because("it has channels last and few in a group");
+  } else if (context.threads == 1 && groups == 1 && window.size == Pair{1, 1} &&
+             outputs <= x.shape[1]) {
     return because("it is a narrowing 1x1 conv on one thread");
   }
   return std::nullopt;

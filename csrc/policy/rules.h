@@ -28,7 +28,8 @@ inline int64_t layer_rows(const core::Settings& settings) {
 // The rule for an engine that gains where reading the weights, or ATen's cost per call, dominates.
 WhyNot too_many_rows(const Graph& graph, const Step& layer, const Context& context);
 
-// The host takes convs without a trial, but for these few kinds where no other op shares their gain.
+// The host takes convs without a trial, but for these few kinds where no other op shares their
+// gain.
 WhyNot better_alone_on_aten(const Graph& graph, const Step& conv, const Context& context);
 
 // The same rules for an eager op, by its sizes alone. Such ops are frequent and can be tiny, so

@@ -41,7 +41,8 @@ std::unique_ptr<Task> depthwise_task(const Commands& commands, const Images& ima
                                      const Tiling& tiling, const Machine& machine);
 
 // Any conv without an operand or slopes, in any layout. `problem` has the shapes of the images.
-std::unique_ptr<Task> planar_task(const Command& command, const ConvProblem& problem, const Images& images, const Machine& machine);
+std::unique_ptr<Task> planar_task(const Command& command, const ConvProblem& problem,
+                                  const Images& images, const Machine& machine);
 
 // Its input and its output are interleaved.
 std::unique_ptr<Task> winograd_task(const Command& command, const Images& images,

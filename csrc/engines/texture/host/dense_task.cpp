@@ -40,7 +40,8 @@ DenseTask::DenseTask(const Command& command, const Images& images, bool is_gated
   if (is_staged) {
     // A few planes are not worth turning into pixels.
     const bool is_planar = !x.is_interleaved() && x.shape[kChannel] < machine.lanes;
-    patch_.emplace(window, tiling_.grid.tile(), is_planar ? inputs : machine.pitch_of(inputs), is_planar ? Patch::Layout::kPlanes : Patch::Layout::kInterleaved);
+    patch_.emplace(window, tiling_.grid.tile(), is_planar ? inputs : machine.pitch_of(inputs),
+                   is_planar ? Patch::Layout::kPlanes : Patch::Layout::kInterleaved);
     bench_.reserve(patch_->floats());
     layer_.emplace(command, machine, patch_->offsets(problem_.group_inputs()), pixels, bench_);
   } else {
@@ -71,14 +72,15 @@ void DenseTask::run_tile(const Operands& operands, const Box& box, Range panels,
   const Image x =
       images[kInput].along(kBatch, box.first[kBatch], box.shape[kBatch]).channels(inputs);
   const Image y = images[kOutput].pixels_of(box).channels(outputs);
-  Layer::Tile tile{{}, inputs.first, images[kOperand].pixels_of(box).channels(outputs), y};
+  Layer::Tile tile{
+      {}, inputs.first, images[kOperand].pixels_of(box).channels(outputs), y, outputs.first};
   if (patch_) {
     const Image gate = images[kGate].pixels_of(box);
-    patch_->stage(machine_, x, box, scratch, {0, inputs.size()},
-                  [&](const Image& from, const Image& to) {
-                    if (gate.data == nullptr) return machine_.light.copy(from, to);
-                    machine_.light.map({graph::Function::kMultiply}, from, gate, to);
-                  });
+    patch_->pad(machine_, x, box, scratch);
+    patch_->stage(x, box, scratch, inputs.size(), [&](const Image& from, const Image& to) {
+      if (gate.data == nullptr) return machine_.light.copy(from, to);
+      machine_.light.map({graph::Function::kMultiply}, from, gate, to);
+    });
     tile.corners = patch_->corners(scratch, box.shape);
   } else {
     const auto [down, across] = problem_.window.stride;
@@ -88,7 +90,8 @@ void DenseTask::run_tile(const Operands& operands, const Box& box, Range panels,
   const bool is_buffered = !images[kOutput].is_interleaved();
   if (is_buffered)
     tile.y = Image::interleaved(scratch + results_at_, y.shape, machine_.pitch_of(outputs.size()));
-  layer_->run(operands.weights[kMain], panels, tile, scratch);
+  Layer::Lists lists;
+  layer_->run(operands.weights[kMain], panels, tile, lists, scratch);
   if (is_buffered) machine_.light.copy(tile.y, y);
 }
 

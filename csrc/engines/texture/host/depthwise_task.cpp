@@ -10,7 +10,9 @@ class DepthwiseTask final : public Task {
                 const Machine& machine)
       : machine_(machine),
         tiling_(tiling),
-        width_(core::round_up(widest_of(panels_of(std::get<Conv>(commands[kMain]->work).problem, machine)), machine.lanes)),
+        width_(core::round_up(
+            widest_of(panels_of(std::get<Conv>(commands[kMain]->work).problem, machine)),
+            machine.lanes)),
         patch_(std::get<Conv>(commands[kMain]->work).problem.window, tiling.grid.tile(), width_),
         patch_at_(bench_.reserve(patch_.floats())),
         main_(*commands[kMain], machine, patch_.offsets(1), 0, bench_) {
@@ -48,38 +50,37 @@ class DepthwiseTask final : public Task {
     const Image y = images[kOutput].pixels_of(box);
     const Image addend = images[kOperand].pixels_of(box);
     const Image results = Image::interleaved(scratch + results_at_, box.shape, results_pitch_);
+    const Image x = images[kInput].along(kBatch, box.first[kBatch], box.shape[kBatch]);
+    const Image corners = patch_.corners(scratch + patch_at_, box.shape);
+    const bool is_buffered = !projection_ && results_pitch_ > 0;
+    Layer::Lists expansion_lists;
+    Layer::Lists lists;
+    patch_.pad(machine_, x, box, scratch + patch_at_);
     for (int64_t panel = panels.first; panel < panels.end; ++panel) {
       const Range channels = main_.panels()[panel].channels;
-      stage(operands, box, panel, scratch);
-      Layer::Tile tile{patch_.corners(scratch + patch_at_, box.shape), channels.first, {}, {}};
-      if (projection_) {
-        tile.y = results.channels(channels);
-      } else {
-        tile.addend = addend.channels(channels);
-        tile.y = results_pitch_ > 0 ? results.channels({0, channels.size()}) : y.channels(channels);
-      }
-      main_.run(operands.weights[kMain], {panel, panel + 1}, tile, scratch);
-      if (images[kSums].data != nullptr) sum(tile.y, box, images[kSums].channels(channels));
-      if (!projection_ && results_pitch_ > 0) machine_.light.copy(tile.y, y.channels(channels));
+      patch_.stage(x, box, scratch + patch_at_, channels.size(),
+                   [&](const Image& from, const Image& to) {
+                     if (!expansion_) return machine_.light.copy(from.channels(channels), to);
+                     expansion_->run(operands.weights[kExpansion], {panel, panel + 1},
+                                     {from, 0, {}, to, channels.first}, expansion_lists, scratch);
+                   });
+      Layer::Tile tile{corners, channels.first, addend, y, 0};
+      if (projection_) tile = {corners, channels.first, {}, results, 0};
+      if (is_buffered)
+        tile = {corners, channels.first, addend.channels(channels), results, channels.first};
+      main_.run(operands.weights[kMain], {panel, panel + 1}, tile, lists, scratch);
+      const Image made =
+          tile.y.along(kChannel, channels.first - tile.first_output, channels.size());
+      if (images[kSums].data != nullptr) sum(made, box, images[kSums].channels(channels));
+      if (is_buffered) machine_.light.copy(made, y.channels(channels));
     }
     if (projection_) {
       projection_->run(operands.weights[kProjection], {0, std::ssize(projection_->panels())},
-                       {results, 0, addend, y}, scratch);
+                       {results, 0, addend, y, 0}, lists, scratch);
     }
   }
 
  private:
-  void stage(const Operands& operands, const Box& box, int64_t panel, float* scratch) const {
-    const Range channels = main_.panels()[panel].channels;
-    const Image x = operands.images[kInput].along(kBatch, box.first[kBatch], box.shape[kBatch]);
-    patch_.stage(machine_, x, box, scratch + patch_at_, {0, channels.size()},
-                 [&](const Image& from, const Image& to) {
-                   if (!expansion_) return machine_.light.copy(from.channels(channels), to);
-                   expansion_->run(operands.weights[kExpansion], {panel, panel + 1},
-                                   {from, 0, {}, to}, scratch);
-                 });
-  }
-
   void sum(const Image& results, const Box& box, const Image& sums) const {
     const Axes& tile = tiling_.grid.tile();
     for (int64_t n = 0; n < box.shape[kBatch]; ++n) {

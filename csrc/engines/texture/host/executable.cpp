@@ -52,7 +52,8 @@ std::unique_ptr<Task> task_of(PlacedPass& placed, const Machine& machine) {
   problem.output = images[kOutput].shape;
   const bool is_alone = given.size() == 2 && std::ranges::count(pass.commands, nullptr) == 2 &&
                         pass.main().epilogue.activation.function != graph::Function::kPrelu;
-  if (is_alone && !pass.winograd && prefers_planes(problem, images[kInput], images[kOutput], machine)) {
+  if (is_alone && !pass.winograd &&
+      prefers_planes(problem, images[kInput], images[kOutput], machine)) {
     return planar_task(pass.main(), problem, images, machine);
   }
   if (conv->is_depthwise()) return depthwise_task(pass.commands, images, pass.tiling, machine);
@@ -193,7 +194,8 @@ class Executable final : public graph::Executable {
       if (conv == nullptr) continue;
       const ConvProblem& problem = conv->problem;
       work += static_cast<double>(problem.taps() * problem.group_inputs()) *
-              static_cast<double>(core::product(problem.output) + problem.output[kChannel] * kMultiplyAddsPerElement);
+              static_cast<double>(core::product(problem.output) +
+                                  problem.output[kChannel] * kMultiplyAddsPerElement);
     }
     return static_cast<int64_t>(
         std::clamp(work / kMultiplyAddsPerThread, 1.0, static_cast<double>(threads)));

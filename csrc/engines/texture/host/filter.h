@@ -20,7 +20,8 @@ std::vector<Panel> panels_of(const ConvProblem& problem, const Machine& machine)
 
 // The most channels that one of them has.
 inline int64_t widest_of(std::span<const Panel> panels) {
-  return std::ranges::max(panels, {}, [](const Panel& panel) { return panel.channels.size(); }).channels.size();
+  return std::ranges::max(panels, {}, [](const Panel& panel) { return panel.channels.size(); })
+      .channels.size();
 }
 
 // Whatever its weights and the size of its image.

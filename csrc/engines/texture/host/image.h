@@ -44,6 +44,8 @@ struct Image {
     return {const_cast<float*>(data), shape, {0, step, 0, 0}};
   }
 
+  bool operator==(const Image&) const = default;
+
   [[nodiscard]] bool is_interleaved() const {
     return strides[kChannel] == 1 || shape[kChannel] == 1;
   }

@@ -4,6 +4,14 @@
 
 namespace torch_accel::texture::host {
 
+float* const* PixelList::of(const Image& image, const Machine& machine) {
+  if (image.data == nullptr) return nullptr;
+  const Image pixels = image.channels({0, 1});
+  if (std::exchange(listed_, pixels) != pixels)
+    machine.products.list_pixels(image, addresses_.data());
+  return addresses_.data();
+}
+
 Layer::Layer(const Command& command, const Machine& machine, std::vector<int32_t> offsets,
              int64_t pixels, Bench& bench)
     : command_(command),
@@ -21,22 +29,17 @@ Layer Layer::pointwise(const Command& command, const Machine& machine, int64_t p
   return {command, machine, std::move(offsets), pixels, bench};
 }
 
-void Layer::run(const Weights& weights, Range panels, const Tile& tile, float* scratch) const {
+void Layer::run(const Weights& weights, Range panels, const Tile& tile, Lists& lists,
+                float* scratch) const {
   const graph::Mapping& activation = command_.epilogue.activation;
   const auto multiply = std::get<Conv>(command_.work).problem.is_depthwise()
                             ? machine_.products.depthwise
                             : machine_.products.dense;
-  const int64_t first = panels_[panels.first].channels.first;
-  std::array<std::array<float*, kMostProductPixels + kSpareAddresses>, 3> lists;
-  const auto list = [&](size_t index, const Image& image) -> float** {
-    if (image.data == nullptr) return nullptr;
-    machine_.products.list_pixels(image, lists[index].data());
-    return lists[index].data();
-  };
+  const int64_t first = tile.first_output;
   Product product{tile.y.pixels(),
-                  list(0, tile.corners),
-                  list(1, tile.y),
-                  list(2, tile.addend),
+                  lists.corners.of(tile.corners, machine_),
+                  lists.y.of(tile.y, machine_),
+                  lists.addend.of(tile.addend, machine_),
                   0,
                   {},
                   offsets_,

@@ -5,6 +5,17 @@
 
 namespace torch_accel::texture::host {
 
+// The address of each pixel of the image that it was last asked about.
+class PixelList {
+ public:
+  // Null for an image without data.
+  float* const* of(const Image& image, const Machine& machine);
+
+ private:
+  Image listed_;
+  std::array<float*, kMostProductPixels + kSpareAddresses> addresses_;
+};
+
 // One conv command, multiplied directly from inputs that have no padding left to them.
 class Layer {
  public:
@@ -24,9 +35,15 @@ class Layer {
     Image corners;
     int64_t first_input;  // The channel that `corners` starts at.
     Image addend;         // Like `y`, or empty.
-    Image y;              // Starts at the first panel's channels.
+    Image y;
+    int64_t first_output;  // The channel that those two start at.
   };
-  void run(const Weights& weights, Range panels, const Tile& tile, float* scratch) const;
+  // A caller that runs a tile panel by panel keeps these between the calls.
+  struct Lists {
+    PixelList corners, addend, y;
+  };
+  void run(const Weights& weights, Range panels, const Tile& tile, Lists& lists,
+           float* scratch) const;
 
  private:
   const Command& command_;

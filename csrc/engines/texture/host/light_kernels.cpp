@@ -106,32 +106,20 @@ HWY_INLINE void transpose_block(Tag tag, const float* from, int64_t from_pitch, 
   }
 }
 
-void fetch_rows(const float* first, int64_t pitch, int64_t rows, int64_t columns) {
-  constexpr int64_t kLineFloats = 16;
-  for (int64_t row = 0; row < rows; ++row, first += pitch) {
-    for (int64_t column = 0; column < columns; column += kLineFloats) fetch_ahead(reinterpret_cast<uintptr_t>(first + column));
-  }
-}
-
 // Of at least four rows and one vector of columns. The last blocks overlap those before them.
 template <typename Tag>
 void transpose(Tag tag, const float* from, int64_t from_pitch, int64_t rows, int64_t columns,
                float* to, int64_t to_pitch) {
   constexpr int64_t kColumns = hn::MaxLanes(Tag());
-  constexpr int64_t kSide = 64;
-  for (int64_t top = 0; top < rows; top += kSide) {
-    const int64_t bottom = std::min(top + kSide, rows);
-    for (int64_t left = 0; left < columns; left += kSide) {
-      const int64_t right = std::min(left + kSide, columns);
-      // Or each scattered store would wait for its line by itself.
-      fetch_rows(from + top * from_pitch + left, from_pitch, bottom - top, right - left);
-      fetch_rows(to + left * to_pitch + top, to_pitch, right - left, bottom - top);
-      for (int64_t j = left; j < right; j += kColumns) {
-        const int64_t column = std::min(j, columns - kColumns);
-        for (int64_t i = top; i < bottom; i += 4) {
-          const int64_t row = std::min(i, rows - 4);
-          transpose_block(tag, from + row * from_pitch + column, from_pitch, to + column * to_pitch + row, to_pitch);
-        }
+  // A band fills whole cache lines, and reads no more rows than the prefetcher follows.
+  constexpr int64_t kBandRows = 16;
+  for (int64_t band = 0; band < rows; band += kBandRows) {
+    for (int64_t j = 0; j < columns; j += kColumns) {
+      const int64_t column = std::min(j, columns - kColumns);
+      for (int64_t i = band; i < std::min(band + kBandRows, rows); i += 4) {
+        const int64_t row = std::min(i, rows - 4);
+        transpose_block(tag, from + row * from_pitch + column, from_pitch,
+                        to + column * to_pitch + row, to_pitch);
       }
     }
   }

@@ -41,19 +41,17 @@ Patch::Run Patch::run_of(size_t axis, int64_t index, const Box& tile, int64_t in
           first + before * along.step};
 }
 
-Image Patch::zero_around(const Machine& machine, const Image& patch, const Run& rows,
-                         const Run& columns) {
-  const auto part = [&](Range down, Range across) {
-    return patch.along(kRow, down.first, down.size()).along(kColumn, across.first, across.size());
-  };
+void Patch::pad(const Machine& machine, const Image& x, const Box& tile, float* memory) const {
+  const Image patch = image_of(tile, memory);
   const auto zero = [&](Range down, Range across) {
-    if (down.size() > 0 && across.size() > 0) machine.fill(part(down, across), 0);
+    if (down.size() > 0 && across.size() > 0) machine.fill(part_of(patch, down, across), 0);
   };
-  zero({rows.all.first, rows.inside.first}, columns.all);
-  zero({rows.inside.end, rows.all.end}, columns.all);
-  zero(rows.inside, {columns.all.first, columns.inside.first});
-  zero(rows.inside, {columns.inside.end, columns.all.end});
-  return part(rows.inside, columns.inside);
+  each_run(x, tile, [&](const Run& rows, const Run& columns) {
+    zero({rows.all.first, rows.inside.first}, columns.all);
+    zero({rows.inside.end, rows.all.end}, columns.all);
+    zero(rows.inside, {columns.all.first, columns.inside.first});
+    zero(rows.inside, {columns.inside.end, columns.all.end});
+  });
 }
 
 }  // namespace torch_accel::texture::host

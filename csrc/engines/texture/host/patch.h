@@ -33,12 +33,16 @@ class Patch {
   // In the last, the inputs of neighbouring outputs are neighbours whatever the stride.
   enum class Layout : uint8_t { kInterleaved, kPlanes, kPlanesInRuns };
 
-  Patch(const graph::Window& window, const Axes& tile, int64_t channels = 1, Layout layout = Layout::kInterleaved)
-      : window_(window), tile_(tile),
-        axes_{{{window, 0, tile[kRow]}, {window, 1, tile[kColumn], layout == Layout::kPlanesInRuns}}} {
+  Patch(const graph::Window& window, const Axes& tile, int64_t channels = 1,
+        Layout layout = Layout::kInterleaved)
+      : window_(window),
+        tile_(tile),
+        axes_{{{window, 0, tile[kRow]},
+               {window, 1, tile[kColumn], layout == Layout::kPlanesInRuns}}} {
     const Axes shape{tile[kBatch], channels, axes_[0].extent(), axes_[1].extent()};
     whole_ = Image::interleaved(nullptr, shape, channels);
-    if (layout != Layout::kInterleaved) whole_ = Image::planar(nullptr, shape, plane_pitch(pixels()));
+    if (layout != Layout::kInterleaved)
+      whole_ = Image::planar(nullptr, shape, plane_pitch(pixels()));
   }
 
   [[nodiscard]] int64_t floats() const {
@@ -50,25 +54,20 @@ class Patch {
   // With a pixel for each of the tile's outputs.
   [[nodiscard]] Image corners(float* memory, const Axes& tile) const;
 
-  // Calls `make(from, to)` for each part that lies within `x`, and zeroes the rest. `x` has the
-  // tile's images, and `to` gets the `channels` of the patch.
+  // Zeroes what lies outside `x`, which has the tile's images. Staging leaves that part alone.
+  void pad(const Machine& machine, const Image& x, const Box& tile, float* memory) const;
+
+  // Calls `make(from, to)` for each part that lies within `x`. `to` has the first `channels`.
   template <typename Make>
-  void stage(const Machine& machine, const Image& x, const Box& tile, float* memory, Range channels,
-             Make make) const {
-    const Image patch = Image{memory, whole_.shape, whole_.strides}
-                            .along(kBatch, 0, tile.shape[kBatch])
-                            .channels(channels);
-    for (int64_t i = 0; i < axes_[0].runs; ++i) {
-      const Run rows = run_of(0, i, tile, x.shape[kRow]);
-      for (int64_t j = 0; j < axes_[1].runs; ++j) {
-        const Run columns = run_of(1, j, tile, x.shape[kColumn]);
-        const Image inside = zero_around(machine, patch, rows, columns);
-        if (inside.pixels() == 0) continue;
-        make(x.along(kRow, rows.first_input, rows.inside.size(), axes_[0].step)
-                 .along(kColumn, columns.first_input, columns.inside.size(), axes_[1].step),
-             inside);
-      }
-    }
+  void stage(const Image& x, const Box& tile, float* memory, int64_t channels, Make make) const {
+    const Image patch = image_of(tile, memory).channels({0, channels});
+    each_run(x, tile, [&](const Run& rows, const Run& columns) {
+      const Image inside = part_of(patch, rows.inside, columns.inside);
+      if (inside.pixels() == 0) return;
+      make(x.along(kRow, rows.first_input, rows.inside.size(), axes_[0].step)
+               .along(kColumn, columns.first_input, columns.inside.size(), axes_[1].step),
+           inside);
+    });
   }
 
  private:
@@ -78,9 +77,19 @@ class Patch {
   };
 
   [[nodiscard]] Run run_of(size_t axis, int64_t index, const Box& tile, int64_t inputs) const;
-  // Returns the part that is inside.
-  static Image zero_around(const Machine& machine, const Image& patch, const Run& rows,
-                           const Run& columns);
+  template <typename Visit>
+  void each_run(const Image& x, const Box& tile, Visit visit) const {
+    for (int64_t i = 0; i < axes_[0].runs; ++i) {
+      const Run rows = run_of(0, i, tile, x.shape[kRow]);
+      for (int64_t j = 0; j < axes_[1].runs; ++j) visit(rows, run_of(1, j, tile, x.shape[kColumn]));
+    }
+  }
+  [[nodiscard]] Image image_of(const Box& tile, float* memory) const {
+    return Image{memory, whole_.shape, whole_.strides}.along(kBatch, 0, tile.shape[kBatch]);
+  }
+  static Image part_of(const Image& patch, Range down, Range across) {
+    return patch.along(kRow, down.first, down.size()).along(kColumn, across.first, across.size());
+  }
 
   graph::Window window_;
   Axes tile_;

@@ -36,14 +36,17 @@ void multiply_strip(const PlanarProduct& product, const float* corner, float* to
     const Floats scale = splat(finish.scales == nullptr ? 1 : finish.scales[i]);
     const Floats shift = splat(finish.shifts == nullptr ? 0 : finish.shifts[i]);
     TORCH_ACCEL_UNROLLED(v, Vectors) {
-      const Floats result = clamped(hn::MulAdd(sums[i][v], scale, shift), finish.least, finish.most);
-      store_first(to + i * plane + v * kWidth, result, v == Vectors - 1 ? count - v * kWidth : kWidth);
+      const Floats result =
+          clamped(hn::MulAdd(sums[i][v], scale, shift), finish.least, finish.most);
+      store_first(to + i * plane + v * kWidth, result,
+                  v == Vectors - 1 ? count - v * kWidth : kWidth);
     }
   }
 }
 
 template <int64_t Channels, int64_t... Less>
-void multiply_planes(const PlanarProduct& product, std::integer_sequence<int64_t, Less...> /*widths*/) {
+void multiply_planes(const PlanarProduct& product,
+                     std::integer_sequence<int64_t, Less...> /*widths*/) {
   static constexpr std::array kByWidth{multiply_strip<Channels, Less + 1>...};
   const Image& y = product.y;
   const int64_t columns = y.shape[kColumn];
@@ -52,7 +55,8 @@ void multiply_planes(const PlanarProduct& product, std::integer_sequence<int64_t
     for (int64_t row = 0; row < y.shape[kRow]; ++row) {
       for (int64_t strip = 0, column = 0; strip < strips.count; ++strip) {
         const int64_t vectors = strips.height + (strip < strips.taller ? 1 : 0);
-        kByWidth[vectors - 1](product, product.corners.at(n, row) + column, y.at(n, row) + column, columns - column);
+        kByWidth[vectors - 1](product, product.corners.at(n, row) + column, y.at(n, row) + column,
+                              columns - column);
         column += vectors * kWidth;
       }
     }
@@ -73,7 +77,8 @@ void multiply_blocks(PlanarProduct& rest) {
   if constexpr (Channels > 1) multiply_blocks<Channels / 2>(rest);
 }
 
-constexpr PlanarKernels kKernels{[](PlanarProduct product) { multiply_blocks<kMostChannels>(product); }};
+constexpr PlanarKernels kKernels{
+    [](PlanarProduct product) { multiply_blocks<kMostChannels>(product); }};
 
 }  // namespace
 }  // namespace torch_accel::texture::host::HWY_NAMESPACE

@@ -7,19 +7,20 @@ namespace {
 
 using core::ceil_div;
 
-double knob(const char* name, double usual) { return getenv(name) ? atof(getenv(name)) : usual; }
-
 // In cycles, and for one vector unless they say otherwise.
 constexpr double kMultiply = 0.55;
-const double kDepthwiseTap = 0.8;
-const double kFinish = 3;
-const double kCopy = 3;
-const double kFromSecondCache = knob("L2C", 4);
+constexpr double kDepthwiseTap = 0.8;
+constexpr double kFinish = 3;
+constexpr double kCopy = 3;
+constexpr double kFromSecondCache = 4;
 // For a float from beyond the second-level cache, as far as multiplying does not hide it.
-const double kFromAfar = knob("FAR", 0.5);
-const double kItem = 600;
-const double kPanelOfItem = knob("PANELC", 300);
-const int64_t kFirstCacheFloats = static_cast<int64_t>(knob("L1F", 6144));
+constexpr double kFromAfar = 0.5;
+constexpr double kItem = 600;
+constexpr double kPanelOfItem = 300;
+
+// The parts of the caches that a tile can count on.
+constexpr int64_t kFirstCacheFloats = 6144;
+constexpr double kSecondCacheShare = 0.6;
 
 double real(int64_t number) { return static_cast<double>(number); }
 
@@ -27,8 +28,7 @@ int64_t pixels_of(const Axes& shape) { return core::product(shape) / shape[kChan
 
 // Threads never finish together, so a few long items cost more than their sum.
 double cycles_of(int64_t items, double item_cycles, const Machine& machine) {
-  static const double kSlack = knob("SLACK", 0.25);
-  const double slack = machine.threads > 1 ? kSlack : 0;
+  const double slack = machine.threads > 1 ? 0.25 : 0;
   return (real(ceil_div(items, machine.threads)) + slack) * (item_cycles + kItem);
 }
 
@@ -79,7 +79,7 @@ Tiling dense_tiling(const ConvProblem& problem, bool is_staged, const Machine& m
   const int64_t depth = problem.group_inputs() * problem.taps();
   const double all_vectors =
       real(problem.groups * ceil_div(problem.group_outputs(), machine.lanes));
-  const double room = knob("ROOM", 0.6) * real(machine.cache_floats);
+  const double room = kSecondCacheShare * real(machine.cache_floats);
   Tiling best;
   for (const Grid& grid : grids_of(problem, machine)) {
     const int64_t pixels = grid.tile_pixels();
@@ -113,7 +113,8 @@ Tiling dense_tiling(const ConvProblem& problem, bool is_staged, const Machine& m
   return best;
 }
 
-bool prefers_planes(const ConvProblem& problem, const Image& x, const Image& y, const Machine& machine) {
+bool prefers_planes(const ConvProblem& problem, const Image& x, const Image& y,
+                    const Machine& machine) {
   constexpr double kTranspose = 16;
   constexpr double kStridedCopy = 24;
   const int64_t depth = problem.group_inputs() * problem.taps();
@@ -128,20 +129,30 @@ bool prefers_planes(const ConvProblem& problem, const Image& x, const Image& y, 
 
   const int64_t groups = is_depthwise ? 1 : problem.groups;
   const double vectors = real(groups * ceil_div(shape[kChannel] / groups, machine.lanes));
-  const bool turns_inputs = !x.is_interleaved() && (is_depthwise || x.shape[kChannel] >= machine.lanes);
+  const bool turns_inputs =
+      !x.is_interleaved() && (is_depthwise || x.shape[kChannel] >= machine.lanes);
   const double by_channels =
-      pixels * vectors * (real(depth) * (is_depthwise || vectors == real(groups) ? kDepthwiseTap : kMultiply) + kFinish) +
-      inputs * (turns_inputs ? kTranspose : kCopy) + (y.is_interleaved() ? 0 : outputs * kTranspose);
+      pixels * vectors *
+          (real(depth) * (is_depthwise || vectors == real(groups) ? kDepthwiseTap : kMultiply) +
+           kFinish) +
+      inputs * (turns_inputs ? kTranspose : kCopy) +
+      (y.is_interleaved() ? 0 : outputs * kTranspose);
 
   // A short row or few channels leave too few sums to hide the latency, and loads straddle lines.
   const int64_t row_vectors = ceil_div(shape[kColumn], machine.lanes);
   const int64_t sharers = std::min<int64_t>(problem.group_outputs(), 8);
-  const double each = std::max({kMultiply + 0.05, 4 / real(sharers * std::min<int64_t>(row_vectors, 6)), 1.2 / real(sharers)});
+  const double each =
+      std::max({kMultiply + 0.05, 4 / real(sharers * std::min<int64_t>(row_vectors, 6)),
+                1.2 / real(sharers)});
   const double row_cycles = real(row_vectors) * (real(depth) * each + kFinish) + 40 / real(sharers);
-  const double copies = problem.window.stride[1] == 1 ? 1 : real(problem.window.size[1]) / real(problem.window.stride[1]);
-  const double staging = problem.window.stride[1] > 1 ? kStridedCopy : x.is_planar() ? 2 * kCopy : kTranspose;
-  const double by_rows = real(core::product(shape) / shape[kColumn]) * row_cycles + inputs * copies * staging +
-                         (y.is_planar() ? 0 : outputs * kTranspose);
+  const double copies = problem.window.stride[1] == 1
+                            ? 1
+                            : real(problem.window.size[1]) / real(problem.window.stride[1]);
+  const double staging = problem.window.stride[1] > 1 ? kStridedCopy
+                         : x.is_planar()              ? 2 * kCopy
+                                                      : kTranspose;
+  const double by_rows = real(core::product(shape) / shape[kColumn]) * row_cycles +
+                         inputs * copies * staging + (y.is_planar() ? 0 : outputs * kTranspose);
   return by_rows < by_channels;
 }
 
@@ -152,13 +163,19 @@ Tiling planar_tiling(const ConvProblem& problem, const Machine& machine) {
   const int64_t planes = problem.is_depthwise() ? widest_of(panels) : problem.group_inputs();
   const int64_t wanted = machine.threads == 1 ? 1 : 8 * machine.threads;
   // Each part of a dense conv stages the inputs again, which pays for enough outputs.
-  const int64_t most_parts = problem.groups == 1 ? std::max<int64_t>(shape[kChannel] / 128, 1) : std::ssize(panels);
+  const int64_t most_parts =
+      problem.groups == 1 ? std::max<int64_t>(shape[kChannel] / 128, 1) : std::ssize(panels);
   for (int64_t pixels = machine.cache_floats / 4 / widest_of(panels);; pixels = pixels * 3 / 4) {
-    const Axes tile = tile_of(shape, pixels, shape[kRow] == 1 ? pixels : std::max(pixels / 4, kLeastPixels));
+    const Axes tile =
+        tile_of(shape, pixels, shape[kRow] == 1 ? pixels : std::max(pixels / 4, kLeastPixels));
     const Grid grid(shape, tile);
-    const bool fits = Patch(problem.window, grid.tile(), planes, Patch::Layout::kPlanesInRuns).floats() <= machine.cache_floats / 3;
-    if ((fits && (grid.size() * most_parts >= wanted || pixels <= kLeastPixels)) || pixels <= machine.lanes) {
-      return {grid, std::min(std::ssize(panels), problem.groups > 1 ? most_parts : ceil_div(wanted, grid.size()))};
+    const bool fits =
+        Patch(problem.window, grid.tile(), planes, Patch::Layout::kPlanesInRuns).floats() <=
+        machine.cache_floats / 3;
+    if ((fits && (grid.size() * most_parts >= wanted || pixels <= kLeastPixels)) ||
+        pixels <= machine.lanes) {
+      return {grid, std::min(std::ssize(panels),
+                             problem.groups > 1 ? most_parts : ceil_div(wanted, grid.size()))};
     }
   }
 }
@@ -241,7 +258,7 @@ std::optional<WinogradTiling> winograd_tiling(const ConvProblem& problem, const 
   const int64_t tiles = best.tiles.size();
 
   // For a vector of weights, of inputs and of outputs.
-  const double kTransformWeights = knob("WW", 120);
+  constexpr double kTransformWeights = 120;
   constexpr double kTransformInputs = 250;
   constexpr double kTransformBack = 300;
   const double vectors = real(ceil_div(outputs, machine.lanes));
@@ -257,9 +274,9 @@ std::optional<WinogradTiling> winograd_tiling(const ConvProblem& problem, const 
 
   const int64_t panels = std::ssize(panels_of(problem, machine));
   const int64_t tile_floats = kPoints * (inputs + machine.winograd.panel_vectors * machine.lanes);
-  const auto most = std::clamp<int64_t>(
-      static_cast<int64_t>(knob("WROOM", 0.65) * real(machine.cache_floats)) / tile_floats, 16,
-      static_cast<int64_t>(knob("WMOST", 56)));
+  const auto most =
+      std::clamp<int64_t>(static_cast<int64_t>(0.65 * real(machine.cache_floats)) / tile_floats, 16,
+                          kMostWinogradTiles);
   const int64_t fewest = ceil_div(tiles, most);
   double least = std::numeric_limits<double>::infinity();
   for (const int64_t groups : {fewest, std::min(core::round_up(fewest, machine.threads), tiles)}) {

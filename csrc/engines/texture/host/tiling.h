@@ -19,8 +19,10 @@ struct Tiling {
 // `is_staged` says whether the inputs are copied into a patch.
 Tiling dense_tiling(const ConvProblem& problem, bool is_staged, const Machine& machine);
 
-// Whether vectors along the rows would beat vectors along the channels, with images in these layouts.
-bool prefers_planes(const ConvProblem& problem, const Image& x, const Image& y, const Machine& machine);
+// Whether vectors along the rows would beat vectors along the channels, with images in these
+// layouts.
+bool prefers_planes(const ConvProblem& problem, const Image& x, const Image& y,
+                    const Machine& machine);
 Tiling planar_tiling(const ConvProblem& problem, const Machine& machine);
 
 // The channels of the 1x1 convs that run within a depthwise one. Zero if there is none.
@@ -33,7 +35,7 @@ Tiling depthwise_tiling(const ConvProblem& problem, Neighbours neighbours, const
 Neighbours neighbours_to_fuse(const ConvProblem& problem, Neighbours candidates,
                               const Machine& machine);
 
-constexpr int64_t kMostWinogradTiles = 112;
+constexpr int64_t kMostWinogradTiles = 56;
 
 // An item makes one of `groups` runs of Winograd's tiles.
 struct WinogradTiling {

@@ -192,8 +192,8 @@ TEST_P(HostGraphs, RandomOnesGiveTheReferencesResults) {
     prepare(Net::drawn(shape, seed % 4 == 0, [&](Net& net) { return RandomNet(net, seed).draw(); }),
             1 + seed % 3);
     expect_reference_results();
-    for (const char* name :
-         {"winograd", "direct_conv", "planar_conv", "depthwise_conv", "copy", "pool", "resize", "normalize"}) {
+    for (const char* name : {"winograd", "direct_conv", "planar_conv", "depthwise_conv", "copy",
+                             "pool", "resize", "normalize"}) {
       kernels[name] += plan_mentions(name) ? 1 : 0;
     }
   }
@@ -206,7 +206,9 @@ TEST_P(HostGraphs, FewChannelsGoAlongTheRows) {
   };
   for (const Layer& layer : {Layer{5, 15, 1, 5}, {3, 2, 2, 1}, {2, 2, 1, 2}, {2, 13, 1, 1}}) {
     const auto draw = [&](Net& net) {
-      return std::vector{net.map({Function::kHardswish}, {net.norm(net.conv(0, layer.outputs, 5, layer.stride, layer.groups))})};
+      return std::vector{
+          net.map({Function::kHardswish},
+                  {net.norm(net.conv(0, layer.outputs, 5, layer.stride, layer.groups))})};
     };
     prepare(Net::drawn({2, layer.inputs, 4, 127}, false, draw), 2);
     EXPECT_TRUE(plan_mentions("planar_conv")) << executable->details();

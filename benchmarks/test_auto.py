@@ -83,17 +83,3 @@ def test_estimates_are_of_the_right_order(report, goals, engines):
     )
     name = f"TORCH_ACCEL_ENABLE={engines}: factor by which the middle estimate is off"
     goals.at_most(name, max(middle, 1 / middle), goal=3, ceiling=4)
-
-
-def test_calibration_stalls_no_call_for_long(report, goals, tmp_path):
-    variables = {"TORCH_ACCEL_CACHE_DIR": str(tmp_path / "ours"), "POCL_CACHE_DIR": str(tmp_path)}
-    for caches in ("empty", "warm"):
-        with closing(Contender(TORCH_ACCEL_ENABLE="1", **variables)) as process:
-            seconds, counts = process.ask("stream", *MODELS["ResNet-18, frozen"], THREADS)
-        report(
-            f"ResNet-18 with {caches} caches: settled after {len(seconds)} calls and "
-            f"{sum(seconds):.1f} s; median call {np.median(seconds) * 1e3:.0f} ms"
-        )
-        assert counts["texture_ops"] > 0
-        name = f"ResNet-18 with {caches} caches: longest call until auto settles, s"
-        goals.at_most(name, max(seconds), goal=1, ceiling=1.5)

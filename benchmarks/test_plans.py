@@ -10,7 +10,10 @@ ALWAYS = {"TORCH_ACCEL_ENABLE": "1", "TORCH_ACCEL_PLACEMENT": "always"}
 ENGINE_COUNTS = ("texture_ops", "pim_ops", "aten_ops", "fusion_groups")
 
 always, always_too = (contender(**ALWAYS) for _ in range(2))
-out_of_order = contender(**ALWAYS, TORCH_ACCEL_QUEUE="out-of-order")
+default_queue, out_of_order = (
+    contender(**ALWAYS, TORCH_ACCEL_STORAGE="buffer", TORCH_ACCEL_QUEUE=queue)
+    for queue in ("auto", "out-of-order")
+)
 
 
 @pytest.mark.parametrize("name", ["ResNet18", "ResNet50", "MobileNetV2"])
@@ -50,14 +53,15 @@ def test_torch_compile_is_as_fast_as_torchscript(always, always_too, switched, r
     ],
     ids=lambda job: job[1]["name"],
 )
-def test_the_default_queue_is_no_loss(always, out_of_order, goals, job):
-    default, other = race([Entry(each, *job, 2) for each in (always, out_of_order)], rounds=31)
+def test_the_default_queue_is_no_loss(default_queue, out_of_order, goals, job):
+    entries = [Entry(each, *job, 2) for each in (default_queue, out_of_order)]
+    default, other = race(entries, rounds=31)
     name = f"{job[1]['name']}: the default queue against out-of-order"
     goals.at_least(name, default.speed_against(other), goal=1 / 1.1, floor=0.82)
 
 
 @pytest.mark.parametrize(
-    ("kind", "storage"), [("conv", "buffer"), ("conv", "image"), ("linear", "auto")]
+    ("kind", "storage"), [("conv", "auto"), ("conv", "buffer"), ("conv", "image"), ("linear", "auto")]
 )
 def test_planning_time_is_near_linear(goals, kind, storage):
     seconds = {}

@@ -254,7 +254,7 @@ class CrossStage(nn.Module):
 
 
 class Detector(nn.Module):
-    """In the manner of the YOLO family: a pyramid, and boxes decoded from a distribution per side."""
+    """Like the YOLO family: a pyramid, and boxes decoded from a distribution for each side."""
 
     def __init__(self, width=16, classes=80, bins=16):
         super().__init__()

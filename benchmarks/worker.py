@@ -1,8 +1,10 @@
 """One contender's process. It answers requests on the connection whose descriptor it is given."""
 
+import gc
 import sys
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -59,7 +61,9 @@ class Session:
             stamps.append(time.perf_counter())
         return np.diff(stamps)
 
-    def make(self, workload, arguments):
+    def make(self, workload, arguments, threads=None):
+        torch.manual_seed(0)
+        torch.set_num_threads(threads or torch.get_num_threads())
         self.job = getattr(workloads, workload)(**arguments)
 
     def time_once(self):
@@ -72,22 +76,25 @@ class Session:
         self.make(workload, arguments)
         return [self.time_once() for _ in range(count)], counters()
 
-    def stream(self, workload, arguments, threads):
-        """Each call's seconds until `auto` has settled on a new job, and the next one's counts."""
-        torch.set_num_threads(threads)
-        job, seconds = getattr(workloads, workload)(**arguments), []
+    def output_and_counts(self):
+        """The next call's output, and the counters of the whole process."""
+        return np.ravel(self.job()), counters()
 
-        def timed():
-            start = time.perf_counter()
-            job()
-            seconds.append(time.perf_counter() - start)
+    def paced_calls(self, count, period):
+        """The seconds of each call, when one starts in each period."""
+        seconds = []
+        for _ in range(count):
+            seconds.append(self.time_once())
+            time.sleep(max(period - seconds[-1], 0))
+        return seconds
 
-        timed()
-        timed()
-        settle(timed)
-        before = counters()
-        job()
-        return seconds, {name: n - before[name] for name, n in counters().items()}
+    def time_on_threads(self, threads, calls):
+        """The seconds that so many threads take to share those calls."""
+        job, start = torch.no_grad()(self.job), time.perf_counter()
+        with ThreadPoolExecutor(threads) as pool:
+            for future in [pool.submit(job) for _ in range(calls)]:
+                future.result()
+        return time.perf_counter() - start
 
     def estimate(self):
         """The job's estimated and measured seconds, by `explain`."""
@@ -113,6 +120,15 @@ class Session:
         for _ in range(4):
             job()
         return resident_bytes("VmHWM") - before
+
+    def left_behind(self, workload, arguments, calls):
+        """What a job adds to the process once it is gone."""
+        before, job = resident_bytes(), getattr(workloads, workload)(**arguments)
+        for _ in range(calls):
+            job()
+        del job
+        gc.collect()
+        return resident_bytes() - before
 
     def growth_by_packs(self, hidden):
         """After a layer's first call, and after its death; as shares of its weights' size."""

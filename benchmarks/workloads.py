@@ -109,23 +109,51 @@ def _prepare(model, form):
     return torch.jit.optimize_for_inference(frozen) if form == "optimized" else frozen
 
 
-def vision(name, form="frozen", batch=1, device="cpu", peer=None, size=(224, 224)):
+def vision(name, form="frozen", batch=1, device="cpu", peer=None, size=(224, 224), widths=None):
     """Random weights: the time does not depend on them. The copies to and from accel count.
 
-    A peer compiles the model in its first call, as we do.
+    Calls take the `widths` in turn. A peer compiles the model in its first call, as we do.
     """
-    model, x = with_random_weights(name), torch.randn(batch, 3, *size)
+    model = with_random_weights(name)
+    images = [torch.randn(batch, 3, size[0], width) for width in widths or size[1:]]
     if peer:
-        file, inputs = io.BytesIO(), {"x": x.numpy()}
-        torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)
-        start = cache(
-            lambda: getattr(peers, peer)(file.getvalue(), inputs, torch.get_num_threads())
+        file, axes = io.BytesIO(), {"x": {3: "width"}} if widths else None
+        torch.onnx.export(
+            model, (images[0],), file, input_names=["x"], dynamic_axes=axes, dynamo=False
         )
-        return lambda: start()(inputs)[0]
+        inputs = [{"x": x.numpy()} for x in images]
+        start = cache(
+            lambda: getattr(peers, peer)(file.getvalue(), inputs[0], torch.get_num_threads())
+        )
+        upcoming = itertools.cycle(inputs)
+        return lambda: start()(next(upcoming))[0]
     if device == "accel":
         import torch_accel  # noqa: F401
-    model = _prepare(model.to(device), form)
-    return lambda: model(x.to(device)).cpu()
+    model, upcoming = _prepare(model.to(device), form), itertools.cycle(images)
+    return lambda: model(next(upcoming).to(device)).cpu()
+
+
+def small_filter(sides):
+    """44 KB of weights, whose values take far more. Calls take the `sides` in turn."""
+    model = nn.Sequential(
+        nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.ReLU(), nn.Conv2d(32, 3, 3)
+    )
+    model, upcoming = _prepare(model.eval(), "scripted"), itertools.cycle(sides)
+    return lambda: model(torch.ones(1, 3, side := next(upcoming), side))
+
+
+def passing_models(form):
+    """Each call makes a model of a new size, uses it and drops it."""
+    numbers = itertools.count()
+
+    def job():
+        number = next(numbers)
+        channels, side = 16 + number % 50, 64 + number % 97
+        model = nn.Sequential(nn.Conv2d(3, channels, 3), nn.Conv2d(channels, channels, 3))
+        model, x = _prepare(model.eval(), form), torch.ones(1, 3, side, side)
+        return [model(x) for _ in range(4)][-1]
+
+    return job
 
 
 def tiny_convnet(form):
@@ -186,6 +214,10 @@ _OTHER_MODELS = {
     "small convnet": (
         lambda: nn.Sequential(unit(3, 16, 3, 1, 1, nn.ReLU), unit(16, 16, 3)),
         (1, 3, 32, 32),
+    ),
+    "camera convs": (
+        lambda: nn.Sequential(*(unit(i, 32, 3, activation=nn.ReLU) for i in (3, 32, 32))),
+        (1, 3, 64, 64),
     ),
     "conv3d": (lambda: nn.Sequential(nn.Conv3d(4, 8, 3), nn.ReLU()), (1, 4, 12, 12, 12)),
     "transformer layer": (lambda: nn.TransformerEncoderLayer(128, 4, 256), (64, 2, 128)),

@@ -1,8 +1,8 @@
-"""A convnet on an OpenCL device: the best GPU, or else a CPU runtime such as PoCL.
+"""A convnet on the CPU's vector units, and then in OpenCL textures.
 
     python examples/vision.py
 
-The first run on a machine builds the kernels, which takes some seconds.
+The first run on a machine builds the OpenCL kernels, which takes some seconds.
 """
 
 import statistics
@@ -34,24 +34,28 @@ def median_milliseconds(call: Callable[[], Tensor]) -> float:
     return statistics.median(seconds) * 1e3
 
 
+def show(model: nn.Module, image: Tensor, expected: Tensor) -> None:
+    print(torch_accel.explain(model, image))
+    print(f"Largest difference from stock: {(model(image).cpu() - expected).abs().max():.0e}")
+    print(f"Measured: {median_milliseconds(lambda: model(image).cpu()):.2f} ms an image")
+
+
 @torch.no_grad()
 def main() -> None:
-    print("Device:", torch.get_device_module("accel").get_device_name(), flush=True)
     torch.manual_seed(0)
     model, image = classifier().eval(), torch.rand(1, 3, 224, 224)
     expected = model(image)
-    cpu_time = median_milliseconds(lambda: model(image))
+    print(f"Measured on stock PyTorch: {median_milliseconds(lambda: model(image)):.2f} ms an image")
 
-    # TorchScript lets the whole model become one partition, whose values stay on the device.
-    fused = torch.jit.script(model.to("accel"))
-    # A GPU gets the convs without this. A CPU runtime would first have to prove faster.
-    with torch_accel.options(placement="always"):
-        print(torch_accel.explain(fused, image.to("accel")))
-        logits = fused(image.to("accel")).cpu()
-        device_time = median_milliseconds(lambda: fused(image.to("accel")).cpu())
+    # TorchScript lets the whole model become one partition.
+    with torch_accel.options(enable="1"):
+        fused = torch.jit.script(model)
+        show(fused, image, expected)
 
-    print(f"Largest difference from the CPU: {(logits - expected).abs().max():.0e}")
-    print(f"Measured: {device_time:.2f} ms an image with its copies; eager CPU {cpu_time:.2f} ms")
+    # A GPU gets the convs of accel tensors without these options.
+    print("Device:", torch.get_device_module("accel").get_device_name(), flush=True)
+    with torch_accel.options(storage="image", placement="always"):
+        show(fused.to("accel"), image.to("accel"), expected)
 
 
 if __name__ == "__main__":

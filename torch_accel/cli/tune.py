@@ -84,7 +84,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not native.textures_use_opencl():
         print(
             "Nothing to tune: without a GPU, convs run on the host target, which needs no tuning. "
-            "To tune an OpenCL runtime for the CPU, set TORCH_ACCEL_STORAGE as for the model's runs."
+            "To tune an OpenCL runtime for the CPU, set TORCH_ACCEL_STORAGE too."
         )
         return 0
     folder = os.fsdecode(native.cache_folder())

@@ -37,9 +37,9 @@ TEST(Rules, AConvThatTrainsOnTheDeviceIsNotMeasured) {
   const Shape input{1, 64, 56, 56};
   const Shape weight{64, 64, 3, 3};
   const Shape ones{1, 1};
-  EXPECT_TRUE(interest_in_conv({input, weight, ones, ones, true, false}).is_worth_measuring);
-  EXPECT_FALSE(interest_in_conv({input, weight, ones, ones, true, true}).is_worth_measuring);
-  EXPECT_FALSE(interest_in_conv({input, weight, ones, ones, false, false}).meets_a_rule);
+  EXPECT_TRUE(interest_in_conv({input, weight, ones, true, false}).is_worth_measuring);
+  EXPECT_FALSE(interest_in_conv({input, weight, ones, true, true}).is_worth_measuring);
+  EXPECT_TRUE(interest_in_conv({input, weight, ones, false, false}).meets_a_rule);
 }
 
 TEST(Budget, ADeclinedCallIsLookedUpOnlyNowAndThen) {

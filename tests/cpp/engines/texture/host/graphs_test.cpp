@@ -202,13 +202,13 @@ TEST_P(HostGraphs, RandomOnesGiveTheReferencesResults) {
 
 TEST_P(HostGraphs, FewChannelsGoAlongTheRows) {
   struct Layer {
-    int64_t inputs, outputs, stride, groups;
+    int64_t inputs, outputs, size, stride, groups;
   };
-  for (const Layer& layer : {Layer{5, 15, 1, 5}, {3, 2, 2, 1}, {2, 2, 1, 2}, {2, 13, 1, 1}}) {
+  for (const Layer& layer : {Layer{5, 15, 5, 1, 5}, {1, 1, 31, 2, 1}, {2, 2, 5, 1, 2}, {2, 13, 5, 1, 1}}) {
     const auto draw = [&](Net& net) {
       return std::vector{
           net.map({Function::kHardswish},
-                  {net.norm(net.conv(0, layer.outputs, 5, layer.stride, layer.groups))})};
+                  {net.norm(net.conv(0, layer.outputs, layer.size, layer.stride, layer.groups))})};
     };
     prepare(Net::drawn({2, layer.inputs, 4, 127}, false, draw), 2);
     EXPECT_TRUE(plan_mentions("planar_conv")) << executable->details();
@@ -241,7 +241,7 @@ TEST_P(HostGraphs, AnExcitationPassesOverTheWideValueNoFurtherTime) {
 }
 
 TEST_P(HostGraphs, JoinsAndResidualSumsNeedNoMemoryOfTheirOwn) {
-  prepare(Net::drawn({1, 4, 6, 6}, false, [](Net& net) {
+  prepare(Net::drawn({1, 4, 6, 6}, true, [](Net& net) {
     const ValueId left = net.conv(0, 8);
     const ValueId joined = net.join(left, net.conv(left, 5, 3));
     return std::vector{net.conv(net.map(testing::kSum, {net.conv(0, 13), joined}), 4)};

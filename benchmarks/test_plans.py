@@ -61,7 +61,8 @@ def test_the_default_queue_is_no_loss(default_queue, out_of_order, goals, job):
 
 
 @pytest.mark.parametrize(
-    ("kind", "storage"), [("conv", "auto"), ("conv", "buffer"), ("conv", "image"), ("linear", "auto")]
+    ("kind", "storage"),
+    [("conv", "auto"), ("conv", "buffer"), ("conv", "image"), ("linear", "auto")],
 )
 def test_planning_time_is_near_linear(goals, kind, storage):
     seconds = {}

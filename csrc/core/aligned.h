@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
@@ -28,17 +26,6 @@ AlignedArray<T> allocate_aligned(size_t count, size_t alignment = kCacheLineByte
     throw std::bad_alloc();
   }
   return AlignedArray<T>(static_cast<T*>(address));
-}
-
-// Huge pages spare a large array its faults, and misses in the translation cache. It is only a
-// hint.
-template <typename T>
-AlignedArray<T> allocate_on_huge_pages(size_t count) {
-  const size_t bytes = count * sizeof(T);
-  if (bytes < kHugePageBytes) return allocate_aligned<T>(count);
-  auto array = allocate_aligned<T>(count, kHugePageBytes);
-  madvise(array.get(), bytes - bytes % kHugePageBytes, MADV_HUGEPAGE);
-  return array;
 }
 
 }  // namespace torch_accel::core

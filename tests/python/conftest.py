@@ -62,6 +62,13 @@ def storage(request):
 
 
 @pytest.fixture
+def buffers():
+    """The settings ask for OpenCL."""
+    with torch_accel.options(storage="buffer"):
+        yield
+
+
+@pytest.fixture
 def on_host():
     """Convs go to the texture engine's host target."""
     with torch_accel.options(placement="always", copies="separate"):

@@ -113,11 +113,11 @@ def test_the_streaming_example_needs_only_the_switch(capsys):
     assert torch_accel.stats()["pim_ops"] == 2 * frames  # The LSTM and the linear layer.
 
 
-def test_the_vision_example_is_one_texture_partition(capsys):
+def test_the_vision_example_is_one_partition_on_each_target(capsys):
     output = run_example("vision.py", capsys)
-    assert re.findall(r"^ ?\d+\. (\w+):", output, re.MULTILINE) == ["texture"]
-    assert torch_accel.stats()["texture_ops"] > 0
-    assert float(re.search(r"from the CPU: (.*)", output)[1]) < 1e-4
+    assert re.findall(r"^ ?\d+\. (\w+):", output, re.MULTILINE) == ["texture"] * 2
+    assert torch_accel.stats()["image_launches"] > 0
+    assert max(map(float, re.findall(r"from stock: (.*)", output))) < 1e-4
 
 
 def test_the_pim_example_shows_what_slow_rows_cost(capsys):

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "core/half.h"
+#include "core/pages.h"
 
 namespace torch_accel::pim {
 namespace {
@@ -34,10 +35,10 @@ void fill_bank(const From* rows, int64_t row_count, int64_t inputs, To* bank, Co
 }
 
 template <typename From, typename To, typename Convert = std::identity>
-core::AlignedArray<std::byte> fill_banks(const RowMajorMatrix& matrix, Convert convert = {}) {
+std::shared_ptr<std::byte[]> fill_banks(const RowMajorMatrix& matrix, Convert convert = {}) {
   const MatrixShape& shape = matrix.shape;
   const int64_t elements = shape.gates * core::round_up(shape.units, kBankRows) * shape.inputs;
-  auto banks = core::allocate_on_huge_pages<std::byte>(elements * sizeof(To));
+  auto banks = core::allocate_pages<std::byte>(elements * sizeof(To));
   auto* bank = reinterpret_cast<To*>(banks.get());
   for (int64_t group = 0; group < shape.groups(); ++group) {
     for (int64_t i = 0; i < shape.banks_in(group); ++i, bank += shape.inputs * kBankRows) {

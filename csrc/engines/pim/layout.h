@@ -59,7 +59,7 @@ struct RowMajorMatrix {
 
 // A matrix as [bank][input][kBankRows], with zero rows to fill its banks.
 struct BankedMatrix {
-  core::AlignedArray<std::byte> banks;
+  std::shared_ptr<std::byte[]> banks;
   graph::Type type;
 };
 

@@ -24,8 +24,8 @@ using at::Tensor;
 using c10::DispatchKey;
 using Kind = runtime::Source::Kind;
 
-// The other engines read or pack the weights on the host, and any input but an image too. In
-// training that would fetch, on every step, what the opencl engine has just computed.
+// The other engines read or pack the weights on the host, and mostly the input too. In training
+// that would fetch, on every step, what the opencl engine has just computed.
 bool trains_on_device(const trace::Tensors& operands) {
   const bool is_image = operands.front().dim() > 3;
   if (!is_image && core::settings().simulates()) return false;
@@ -36,7 +36,9 @@ bool trains_on_device(const trace::Tensors& operands) {
     core::Memory* memory = runtime::is_plain(tensor) ? runtime::memory_behind(tensor) : nullptr;
     return memory != nullptr && memory->is_held_by_device();
   };
-  return trains && std::ranges::any_of(std::span(operands).subspan(is_image ? 1 : 0), is_held) &&
+  const bool is_frozen_conv = is_image && !operands[1].requires_grad();
+  return trains &&
+         std::ranges::any_of(std::span(operands).subspan(is_frozen_conv ? 1 : 0), is_held) &&
          !runtime::pins_of(operands).of_layer();
 }
 

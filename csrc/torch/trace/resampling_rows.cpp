@@ -104,10 +104,11 @@ Values upsample(Tracer& tracer, Arguments in) {
   return tracer.emit(Op::kUpsample, operands, params, {{size}});
 }
 
-// input, output size, None. TorchScript picks this overload where it knows the size.
-Values nearest_exact_to_size(Tracer& tracer, Arguments in) {
-  require(in[2].isNone(), "the upsampling has both a size and a factor");
-  return upsample<Mode::kNearestExact, 1>(tracer, in);
+// In 1-D, TorchScript picks the overload with a single factor where it knows that there is none.
+template <Mode Kind>
+Values to_length(Tracer& tracer, Arguments in) {
+  require(in.back().isNone(), "the upsampling has both a size and a factor");
+  return upsample<Kind, 1>(tracer, in);
 }
 
 // A scripted `interpolate` holds all its modes. With rows for them it does not end a region.
@@ -127,15 +128,17 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"adaptive_avg_pool2d", kPure, adaptive_pool<Op::kAdaptiveAvgPool2d, 2>},
     {"adaptive_max_pool2d", kPure, adaptive_max_pool2d},
     {"upsample_nearest1d.vec", kPure, upsample<Mode::kNearest, 1>},
+    {"upsample_nearest1d", kPure, to_length<Mode::kNearest>},
     {"upsample_nearest2d.vec", kPure, upsample<Mode::kNearest, 2>},
     {"upsample_linear1d.vec", kPure, upsample<Mode::kLinear, 1>},
+    {"upsample_linear1d", kPure, to_length<Mode::kLinear>},
     {"upsample_bilinear2d.vec", kPure, upsample<Mode::kLinear, 2>},
     {"adaptive_avg_pool3d", kPure, other_mode},
     {"upsample_nearest3d.vec", kPure, other_mode},
     {"upsample_trilinear3d.vec", kPure, other_mode},
     {"upsample_bicubic2d.vec", kPure, upsample<Mode::kCubic, 2>},
-    {"_upsample_nearest_exact1d", kPure, nearest_exact_to_size},
     {"_upsample_nearest_exact1d.vec", kPure, upsample<Mode::kNearestExact, 1>},
+    {"_upsample_nearest_exact1d", kPure, to_length<Mode::kNearestExact>},
     {"_upsample_nearest_exact2d.vec", kPure, upsample<Mode::kNearestExact, 2>},
     {"_upsample_nearest_exact3d.vec", kPure, other_mode},
     {"_upsample_bilinear2d_aa.vec", kPure, upsample<Mode::kLinear, 2, true>},

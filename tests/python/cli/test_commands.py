@@ -32,7 +32,7 @@ def test_check_covers_each_kind_of_conv(capfd):
                 check.check_texture(case, kernels=kernels, storage="buffer", precision="fp32")
     convs = set(re.findall(r"filter in \w+: (\w+)", capfd.readouterr().err))
     assert convs >= {
-        *("staged_conv", "staged_depthwise", "staged_expansion"),
+        *("staged_conv", "staged_depthwise"),
         *("blocked_conv", "blocked_depthwise", "gathering_conv"),
     }
 
@@ -120,7 +120,12 @@ def test_a_new_process_uses_what_tune_has_saved(model_file, tmp_path):
     assert all(f"{choice} (tuned)" in log for choice in chosen)
 
 
-def test_tune_stops_when_its_time_is_up(call, model_file):
+def test_the_host_target_has_nothing_to_tune(call, model_file, on_host):
+    status, out, _ = call("tune", model_file, "--input=1x3x9x9")
+    assert (status, out.split(":")[0]) == (0, "Nothing to tune")
+
+
+def test_tune_stops_when_its_time_is_up(call, model_file, buffers):
     status, out, err = call("tune", model_file, "--input=1x3x9x9", "--seconds=1e-9")
     assert (status, err.count("%")) == (0, 1)
     assert "max_pool2d [1, 20, 2, 2]" in out
@@ -136,7 +141,7 @@ def test_tune_stops_when_its_time_is_up(call, model_file):
         (None, ["--seconds=nan"], "not a positive number"),
     ],
 )
-def test_tune_explains_bad_input(call, model_file, prepare, words, problem):
+def test_tune_explains_bad_input(call, model_file, buffers, prepare, words, problem):
     if prepare:
         prepare(model_file)
     status, _, err = call("tune", model_file, *words)

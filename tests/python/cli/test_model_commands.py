@@ -165,7 +165,7 @@ def test_bench_runs_silero_vad(call):
     assert report["engines"] == ["pim"]
 
 
-def test_bench_names_the_opencl_device_and_shows_a_loss(call, monkeypatch):
+def test_bench_names_the_opencl_device_and_shows_a_loss(call, monkeypatch, buffers):
     monkeypatch.setattr(
         bench, "time_in_turns", lambda *_: _measuring.Timing(1, 2, 0.5, 0.2, 0.6, 5)
     )
@@ -201,7 +201,7 @@ def test_the_ratio_is_the_median_of_the_rounds(monkeypatch):
     assert _measuring.time_in_turns(None, None) == _measuring.Timing(3, 6, 2, 0.5, 5, 5)
 
 
-def test_tune_takes_an_exported_program(call):
+def test_tune_takes_an_exported_program(call, buffers):
     status, out, _ = call("tune vision.pt2 --seconds=1e-9")
     assert status == 0
     assert "conv2d 3x3 [2, 3, 8, 8]" in out

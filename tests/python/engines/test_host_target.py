@@ -162,7 +162,9 @@ def test_inverted_residuals_are_fused_on_any_count_of_threads(threads, capfd):
     ],
     ids=str,
 )
-def test_large_convs_have_stocks_strides_and_the_same_bits_on_any_threads(threads, conv, layout):
+def test_large_convs_have_stocks_strides_and_the_same_bits_on_any_threads(
+    on_host, threads, conv, layout
+):
     x = torch.randn(2, 96, 37, 45).contiguous(memory_format=layout)
     want, results = stock(conv, x), []
     for count in (1, 3):
@@ -203,6 +205,7 @@ def test_memory_goes_with_the_model():
     assert resident() - before < 24, resident() - before
     """,
         TORCH_ACCEL_ENABLE="1",
+        MALLOC_MMAP_THRESHOLD_="131072",  # Or malloc keeps some of the freed tensors.
     )
 
 

@@ -33,7 +33,7 @@ def test_no_fault_in_the_engines_own_tests(tmp_path):
     tests = Path(__file__).parents[3] / "build" / "dev" / "engine_tests"
     if not tests.exists():
         skip_outside_ci("needs the C++ tests, which `make test` builds")
-    out = run_checked(tmp_path, tests, "--gtest_filter=Texture/*")
+    out = run_checked(tmp_path, tests, "--gtest_filter=Texture/*-*/Host*")
     assert re.search(r"\[  PASSED  \] [1-9]\d+ tests", out)
 
 

@@ -54,7 +54,7 @@ def test_explain_tells_opencl_ops_from_the_rest(form, on_opencl):
     assert plan.stats == counted(model, x)[1]
 
 
-def test_what_a_fused_plan_leaves_over_runs_on_opencl():
+def test_what_a_fused_plan_leaves_over_runs_on_opencl(buffers):
     def function(x, weight):
         return torch.conv2d(x, weight).softmax(1)
 

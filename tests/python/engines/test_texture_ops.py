@@ -54,6 +54,8 @@ STATEMENTS = [
     "F.interpolate(y, scale_factor=1.7)",
     "F.interpolate(y, scale_factor=0.6, recompute_scale_factor=True)",
     "F.interpolate(y, size=(4, 19))",
+    "F.interpolate(y[:, :, ::2, 1:], y.shape[2:])",
+    "F.interpolate(y[:, :, 0].tanh(), y.shape[2:3], mode='linear')",
     "F.interpolate(y.tanh(), scale_factor=2.5, mode='bilinear')",
     "F.interpolate(y.tanh(), size=(9, 3), mode='bilinear', align_corners=True)",
     "F.interpolate(y.tanh()[:, :, 0], scale_factor=3.0, mode='linear')",

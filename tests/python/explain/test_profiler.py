@@ -27,13 +27,20 @@ def profiled(device, *activities):
     return session
 
 
-def test_partitions_and_kernels_have_device_time(tmp_path):
+@pytest.fixture(params=["auto", "buffer"])
+def conv(request):
+    """The name of the convs' kernel, on the host or on OpenCL."""
+    with torch_accel.options(storage=request.param):
+        yield "direct_conv" if request.param == "auto" else "staged_conv"
+
+
+def test_partitions_and_kernels_have_device_time(tmp_path, conv):
     session = profiled("accel", ProfilerActivity.CPU, ProfilerActivity.PrivateUse1)
     rows = {row.key: row for row in session.key_averages()}
-    assert rows["staged_conv"].count == 2
-    for name in [*PARTITIONS, "staged_conv", "pool", "pim_program"]:
+    assert rows[conv].count == 2
+    for name in [*PARTITIONS, conv, "pool", "pim_program"]:
         assert rows[name].device_time_total > 0
-    assert rows[PARTITIONS[0]].device_time_total > rows["staged_conv"].device_time_total
+    assert rows[PARTITIONS[0]].device_time_total > rows[conv].device_time_total
     assert "ACCEL total" in session.key_averages().table()
 
     session.export_chrome_trace(str(tmp_path / "trace.json"))
@@ -45,6 +52,6 @@ def test_partitions_and_kernels_have_device_time(tmp_path):
     assert partition["ts"] < pool["ts"] < partition["ts"] + partition["dur"]
 
 
-def test_a_cpu_profile_has_their_names_too(device):
+def test_a_cpu_profile_has_their_names_too(device, conv):
     names = {row.key for row in profiled(device, ProfilerActivity.CPU).key_averages()}
-    assert {*PARTITIONS, "accel::kernel::staged_conv", "accel::kernel::pim_program"} <= names
+    assert {*PARTITIONS, f"accel::kernel::{conv}", "accel::kernel::pim_program"} <= names

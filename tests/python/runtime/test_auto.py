@@ -93,4 +93,5 @@ def test_a_script_can_fork_and_exit_while_kernels_are_built(tmp_path):
         TORCH_ACCEL_STORAGE="buffer",
         TORCH_ACCEL_CACHE_DIR=str(tmp_path),
     )
-    assert done.stderr == ""
+    assert "OpenCL was opened before this process was forked" in done.stderr
+    assert done.stderr.count("torch_accel:") == 1

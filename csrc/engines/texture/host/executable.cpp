@@ -3,6 +3,7 @@
 #include <deque>
 #include <list>
 
+#include "core/aligned.h"
 #include "core/counters.h"
 #include "core/text.h"
 #include "cpu/team.h"

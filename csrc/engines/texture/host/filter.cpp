@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "core/aligned.h"
+#include "core/pages.h"
 #include "cpu/team.h"
 
 namespace torch_accel::texture::host {
@@ -121,12 +123,12 @@ std::vector<Panel> panels_of(const ConvProblem& problem, const Machine& machine)
 }
 
 Filter::Filter(const float* source, const Conv& conv, const Machine& machine,
-               core::Threads& threads) {
+               core::Threads& threads, bool is_kept) {
   const ConvProblem& problem = conv.problem;
   const std::vector<Panel> panels = panels_of(problem, machine);
   const int64_t size = panels.back().first_weight + panels.back().vectors * machine.lanes *
                                                         problem.group_inputs() * problem.taps();
-  weights = core::allocate_on_huge_pages<float>(size);
+  weights = is_kept ? core::allocate_pages<float>(size) : core::allocate_aligned<float>(size);
   std::vector<Image> images;
   images.reserve(panels.size());
   for (const Panel& panel : panels)

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "core/aligned.h"
 #include "core/threads.h"
 #include "engines/texture/host/kernels.h"
 
@@ -28,9 +27,11 @@ inline int64_t widest_of(std::span<const Panel> panels) {
 bool suits_winograd(const ConvProblem& problem);
 
 struct Filter {
-  Filter(const float* source, const Conv& conv, const Machine& machine, core::Threads& threads);
+  // One that is not kept lives for a single run.
+  Filter(const float* source, const Conv& conv, const Machine& machine, core::Threads& threads,
+         bool is_kept);
 
-  core::AlignedArray<float> weights;
+  std::shared_ptr<float[]> weights;
   // For Winograd's method, which must know how far each input can move an output. The first row is
   // for the output that it moves most. The second is the same, unless some output all but ignores
   // it. Empty for a filter whose results people expect to be exact, or that the method would let

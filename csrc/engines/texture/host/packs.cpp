@@ -41,13 +41,13 @@ Packs::Packs(const graph::Graph& graph, const Program& program, const Command& c
 // Weights that keep changing are packed for one run, as ATen does, and not watched.
 std::shared_ptr<const Filter> Packs::current_filter(graph::Frame& frame, const Conv& conv) const {
   const auto build = [&]() -> std::shared_ptr<const Filter> {
-    return std::make_shared<KeptFilter>(frame.read_floats(filter_), conv, machine_, frame);
+    return std::make_shared<KeptFilter>(frame.read_floats(filter_), conv, machine_, frame, true);
   };
   const auto kept = kept_filter_.get(
       frame, graph_,
       {{&filter_, 1}, engines::PackKind::kHostFilter, filter_key_, std::cref(build), conv.phases});
   if (kept) return std::static_pointer_cast<const Filter>(kept);
-  return std::make_shared<Filter>(frame.read_floats(filter_), conv, machine_, frame);
+  return std::make_shared<Filter>(frame.read_floats(filter_), conv, machine_, frame, false);
 }
 
 Weights Packs::current(graph::Frame& frame, std::vector<std::shared_ptr<const void>>& held) const {

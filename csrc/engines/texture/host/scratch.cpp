@@ -1,7 +1,5 @@
 #include "engines/texture/host/scratch.h"
 
-#include <sys/mman.h>
-
 #include <atomic>
 #include <vector>
 
@@ -9,16 +7,16 @@
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/fork.h"
+#include "core/pages.h"
 
 namespace torch_accel::texture::host {
 namespace {
 
-using Block = std::span<std::byte>;
+using Block = Scratch::Block;
 
 // A run that needs more takes so long that new pages add little.
 constexpr size_t kMostIdleBytes = size_t{32} << 20;
 
-// Blocks come straight from the system, since malloc would keep what is freed.
 struct Pool {
   std::mutex& mutex = core::make_fork_safe_mutex();
   std::vector<Block> idle;  // The latest last, since that one is still in the caches.
@@ -26,11 +24,8 @@ struct Pool {
 
   void shrink_to(size_t most_bytes) {
     size_t bytes = 0;
-    for (const Block block : idle) bytes += block.size();
-    for (; bytes > most_bytes; idle.erase(idle.begin())) {
-      bytes -= idle.front().size();
-      munmap(idle.front().data(), idle.front().size());
-    }
+    for (const Block& block : idle) bytes += block.size;
+    for (; bytes > most_bytes; idle.erase(idle.begin())) bytes -= idle.front().size;
   }
 };
 
@@ -42,30 +37,27 @@ Pool& pool() {
 Block take_idle(size_t bytes) {
   const std::scoped_lock lock(pool().mutex);
   if (pool().idle.empty()) return {};
-  const Block block = pool().idle.back();
+  Block block = std::move(pool().idle.back());
   pool().idle.pop_back();
-  if (block.size() >= bytes) return block;
-  munmap(block.data(), block.size());
-  return {};
+  return block.size >= bytes ? block : Block{};
 }
 
 }  // namespace
 
 Scratch::Scratch(size_t bytes) : block_(take_idle(bytes)) {
-  if (!block_.empty()) return;
+  if (block_.data) return;
   const size_t size = core::round_up(static_cast<int64_t>(bytes) + 1, core::kHugePageBytes);
-  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (address == MAP_FAILED) {
+  try {
+    block_ = {core::allocate_pages(size), size};
+  } catch (const std::bad_alloc&) {
     throw core::OutOfMemory("", "the values between some convs need ", bytes,
                             " bytes, which the system refuses. Use a smaller input.");
   }
-  madvise(address, size, MADV_HUGEPAGE);
-  block_ = {static_cast<std::byte*>(address), size};
 }
 
 Scratch::~Scratch() {
   const std::scoped_lock lock(pool().mutex);
-  pool().idle.push_back(block_);
+  pool().idle.push_back(std::move(block_));
   pool().shrink_to(kMostIdleBytes);
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
+#include <memory>
 
 namespace torch_accel::texture::host {
 
@@ -9,15 +9,20 @@ namespace torch_accel::texture::host {
 class Scratch {
  public:
   // Throws core::OutOfMemory.
+  struct Block {
+    std::shared_ptr<void> data;
+    size_t size = 0;
+  };
+
   explicit Scratch(size_t bytes);
   ~Scratch();
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
 
-  [[nodiscard]] float* floats() const { return reinterpret_cast<float*>(block_.data()); }
+  [[nodiscard]] float* floats() const { return static_cast<float*>(block_.data.get()); }
 
  private:
-  std::span<std::byte> block_;
+  Block block_;
 };
 
 // Each pack holds one. What is kept goes back to the system with the last of them.

@@ -204,7 +204,8 @@ TEST_P(HostGraphs, FewChannelsGoAlongTheRows) {
   struct Layer {
     int64_t inputs, outputs, size, stride, groups;
   };
-  for (const Layer& layer : {Layer{5, 15, 5, 1, 5}, {1, 1, 31, 2, 1}, {2, 2, 5, 1, 2}, {2, 13, 5, 1, 1}}) {
+  for (const Layer& layer :
+       {Layer{5, 15, 5, 1, 5}, {1, 1, 31, 2, 1}, {2, 2, 5, 1, 2}, {2, 13, 5, 1, 1}}) {
     const auto draw = [&](Net& net) {
       return std::vector{
           net.map({Function::kHardswish},

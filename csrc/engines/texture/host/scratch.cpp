@@ -7,6 +7,7 @@
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/fork.h"
+#include "core/heap.h"
 #include "core/pages.h"
 
 namespace torch_accel::texture::host {
@@ -21,6 +22,7 @@ struct Pool {
   std::mutex& mutex = core::make_fork_safe_mutex();
   std::vector<Block> idle;  // The latest last, since that one is still in the caches.
   std::atomic<int64_t> users{0};
+  core::HeapTrimmer heap;
 
   void shrink_to(size_t most_bytes) {
     size_t bytes = 0;
@@ -64,6 +66,7 @@ Scratch::~Scratch() {
 ScratchUser::ScratchUser() { ++pool().users; }
 
 ScratchUser::~ScratchUser() {
+  pool().heap.trim_if_grown();
   if (--pool().users > 0) return;
   const std::scoped_lock lock(pool().mutex);
   pool().shrink_to(0);

@@ -93,7 +93,7 @@ void Plan::find_overlaps() {
       const size_t count = std::ranges::find_if(nodes, needs_them) - nodes.begin();
       const bool is_whole = count == nodes.size();
       // An engine runs its partition in one go.
-      if (next->engine != nullptr && !(is_whole && !next->is_on_a_device)) break;
+      if (next->engine != nullptr && (!is_whole || next->is_on_a_device)) break;
       next->independent_nodes = count;
       running->overlaps = running->overlaps || count > 0;
       if (!is_whole) break;

@@ -116,7 +116,7 @@ std::deque<const Engine*> Autotuner::candidates(const Plan& ruled, bool host_run
       // The rules for the host hold; they only leave out cases that depend on the machine. But an
       // engine's device may beat its work on the host.
       if (host_runs && stage.engine != nullptr && !stage.is_on_a_device &&
-          !(stage.engine == engine && needs_a_device())) {
+          (stage.engine != engine || !needs_a_device())) {
         return false;
       }
       return std::ranges::any_of(stage.partition.nodes, [&](const Node& node) {

@@ -209,7 +209,7 @@ class Executable final : public graph::Executable {
   void bind(std::vector<Operands>& operands, float* arena, Boundary& boundary) const {
     std::vector<float*> addresses(program_.slots.size());
     for (const auto& [slot, spot] : memory_.arenas.spots)
-      addresses[slot] = arena + spot.offset / sizeof(float);
+      addresses[slot] = reinterpret_cast<float*>(reinterpret_cast<std::byte*>(arena) + spot.offset);
     for (size_t id = 0; id < addresses.size(); ++id) {
       const Slot& slot = program_.slots[id];
       if (!slot.is_activation() && slot.kind != Slot::Kind::kFilter)

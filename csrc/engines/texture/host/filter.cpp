@@ -102,15 +102,15 @@ std::vector<Panel> panels_of(const ConvProblem& problem, const Machine& machine)
   const int64_t vectors = core::ceil_div(outputs, machine.lanes);
   const int64_t usual = machine.products.panel_vectors;
   // A panel of one vector would wait for its loads, so a narrow kind takes in the odd one.
-  int64_t count = usual == 2 ? std::max<int64_t>(vectors / 2, 1) : core::ceil_div(vectors, usual);
-  if (suits_winograd(problem)) count = core::ceil_div(vectors, machine.winograd.panel_vectors);
+  int64_t parts = usual == 2 ? std::max<int64_t>(vectors / 2, 1) : core::ceil_div(vectors, usual);
+  if (suits_winograd(problem)) parts = core::ceil_div(vectors, machine.winograd.panel_vectors);
 
   std::vector<Panel> panels;
-  panels.reserve(groups * count);
+  panels.reserve(groups * parts);
   int64_t first_weight = 0;
   for (int64_t group = 0; group < groups; ++group) {
-    for (int64_t index = 0; index < count; ++index) {
-      const Range own = share_of(vectors, index, count);
+    for (int64_t index = 0; index < parts; ++index) {
+      const Range own = share_of(vectors, index, parts);
       const Range channels{group * outputs + own.first * machine.lanes,
                            group * outputs + std::min(own.end * machine.lanes, outputs)};
       panels.push_back({channels, own.size(),

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "core/threads.h"
 #include "engines/texture/host/kernels.h"
 

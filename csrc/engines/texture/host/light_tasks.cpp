@@ -32,11 +32,10 @@ class TiledTask : public Task {
     run_tile(operands.images, operands.weights[kMain], grid_[item], scratch);
   }
   [[nodiscard]] std::string kernel() const final { return kernel_; }
-
- protected:
   virtual void run_tile(const Images& images, const Weights& weights, const Box& box,
                         float* scratch) const = 0;
 
+ protected:
   [[nodiscard]] const Command& command() const { return command_; }
   [[nodiscard]] const Machine& machine() const { return machine_; }
   [[nodiscard]] const Axes& tile() const { return grid_.tile(); }

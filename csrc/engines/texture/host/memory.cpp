@@ -10,10 +10,7 @@ constexpr int64_t kAlignment = 128;
 class Placer {
  public:
   Placer(const Program& program, std::vector<Pass> passes, const Machine& machine)
-      : program_(program),
-        passes_(std::move(passes)),
-        machine_(machine),
-        slots_(program.slots.size()) {
+      : program_(program), passes_(std::move(passes)), slots_(program.slots.size()) {
     for (SlotId id = 0; id < std::ssize(slots_); ++id) {
       const Axes& shape = program.slots[id].shape;
       slots_[id].own = {id, 0,
@@ -167,7 +164,6 @@ class Placer {
 
   const Program& program_;
   std::vector<Pass> passes_;
-  const Machine& machine_;
   std::vector<Home> slots_;
 };
 

@@ -85,7 +85,9 @@ class Patch {
     }
   }
   [[nodiscard]] Image image_of(const Box& tile, float* memory) const {
-    return Image{memory, whole_.shape, whole_.strides}.along(kBatch, 0, tile.shape[kBatch]);
+    Image image = whole_.along(kBatch, 0, tile.shape[kBatch]);
+    image.data = memory;
+    return image;
   }
   static Image part_of(const Image& patch, Range down, Range across) {
     return patch.along(kRow, down.first, down.size()).along(kColumn, across.first, across.size());

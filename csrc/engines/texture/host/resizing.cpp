@@ -54,7 +54,7 @@ class Sampler {
     const double reach = (params_.mode == Mode::kLinear ? 1.0F : 2.0F) * spread;
     const auto center = static_cast<float>(step_ * (output + 0.5));
     const auto edge = [&](double offset) {
-      return static_cast<int64_t>(static_cast<float>(center + offset) + 0.5);
+      return static_cast<int64_t>(std::trunc(static_cast<float>(center + offset) + 0.5));
     };
     const int64_t first = std::max<int64_t>(edge(-reach), 0);
     const int64_t end =

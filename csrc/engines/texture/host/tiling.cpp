@@ -148,9 +148,8 @@ bool prefers_planes(const ConvProblem& problem, const Image& x, const Image& y,
   const double copies = problem.window.stride[1] == 1
                             ? 1
                             : real(problem.window.size[1]) / real(problem.window.stride[1]);
-  const double staging = problem.window.stride[1] > 1 ? kStridedCopy
-                         : x.is_planar()              ? 2 * kCopy
-                                                      : kTranspose;
+  const double unstrided = x.is_planar() ? 2 * kCopy : kTranspose;
+  const double staging = problem.window.stride[1] > 1 ? kStridedCopy : unstrided;
   const double by_rows = real(core::product(shape) / shape[kColumn]) * row_cycles +
                          inputs * copies * staging + (y.is_planar() ? 0 : outputs * kTranspose);
   return by_rows < by_channels;
@@ -198,6 +197,7 @@ Tiling depthwise_tiling(const ConvProblem& problem, Neighbours neighbours, const
                    : pixels > 1 && staged > machine.cache_floats / width)
       continue;
     if (projected > 0 && pixels * channels > machine.cache_floats / 4) continue;
+    const int64_t spilled = staged * width > kFirstCacheFloats ? staged : 0;
     for (const int64_t parts : part_counts(projected > 0 ? 1 : panels, machine)) {
       const Tiling tiling{grid, parts};
       const int64_t own_panels = ceil_div(panels, parts);
@@ -207,7 +207,7 @@ Tiling depthwise_tiling(const ConvProblem& problem, Neighbours neighbours, const
                     3 * kPanelOfItem * real(own_panels);
       item += narrow > 0 ? multiplying(inside, narrow, vectors) : real(inside) * vectors * kCopy;
       item += real(staged - inside) * vectors;
-      if (staged * width > kFirstCacheFloats) item += real(staged) * vectors * kFromSecondCache;
+      item += real(spilled) * vectors * kFromSecondCache;
       if (projected > 0)
         item += multiplying(pixels, channels, real(ceil_div(projected, machine.lanes)));
       item += kFromAfar * weights /

@@ -11,8 +11,8 @@ OptionValue = str | bool | int | os.PathLike[str] | Preset | None
 def options(**values: OptionValue) -> AbstractContextManager[None]:
     """Change settings for the length of a `with` block.
 
-    The names are `enable`, `placement`, `fallback`, `queue`, `storage`, `kernels`, `gemm`,
-    `precision`, `weights`, `pim`, `copies` and `log`. They take the same strings as the
+    The names are `enable`, `capture`, `placement`, `fallback`, `queue`, `storage`, `kernels`,
+    `gemm`, `precision`, `weights`, `pim`, `copies` and `log`. They take the same strings as the
     TORCH_ACCEL_* variables; None means unset, and `pim` also takes a path or a `pim.preset()`. A
     change holds for the whole process, from the next call on, also in warmed-up modules.
     """

@@ -7,9 +7,10 @@
 namespace torch_accel::core {
 namespace {
 
-constexpr std::array kNames{"pim_ops",       "pim_weight_loads", "texture_ops",   "image_launches",
-                            "opencl_ops",    "aten_ops",         "fusion_groups", "bytes_to_device",
-                            "bytes_to_host", "kernel_builds"};
+constexpr std::array kNames{"pim_ops",        "pim_weight_loads", "texture_ops",
+                            "image_launches", "opencl_ops",       "aten_ops",
+                            "fusion_groups",  "captured_calls",   "bytes_to_device",
+                            "bytes_to_host",  "kernel_builds"};
 static_assert(kNames.size() == kCounterCount);
 
 std::array<std::atomic<int64_t>, kNames.size()> values;

@@ -15,6 +15,7 @@ enum class Counter : uint8_t {
   kOpenclOps,
   kAtenOps,
   kFusionGroups,
+  kCapturedCalls,
   kBytesToDevice,
   kBytesToHost,
   kKernelBuilds,

@@ -102,6 +102,7 @@ struct Option {
 
 constexpr std::array kOptions{
     Option{"enable", "TORCH_ACCEL_ENABLE", parse_enable, enable_text},
+    CHOICE(capture, "TORCH_ACCEL_CAPTURE", "auto", "full", "off"),
     CHOICE(placement, "TORCH_ACCEL_PLACEMENT", "auto", "always"),
     CHOICE(fallback, "TORCH_ACCEL_FALLBACK", "allow", "warn", "error"),
     CHOICE(queue, "TORCH_ACCEL_QUEUE", "auto", "in-order", "out-of-order"),

@@ -10,6 +10,7 @@
 namespace torch_accel::core {
 
 enum class EngineKind : uint8_t { kPim, kTexture, kOpencl, kAten };
+enum class Capture : uint8_t { kAuto, kFull, kOff };
 enum class Placement : uint8_t { kAuto, kAlways };
 enum class Storage : uint8_t { kAuto, kImage, kBuffer };
 enum class KernelFamily : uint8_t { kAuto, kCpu, kGpu };
@@ -39,7 +40,8 @@ struct alignas(8) Settings {
 
   uint8_t engines : 7 = kAllEngines;  // One bit per EngineKind; ATen is always on.
   bool cpu_tensors : 1 = false;
-  Placement placement : 4 = Placement::kAuto;
+  Capture capture : 2 = Capture::kAuto;
+  Placement placement : 2 = Placement::kAuto;
   Fallback fallback : 4 = Fallback::kAllow;
   Storage storage : 4 = Storage::kAuto;
   Queue queue : 4 = Queue::kAuto;

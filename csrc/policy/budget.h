@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdint>
 
@@ -30,8 +31,17 @@ class Budget {
     calls_owed_ += kCallsPerPlan;
     return true;
   }
-  // For a plan that gains more in one call than it has cost.
-  void refund_a_plan() { calls_owed_ -= std::min(kCallsPerPlan, calls_owed_.load(kRelaxed)); }
+  // One that gains more in one call than it has cost is no debt.
+  void note_plan(bool pays_at_once) {
+    last_plan_has_paid_ = pays_at_once;
+    if (pays_at_once) calls_owed_ -= std::min(kCallsPerPlan, calls_owed_.load(kRelaxed));
+  }
+  // Whether a call with this key has come lately, or plans here pay even if none comes again.
+  bool may_come_again(uint64_t key) {
+    if (last_plan_has_paid_ || std::count(recent_.begin(), recent_.end(), key) > 0) return true;
+    recent_.at(next_recent_++ % recent_.size()) = key;
+    return false;
+  }
   void note_call() {
     if (calls_owed_.load(kRelaxed) > 0) --calls_owed_;
   }
@@ -46,6 +56,9 @@ class Budget {
   std::atomic<uint64_t> declined_{0};
   std::atomic<uint32_t> repeats_{0};
   std::atomic<int64_t> calls_owed_{0};
+  std::atomic<bool> last_plan_has_paid_{true};
+  std::array<std::atomic<uint64_t>, 8> recent_{};
+  std::atomic<size_t> next_recent_{0};
 };
 
 }  // namespace torch_accel::policy

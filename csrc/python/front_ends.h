@@ -6,7 +6,7 @@
 
 namespace torch_accel {
 
-// `call_recurrent`, for rnn_fast_path.py.
+// For the package `capture`.
 void bind_module_calls(pybind11::module_& module);
 // `Region` and `probe`, for the torch.compile back end.
 void bind_regions(pybind11::module_& module);

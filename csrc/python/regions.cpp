@@ -2,10 +2,9 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "python/front_ends.h"
-#include "python/values.h"
+#include "python/placeholders.h"
 #include "torch/runtime/guarded_call.h"
 #include "torch/runtime/stock_scope.h"
-#include "torch/trace/interception.h"
 
 namespace torch_accel {
 namespace {
@@ -14,53 +13,6 @@ namespace py = pybind11;
 using c10::IValue;
 using trace::Values;
 
-// Nothing for anything that a plan's key cannot describe.
-std::optional<IValue> from_python(py::handle object) {
-  PyObject* raw = object.ptr();
-  if (THPVariable_CheckExact(raw)) return THPVariable_Unpack(raw);
-  if (object.is_none()) return IValue();
-  if (!PyTuple_Check(raw) && !PyList_CheckExact(raw)) return number_from_python(raw);
-  Values items;
-  for (const py::handle item : object) {
-    auto value = from_python(item);
-    if (!value) return std::nullopt;
-    items.push_back(std::move(*value));
-  }
-  if (PyTuple_Check(raw)) return c10::ivalue::Tuple::create(std::move(items));
-  c10::impl::GenericList list(c10::AnyType::get());
-  for (IValue& item : items) list.push_back(std::move(item));
-  return list;
-}
-
-Values required_from_python(py::handle tuple) {
-  const auto values = from_python(tuple);
-  if (!values) throw graph::Unplannable("a value is neither a tensor nor a number");
-  return values->toTupleRef().elements().vec();
-}
-
-// Such as KeyboardInterrupt. It is no std::exception, which would only leave the call to ATen.
-struct Interruption {
-  py::error_already_set error;
-};
-
-py::object call_on_placeholders(const py::function& function, const Values& placeholders,
-                                const trace::Interception& interception) {
-  try {
-    return function(*tuple_to_python(placeholders));
-  } catch (const py::error_already_set& error) {
-    // NOLINTNEXTLINE(bugprone-std-exception-baseclass)
-    if (!error.matches(PyExc_Exception)) throw Interruption{error};
-    throw graph::Unplannable(interception.failure().empty() ? error.what()
-                                                            : interception.failure());
-  }
-}
-
-std::vector<graph::Op> as_ops(const std::vector<int>& numbers) {
-  std::vector<graph::Op> ops;
-  for (const int number : numbers) ops.push_back(static_cast<graph::Op>(number));
-  return ops;
-}
-
 // Nodes of a Dynamo graph. `translate` and `stock` both run them, and return a tuple.
 class Region {
  public:
@@ -68,9 +20,7 @@ class Region {
       : stock_(std::move(stock)),
         call_({"a torch.compile group", runtime::Source::Kind::kDynamoRegion, as_ops(anchors),
                [translate = std::move(translate)](trace::Tracer& tracer, const Values& in) {
-                 const py::gil_scoped_acquire with_gil;
-                 const trace::Interception interception(tracer);
-                 return required_from_python(call_on_placeholders(translate, in, interception));
+                 return trace_in_python(translate, tracer, in);
                }}) {}
 
   py::object run(const py::args& given) const {
@@ -121,15 +71,6 @@ std::optional<Finding> probe(const py::function& function, const py::tuple& exam
     return finding;
   } catch (const std::exception&) {
     return std::nullopt;
-  }
-}
-
-template <typename Body>
-auto passing_interruptions(const Body& body) {
-  try {
-    return body();
-  } catch (const Interruption& interruption) {
-    throw interruption.error;
   }
 }
 

@@ -1,6 +1,6 @@
 """All that must load without registering the device `accel`, as `import torch_accel` would.
 
-That is the native library, `rnn_fast_path`, the back end in `dynamo`, and `simulation`. None of
+That is the native library, `capture`, the back end in `dynamo`, and `simulation`. None of
 it imports `torch_accel`. PyTorch imports this file on every `import torch`, so it stays tiny.
 """
 
@@ -31,10 +31,10 @@ def load() -> None:
             "installed. Build it again with `pip install --no-build-isolation .` in its source."
         )
 
-    from . import _C, rnn_fast_path
+    from . import _C, capture
 
     _C.start()
-    rnn_fast_path.install()
+    capture.install()
     atexit.register(_C.stop_background)
     if _asks_for_a_simulator():
         from .simulation import at_exit

@@ -12,12 +12,12 @@ from torch import nn
 from torch.jit._recursive import wrap_cpp_module
 
 from .._native import WARM_UP_CALLS, native
-from .assembly import Record, assemble
+from .assembly import Record, assemble, captures_in
 from .names import Names
-from .plan import Partition, Plan
+from .plan import Capture, Partition, Plan
 from .state import Snapshot
 
-__all__ = ["Partition", "Plan", "explain", "finish_autotuning"]
+__all__ = ["Capture", "Partition", "Plan", "explain", "finish_autotuning"]
 
 SCRIPT_TYPES = (torch.jit.ScriptModule, torch.jit.ScriptFunction, torch.ScriptMethod)
 MEASURED_CALLS = 7
@@ -52,6 +52,8 @@ def _locator(root: nn.Module | None) -> Callable[[], tuple[str, str]]:
     def locate() -> tuple[str, str]:
         fusion = sys.modules.get("_torch_accel.dynamo.fusion")
         in_graph = getattr(fusion.running, "module", "") if fusion else ""
+        if id(native.running_module()) in paths:
+            return paths[id(native.running_module())], in_graph
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame.f_code is not explain.__code__:
             has_self = "self" in frame.f_code.co_varnames + frame.f_code.co_cellvars
@@ -95,8 +97,10 @@ def explain(
 
     def record() -> Record:
         with snapshot.restoring(with_parameters=False):
-            return native.record(call, locate)
+            journal.clear()
+            return native.record(lambda: native.with_journal(journal, call), locate)
 
+    journal: list[tuple[nn.Module, str]] = []
     notes, locate = [], _locator(root)
     with snapshot.restoring(with_parameters=True):
         # TorchScript's passes never see the layers of a module that is warmed up with gradients.
@@ -107,10 +111,11 @@ def explain(
         if not finish_autotuning(call_and_restore):
             notes.append("`auto` is still measuring, so later calls may get another plan.")
         first = record()
+        captures = captures_in(journal, root)
         timed = [record() for _ in range(MEASURED_CALLS if measure else 0)]
     if is_script and not first["groups_met"]:
         notes.append(
             "TorchScript has fused nothing: the module has no conv, product or recurrent layer "
             "that an engine knows, or its first two calls were not under torch.no_grad()."
         )
-    return assemble(first, timed, Names(model, root, inputs, keywords), notes)
+    return assemble(first, timed, Names(model, root, inputs, keywords), notes, captures)

@@ -5,8 +5,11 @@ import statistics
 from dataclasses import replace
 from typing import Any
 
+import torch
+from torch import nn
+
 from .names import Names
-from .plan import Block, Node, Partition, Plan, Value
+from .plan import Block, Capture, Node, Partition, Plan, Value
 
 Record = dict[str, Any]
 
@@ -111,7 +114,19 @@ def _tensor_blocks(
     ]
 
 
-def assemble(record: Record, timed: list[Record], names: Names, notes: list[str]) -> Plan:
+def captures_in(journal: list[tuple[nn.Module, str]], root: nn.Module | None) -> list[Capture]:
+    paths = {id(module): path for path, module in root.named_modules()} if root is not None else {}
+    captures = (
+        Capture(paths.get(id(module), f"<{type(module).__name__}>"), reason)
+        for module, reason in journal
+        if not isinstance(module, torch.jit.ScriptModule)
+    )
+    return [*dict.fromkeys(captures)]
+
+
+def assemble(
+    record: Record, timed: list[Record], names: Names, notes: list[str], captures: list[Capture]
+) -> Plan:
     assembly = _Assembly(record, names)
     groups = _in_partitions(record["parts"])
     nodes_of = [[node for part in parts for node in assembly.nodes(part)] for parts in groups]
@@ -146,4 +161,6 @@ def assemble(record: Record, timed: list[Record], names: Names, notes: list[str]
         )
         step += partitions[-1].steps
     memory = planned + _tensor_blocks(partitions, values, results)
-    return Plan(names.model, names.device, partitions, values, memory, record["stats"], notes)
+    return Plan(
+        names.model, names.device, partitions, values, memory, record["stats"], notes, captures
+    )

@@ -39,7 +39,7 @@ class Partition:
     estimated_seconds: float
     measured_seconds: float | None
     bytes_moved: int  # Between the host and the device, as `stats()` counts them.
-    is_fused: bool  # Whether it counts in `fusion_groups`.
+    is_fused: bool  # Whether it belongs to a region or a captured module.
     steps: int  # Its length on the memory plan's time axis: its launches, or else its nodes.
     details: list[str] = field(default_factory=list)  # The engine's own choices, a line each.
 
@@ -72,6 +72,18 @@ class Block:
 
 
 @dataclass(frozen=True)
+class Capture:
+    """What became of the calls of one eager module."""
+
+    module: str  # Its path in the model, or else its class's name in angle brackets.
+    reason: str  # Why it ran as Python, with the source line. Empty if it ran as a plan.
+
+    @property
+    def is_captured(self) -> bool:
+        return not self.reason
+
+
+@dataclass(frozen=True)
 class PlanData:
     model: str
     device: str
@@ -80,6 +92,7 @@ class PlanData:
     memory: list[Block]
     stats: dict[str, int]  # What such a call adds to `stats()`.
     notes: list[str] = field(default_factory=list)
+    captures: list[Capture] = field(default_factory=list)
 
 
 def common_module(paths: list[str]) -> str:

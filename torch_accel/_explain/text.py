@@ -46,6 +46,17 @@ def _partition_lines(index: int, partition: Partition) -> list[str]:
     ]
 
 
+def capture_lines(plan: PlanData) -> list[str]:
+    """Modules with the same fate share a line."""
+    modules: dict[str, list[str]] = {}
+    for capture in plan.captures:
+        modules.setdefault(capture.reason, []).append(capture.module or "(the model)")
+    return [
+        f"Not captured: {_listed(names, 3)}: {reason}" if reason else f"Captured: {_listed(names)}"
+        for reason, names in modules.items()
+    ]
+
+
 def describe(plan: PlanData) -> str:
     lines = [f"Plan for {plan.model} on {plan.device}"]
     for index, partition in enumerate(plan.partitions, 1):
@@ -59,4 +70,4 @@ def describe(plan: PlanData) -> str:
             f"{shape_text(value.image or ())} texels"
             for name, value in images.items()
         ]
-    return "\n".join([*lines, *(f"Note: {note}" for note in plan.notes)])
+    return "\n".join([*lines, *capture_lines(plan), *(f"Note: {note}" for note in plan.notes)])

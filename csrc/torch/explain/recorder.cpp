@@ -163,9 +163,10 @@ std::string Recorder::reason_for(const OpenOp& op) const {
   if (!op.is_in_table) return op.whole.not_on_opencl.empty() ? "no engine has this op" : "";
   if (op.is_layer) return "no engine takes it in this form";
   if (!region_reason_.empty()) return region_reason_;
-  return core::concat(
-      needs_gradients ? runtime::kGradientsAreNeeded : "", needs_gradients ? "; then " : "",
-      "pim and texture take this op only next to a layer, in TorchScript or torch.compile");
+  return core::concat(needs_gradients ? runtime::kGradientsAreNeeded : "",
+                      needs_gradients ? "; then " : "",
+                      "pim and texture take this op only next to a layer, in a captured module or "
+                      "in compiled code");
 }
 
 void Recorder::add_lone_op(const OpenOp& op, const trace::Tensors& outputs) {

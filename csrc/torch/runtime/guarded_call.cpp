@@ -68,7 +68,7 @@ bool records_gradients(const Guard& guard) {
 }
 
 trace::Trace trace_call(const Source& source, Arguments arguments, trace::Tracer tracer) {
-  const StockScope stock;  // For the ops that run on dummies.
+  const DummyScope for_dummies;
   Values placeholders;
   for (const c10::IValue& argument : arguments) placeholders.push_back(tracer.add_input(argument));
   Values results = source.trace(tracer, std::move(placeholders));
@@ -100,7 +100,8 @@ bool GuardedCall::may_use_engines(bool on_accel) const {
 }
 
 Outcome GuardedCall::decline(const policy::FallbackReason& reason, Arguments arguments) const {
-  if (!is_observed() || source_.kind == Kind::kRecurrentModule) return {};
+  if (!is_observed()) return {};
+  if (source_.kind == Kind::kModule) return {.reason = reason};
   Observer* observer = Observer::current();
   if (source_.is_region()) {
     if (observer != nullptr) observer->note_region(reason.text);
@@ -153,12 +154,17 @@ Outcome GuardedCall::run(Arguments arguments, bool may_measure) const {
   if (!entry) {
     // A recurrent op gains more than its plan costs in one call.
     const bool is_free =
-        source_.kind <= Kind::kRecurrentOp || policy::is_forced(now) || pins.of_layer();
-    if (!is_free && !budget_.spend_on_a_plan()) {
+        source_.kind == Kind::kRecurrentOp || policy::is_forced(now) || pins.of_layer();
+    // The parts of a module get their engines without its plan too.
+    const bool is_new = source_.kind == Kind::kModule && !is_free &&
+                        !budget_.may_come_again(
+                            core::hash_bytes(guard.key.data(), guard.key.size() * sizeof(int64_t)));
+    if (is_new && DryRun::current() != nullptr) DryRun::current()->is_unsettled = true;
+    if (is_new || (!is_free && !budget_.spend_on_a_plan())) {
       return decline({"its shapes change too often for a plan to pay"}, arguments);
     }
     entry = entries_.insert(guard.key, make_entry(arguments, guard, pins, may_measure));
-    if (!is_free && entry->decision.pays_at_once()) budget_.refund_a_plan();
+    if (!is_free) budget_.note_plan(entry->decision.pays_at_once());
   }
   return take_turn(entry, arguments, guard);
 }
@@ -180,6 +186,7 @@ std::shared_ptr<const GuardedCall::Entry> GuardedCall::make_entry(Arguments argu
       .threads = machine().threads.thread_count(),
       .sides = sides_of(guard.tensors)};
   trace::Trace trace;
+  bool is_traced = true;
   policy::Decision decision = [&] {
     const bool below_autograd = source_.kind == Kind::kConvOp || source_.kind == Kind::kProductOp;
     if (records_gradients(guard) && !below_autograd) return policy::Decision(kGradientsAreNeeded);
@@ -187,6 +194,7 @@ std::shared_ptr<const GuardedCall::Entry> GuardedCall::make_entry(Arguments argu
       trace = trace_call(source_, arguments,
                          trace::Tracer(guard.device, policy::layer_rows(context.settings)));
     } catch (const std::exception& error) {
+      is_traced = false;
       return policy::Decision(core::first_line(error.what()));
     }
     apply_pins(trace.graph, pins.inputs, pins.by_default);
@@ -199,7 +207,7 @@ std::shared_ptr<const GuardedCall::Entry> GuardedCall::make_entry(Arguments argu
                                                   decision.description()));
   }
   if (!decision.may_have_a_plan()) trace = {};
-  return std::make_shared<const Entry>(Entry{std::move(trace), std::move(decision)});
+  return std::make_shared<const Entry>(Entry{std::move(trace), std::move(decision), is_traced});
 }
 
 Outcome GuardedCall::take_turn(const std::shared_ptr<const Entry>& entry, Arguments arguments,
@@ -214,6 +222,7 @@ Outcome GuardedCall::take_turn(const std::shared_ptr<const Entry>& entry, Argume
   if (!turn.plan) {
     Outcome outcome = is_observed() ? decline(decision.reason(), arguments) : Outcome{};
     if (turn.is_timed) outcome.timed = timed();
+    outcome.is_traced = entry->is_traced;
     return outcome;
   }
   try {
@@ -232,7 +241,8 @@ Values GuardedCall::run(const graph::Plan& plan, const Entry& entry, Guard& guar
     observer->begin_plan(plan, guard.tensors, source_.is_region(), entry.decision.findings());
   }
   Values results = run_plan(plan, entry.trace, std::move(guard.tensors), guard.device);
-  if (source_.is_region()) core::count(core::Counter::kFusionGroups, plan.engine_partitions());
+  if (source_.kind > Kind::kModule)
+    core::count(core::Counter::kFusionGroups, plan.engine_partitions());
   return results;
 }
 

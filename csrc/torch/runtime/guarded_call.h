@@ -11,11 +11,11 @@ namespace torch_accel::runtime {
 // A piece of a program that runs on the engines where it can.
 struct Source {
   enum class Kind : uint8_t {
-    kRecurrentModule,  // What it declines goes on to the op.
     kRecurrentOp,
     // Autograd has already recorded these two, so the engines need not care.
     kConvOp,
     kProductOp,
+    kModule,  // What it declines goes on to its parts.
     kScriptRegion,
     kDynamoRegion,  // Asking for the back end by name is the switch for CPU tensors.
   };
@@ -26,7 +26,7 @@ struct Source {
   // Runs the piece on placeholders. Any std::exception leaves the call to stock PyTorch.
   std::function<trace::Values(trace::Tracer&, trace::Values arguments)> trace;
 
-  [[nodiscard]] bool is_region() const { return kind >= Kind::kScriptRegion; }
+  [[nodiscard]] bool is_region() const { return kind >= Kind::kModule; }
 };
 
 // The plan cache of one eager op or one region, which is traced and planned once per combination
@@ -61,6 +61,7 @@ class GuardedCall {
   struct Entry {
     trace::Trace trace;  // Without its graph.
     policy::Decision decision;
+    bool is_traced;
   };
 
   [[nodiscard]] core::Settings settings() const;

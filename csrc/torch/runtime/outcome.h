@@ -37,6 +37,7 @@ struct Outcome {
   std::optional<trace::Values> results{};
   std::optional<policy::FallbackReason> reason{};  // Only if `is_observed`.
   std::optional<TimedTurn> timed{};
+  bool is_traced = true;  // False if tracing has failed on such arguments.
 
   // Without results, the front end passes its stock ops through this.
   template <typename Stock>

@@ -95,6 +95,8 @@ void run_stock_ops(const graph::Node& node, const trace::Trace& trace, TensorFra
     trace::Tensors tensors;
     for (const ValueId id : operands) tensors.push_back(frame.tensor(id));
     tensors = run(tensors);
+    TORCH_INTERNAL_ASSERT(tensors.size() == step.outputs.size() || step.op != graph::Op::kOpaque,
+                          "torch_accel mispredicted a count of results");
     for (size_t i = 0; i < step.outputs.size(); ++i)
       frame.store(step.outputs[i], std::move(tensors.at(i)));
     // Nothing else reads the result of a step that was fused.
@@ -107,11 +109,13 @@ std::string label_of(const graph::Step& step) {
 }
 
 // Before anything has run.
-void report_fallbacks(const graph::Plan& plan) {
+void report_fallbacks(const graph::Plan& plan, bool only_layers) {
   for (const graph::Plan::Stage& stage : plan.stages()) {
     if (stage.executable) continue;
     for (const graph::Node& node : stage.partition.nodes) {
-      if (!node.computes() || node.head().pin == core::EngineKind::kAten) continue;
+      if (!node.computes() || node.head().pin == core::EngineKind::kAten ||
+          (only_layers && !node.head().is_layer()))
+        continue;
       Fallback{label_of(node.head()), stage.partition.reason}.report();
     }
   }
@@ -169,7 +173,7 @@ class Runner {
 trace::Values run_plan(const graph::Plan& plan, const trace::Trace& trace, trace::Tensors inputs,
                        c10::Device device) {
   if (device.is_cpu() && core::settings().fallback != core::Fallback::kAllow)
-    report_fallbacks(plan);
+    report_fallbacks(plan, trace.is_of_eager_code);
   TensorFrame frame(plan.graph(), std::move(inputs), device);
   Runner runner(trace, frame, device);
   Observer* observer = Observer::current();

@@ -1,8 +1,14 @@
 #include "torch/runtime/stock_scope.h"
 
+#include <ATen/Parallel.h>
+
+#include "core/fork.h"
 #include "core/text.h"
 #include "torch/runtime/dry_run.h"
 #include "torch/runtime/pins.h"
+
+// Without omp.h, which the linter lacks. PyTorch's own setter would rebuild its pools.
+extern "C" void omp_set_num_threads(int count);
 
 namespace torch_accel::runtime {
 
@@ -28,6 +34,16 @@ void StockScope::report_pending(const std::string& not_on_opencl) {
   if (scope == nullptr) return;
   const Fallback fallback = *std::exchange(scope->pending_, std::nullopt);
   if (default_pin() != core::EngineKind::kAten) fallback.report(not_on_opencl);
+}
+
+DummyScope::DummyScope() {
+  if (core::fork_depth() == 0) return;
+  threads_ = at::get_num_threads();
+  omp_set_num_threads(1);
+}
+
+DummyScope::~DummyScope() {
+  if (threads_ > 0) omp_set_num_threads(threads_);
 }
 
 }  // namespace torch_accel::runtime

@@ -42,4 +42,18 @@ class StockScope {
   StockScope* outer_;
 };
 
+// For the ops that tracing runs on dummies. A forked child runs them on one thread, since it would
+// wait for the threads of its parent.
+class DummyScope {
+ public:
+  DummyScope();
+  ~DummyScope();
+  DummyScope(const DummyScope&) = delete;
+  DummyScope& operator=(const DummyScope&) = delete;
+
+ private:
+  StockScope stock_;
+  int threads_ = 0;  // To restore.
+};
+
 }  // namespace torch_accel::runtime

@@ -1,8 +1,8 @@
 #include "torch/trace/interception.h"
 
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include "torch/trace/any_op.h"
 #include "torch/trace/op_names.h"
 
 namespace torch_accel::trace {
@@ -15,9 +15,7 @@ thread_local Interception* innermost = nullptr;
 
 void intercept(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard below(kKey);
-  const c10::FunctionSchema& schema = op.schema();
-  Values results = innermost->apply(schema.name(), schema.overload_name(),
-                                    torch::jit::pop(*stack, schema.arguments().size()));
+  Values results = innermost->apply(op, torch::jit::pop(*stack, op.schema().arguments().size()));
   std::ranges::move(results, std::back_inserter(*stack));
 }
 
@@ -45,13 +43,14 @@ Interception::~Interception() { innermost = outer_; }
 
 Interception* Interception::current() { return innermost; }
 
-Values Interception::apply(const std::string& name, std::string overload, Values arguments) {
+Values Interception::apply(const c10::OperatorHandle& handle, Values arguments) {
+  const std::string& name = handle.schema().name();
+  const auto is_known = [](const at::Tensor& tensor) {
+    return tensor.is_meta() || is_wrapped_number(tensor);
+  };
   try {
-    // Python passes `x + 1` a tensor that it has made on the spot.
-    if (overload == "Tensor" && arguments.size() > 1 && is_wrapped_number(arguments[1])) {
-      arguments[1] = arguments[1].toTensor().item();
-      overload = "Scalar";
-    }
+    graph::require(std::ranges::all_of(tensors_in(arguments), is_known), name,
+                   " has a constant tensor");
     // Such a device was copied from the first operand, which is what None means.
     for (c10::IValue& argument : arguments) {
       if (argument.isDevice() && argument.toDevice().is_meta()) {
@@ -59,12 +58,20 @@ Values Interception::apply(const std::string& name, std::string overload, Values
         argument = {};
       }
     }
-    const auto op = name.starts_with("aten::") ? find_op(bare_name(name), overload) : std::nullopt;
-    if (!op) throw graph::Unplannable("no engine has " + name);
-    graph::require(std::ranges::all_of(tensors_in(arguments), &at::Tensor::is_meta), name,
-                   " has a constant tensor");
-    ops_.push_back(*op);
-    return (*op)(tracer_, arguments);
+    // Python passes `x + 1` a tensor that it has made on the spot.
+    const std::string& overload = handle.schema().overload_name();
+    const bool has_number =
+        overload == "Tensor" && arguments.size() > 1 && is_wrapped_number(arguments[1]);
+    const auto op = name.starts_with("aten::")
+                        ? find_op(bare_name(name), has_number ? "Scalar" : overload)
+                        : std::nullopt;
+    if (op && has_number) arguments[1] = arguments[1].toTensor().item();
+    if (op && std::ranges::all_of(tensors_in(arguments), &at::Tensor::is_meta)) {
+      ops_.push_back(*op);
+      return (*op)(tracer_, arguments);
+    }
+    graph::require(tracer_.takes_any_op() && !(op && has_number), "no engine has ", name);
+    return trace_any_op(tracer_, handle, arguments);
   } catch (const std::exception& error) {
     failure_ = error.what();
     throw;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include "torch/trace/op_table.h"
@@ -23,7 +24,7 @@ class Interception {
   // Why a call failed, as it was before the caller's code had the exception.
   [[nodiscard]] const std::string& failure() const { return failure_; }
 
-  Values apply(const std::string& name, std::string overload, Values arguments);
+  Values apply(const c10::OperatorHandle& handle, Values arguments);
 
  private:
   Tracer& tracer_;

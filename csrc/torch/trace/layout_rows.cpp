@@ -147,6 +147,20 @@ Values repeat(Tracer& tracer, Arguments in) {
   return Assembly(shape, false).add(x.expand(paired), 0, graph::row_major(paired)).emit(tracer);
 }
 
+// x, shifts, axes
+Values roll(Tracer& tracer, Arguments in) {
+  const at::Tensor& x = in[0].toTensor();
+  const Shape shifts = in[1].toIntVector();
+  const Shape axes = in[2].toIntVector();
+  require(shifts.size() == 1 && axes.size() == 1 && x.numel() > 0,
+          "it rolls other than along one axis");
+  const int64_t axis = axis_of(axes[0], x.dim());
+  const int64_t length = x.size(axis);
+  const int64_t start = (length - shifts[0] % length) % length;
+  if (start == 0) return join(tracer, {x}, axis);
+  return join(tracer, {x.narrow(axis, start, length - start), x.narrow(axis, 0, start)}, axis);
+}
+
 // Of a shuffle of [N, C, H, W]. It sets the count of pieces, and so of launches on textures.
 int64_t shuffle_factor(Arguments in) {
   constexpr int64_t kMostFactor = 8;
@@ -287,6 +301,7 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"pixel_unshuffle", kPure, pixel_shuffle<false>},
     {"channel_shuffle", kPure, channel_shuffle},
     {"repeat", kPure, repeat},
+    {"roll", kPure, roll},
     {"clone", kPure, clone},
     {"copy", kStrict, copy},
     {"cat", kPure, cat<false>},

@@ -66,12 +66,6 @@ at::Tensor dummy_for(const at::Tensor& placeholder) {
   return dummy;
 }
 
-Tensors dummies_for(const Tensors& placeholders) {
-  Tensors dummies;
-  std::ranges::transform(placeholders, std::back_inserter(dummies), dummy_for);
-  return dummies;
-}
-
 // Learns the shapes and types of the results by running the op. PyTorch's own shape functions are
 // partly in Python, which this thread may not enter.
 Values trace_opaque(Tracer& tracer, const OpRow& row, Arguments arguments,
@@ -79,7 +73,7 @@ Values trace_opaque(Tracer& tracer, const OpRow& row, Arguments arguments,
   const Tensors operands = tensors_in(arguments);
   c10::Device device(c10::kCPU);
   for (const at::Tensor& tensor : operands) {
-    require(!row.anchor || tensor.numel() <= kLargestOpaqueAnchor, reason);
+    require(!row.anchor || tracer.takes_any_op() || tensor.numel() <= kLargestOpaqueAnchor, reason);
     if (device.is_cpu()) device = tracer.device_of(tensor);
   }
   const Tensors dummies = dummies_for(operands);
@@ -138,16 +132,26 @@ Values trace_plain(Tracer& tracer, const OpRow& row, Arguments arguments) {
 
 }  // namespace
 
-Values TableOp::operator()(Tracer& tracer, Arguments arguments) const {
-  Values results = trace_plain(tracer, *row, arguments);
-  if (!in_place || results[0].isSameIdentity(arguments[0])) return results;
+Tensors dummies_for(const Tensors& placeholders) {
+  Tensors dummies;
+  std::ranges::transform(placeholders, std::back_inserter(dummies), dummy_for);
+  return dummies;
+}
+
+Values write_in_place(Tracer& tracer, Arguments arguments, const Values& results) {
   const at::Tensor& target = arguments[0].toTensor();
+  if (results[0].isSameIdentity(arguments[0])) return {target};
   for (const at::Tensor& operand : tensors_in(arguments)) {
     require(Tracer::can_write_while_reading(target, operand),
             "an in-place op overlaps its operand");
   }
   tracer.write(target, results[0].toTensor());
   return {target};
+}
+
+Values TableOp::operator()(Tracer& tracer, Arguments arguments) const {
+  const Values results = trace_plain(tracer, *row, arguments);
+  return in_place ? write_in_place(tracer, arguments, results) : results;
 }
 
 std::optional<TableOp> find_op(std::string_view name, std::string_view overload) {

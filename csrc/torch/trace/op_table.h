@@ -57,6 +57,11 @@ Values trace_packed(Tracer& tracer, graph::Cell cell, Arguments in);
 Values with_indices(Tracer& tracer, const c10::IValue& largest, const c10::IValue& x,
                     std::function<at::Tensor(const at::Tensor&)> find_indices);
 
+// CPU tensors like these placeholders, filled with ones.
+Tensors dummies_for(const Tensors& placeholders);
+// Stores the result of an op's plain form in its first argument.
+Values write_in_place(Tracer& tracer, Arguments arguments, const Values& results);
+
 // A scalar argument that a step can hold as a float.
 float number(const c10::IValue& scalar);
 // A size, stride or the like of a window with 1 or 2 axes; with one, its height is `neutral`.

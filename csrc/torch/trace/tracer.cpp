@@ -145,14 +145,16 @@ bool Tracer::can_write_while_reading(const at::Tensor& target, const at::Tensor&
 
 void Tracer::write(const at::Tensor& target, const at::Tensor& source) {
   const at::Tensor whole = root_of(target).placeholder;
-  require(!builder_.graph().is_input(root_of(target).value),
+  require(takes_any_op_ || !builder_.graph().is_input(root_of(target).value),
           "an in-place op writes a tensor from outside");
+  require(!root_of(target).has_hidden_view, "an in-place op writes a tensor with an unusual view");
+  root_of(target).was_written = true;
   require(source.sizes() == target.sizes() && source.scalar_type() == target.scalar_type() &&
               device_of(source) == device_of(target),
           "an in-place op mixes shapes, types or devices");
   // A result that nothing else can name is taken as it is.
-  if (source.is_same(root_of(source).placeholder) && same_elements(source, whole) &&
-      same_elements(target, whole)) {
+  if (source.is_same(root_of(source).placeholder) && !root_of(source).has_hidden_view &&
+      same_elements(source, whole) && same_elements(target, whole)) {
     root_of(target).value = root_of(source).value;
     return;
   }
@@ -192,7 +194,8 @@ Trace Tracer::finish(Values results) && {
     ids.push_back(entry->second);
     returned.push_back({ids.back(), root.is_detached && ids.back() != root.value});
   }
-  return {std::move(builder_).finish(ids), std::move(stock_steps_), std::move(results), returned};
+  return {std::move(builder_).finish(ids), std::move(stock_steps_), std::move(results), returned,
+          takes_any_op_};
 }
 
 }  // namespace torch_accel::trace

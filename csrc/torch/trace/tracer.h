@@ -26,6 +26,7 @@ struct Trace {
   std::unordered_map<graph::ValueId, StockStep> stock_steps;  // By the step's first output.
   Values results;                                             // With placeholders for tensors.
   std::vector<Result> result_tensors;                         // Of those, in order.
+  bool is_of_eager_code = false;
 };
 
 // Builds a graph by running a program on placeholders: meta tensors with the real shapes and
@@ -37,6 +38,11 @@ class Tracer {
   // layer's weights as its own.
   explicit Tracer(c10::Device device, int64_t layer_rows = 0)
       : device_(device), layer_rows_(layer_rows) {}
+
+  // For eager code, which cannot be cut in two at an op. An op without a row then becomes a step
+  // for ATen. Inputs may be written, and whoever runs the plan must copy their last values back.
+  void take_any_op() { takes_any_op_ = true; }
+  [[nodiscard]] bool takes_any_op() const { return takes_any_op_; }
 
   // The argument with a placeholder for a new graph input in place of each tensor.
   c10::IValue add_input(const c10::IValue& argument);
@@ -73,6 +79,15 @@ class Tracer {
                                                     const at::Tensor& operand);
   void note_detached(const at::Tensor& placeholder) { root_of(placeholder).is_detached = true; }
 
+  // An opaque step has made the first as a view of the second, so neither can be written any more.
+  void note_hidden_view(const at::Tensor& view, const at::Tensor& base) {
+    root_of(view).has_hidden_view = root_of(base).has_hidden_view = true;
+  }
+  bool has_hidden_view(const at::Tensor& placeholder) {
+    return root_of(placeholder).has_hidden_view;
+  }
+  bool was_written(const at::Tensor& placeholder) { return root_of(placeholder).was_written; }
+
   Trace finish(Values results) &&;
 
  private:
@@ -81,6 +96,8 @@ class Tracer {
     graph::ValueId value;
     c10::Device device;
     bool is_detached = false;
+    bool was_written = false;
+    bool has_hidden_view = false;
   };
 
   Root& root_of(const at::Tensor& placeholder) {
@@ -91,6 +108,7 @@ class Tracer {
 
   c10::Device device_;
   int64_t layer_rows_;
+  bool takes_any_op_ = false;
   graph::Builder builder_;
   std::unordered_map<const c10::StorageImpl*, Root> roots_;
   Values inputs_;

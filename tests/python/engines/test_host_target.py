@@ -183,6 +183,35 @@ def test_weights_that_are_new_or_changed_on_every_call_are_never_stale():
         assert check(F.conv2d, F.conv2d, "cpu", x, weight)["texture_ops"] == 1
 
 
+@pytest.mark.parametrize("value", [1.0, 100.0])
+@pytest.mark.parametrize(
+    "norm", [nn.GroupNorm(8, 8), nn.LayerNorm([32, 32]), nn.InstanceNorm2d(8)], ids=str
+)
+def test_the_norm_of_a_flat_image_is_zero(norm, value):
+    model = torch.jit.script(nn.Sequential(nn.Conv2d(3, 8, 1), norm).eval())
+    x = torch.full((1, 3, 32, 32), value)
+    y, counts = [counted(model, x) for _ in range(3)][-1]
+    assert (y.abs().max(), counts["texture_ops"], counts["aten_ops"]) == (0, 2, 0)
+
+
+def test_a_forked_child_plans_for_unusual_layouts_without_its_parents_threads():
+    run_python(
+        """
+        import os, signal, sys, torch
+        torch.set_grad_enabled(False)
+        torch.set_num_threads(2)
+        conv = torch.nn.Conv2d(16, 16, 3)
+        x = torch.randn(2, 16, 30, 28).contiguous(memory_format=torch.channels_last)
+        want = [conv(x) for _ in range(5)][-1]
+        if os.fork() == 0:
+            signal.alarm(20)
+            os._exit(0 if (conv(x).numpy() == want.numpy()).all() else 1)
+        assert os.wait()[1] == 0
+        """,
+        TORCH_ACCEL_ENABLE="1",
+    )
+
+
 def test_memory_goes_with_the_model():
     run_python(
         RESIDENT

@@ -84,7 +84,7 @@ class DepthwiseTask final : public Task {
   void sum(const Image& results, const Box& box, const Image& sums) const {
     const Axes& tile = tiling_.grid.tile();
     for (int64_t n = 0; n < box.shape[kBatch]; ++n) {
-      machine_.light.sum(results.along(kBatch, n, 1), nullptr,
+      machine_.light.sum(results.along(kBatch, n, 1), nullptr, false,
                          sums.at(box.first[kBatch] + n, box.first[kRow] / tile[kRow],
                                  box.first[kColumn] / tile[kColumn]));
     }

@@ -120,8 +120,8 @@ struct LightKernels {
                  const Box& box);
   void (*normalize_pixels)(const Normalization& how, const Image& x, const Finish& finish,
                            const Image& y);
-  // Over all pixels, for each channel: of x, or with `centers` of the squared distances to those.
-  void (*sum)(const Image& x, const float* centers, float* totals);
+  // Over all pixels, for each channel: of the distances to `centers`, or to zero if those are null.
+  void (*sum)(const Image& x, const float* centers, bool squares, float* totals);
 };
 
 const ProductKernels& product_kernels(cpu::Isa isa);

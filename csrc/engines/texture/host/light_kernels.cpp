@@ -357,7 +357,7 @@ void normalize_pixels(const Normalization& how, const Image& x, const Finish& fi
   });
 }
 
-void sum(const Image& image, const float* centers, float* totals) {
+void sum(const Image& image, const float* centers, bool squares, float* totals) {
   Image x = image;
   join_rows(std::array{&x});
   for_each_block({0, x.shape[kChannel]}, [&](auto vectors, int64_t first, int64_t count) HWY_ATTR {
@@ -376,7 +376,7 @@ void sum(const Image& image, const float* centers, float* totals) {
           TORCH_ACCEL_UNROLLED(v, kVectors) {
             const Floats distance =
                 load_first(x.at(n, row, column) + first + v * kWidth, count) - center[v];
-            run[v] += centers == nullptr ? distance : distance * distance;
+            run[v] += squares ? distance * distance : distance;
           }
         }
         TORCH_ACCEL_UNROLLED(v, kVectors) total[v] += run[v];

@@ -152,8 +152,8 @@ class GroupNormTask final : public TiledTask {
     const int64_t channels = box.shape[kChannel];
     const std::span means(scratch, channels);
     const std::span scales(scratch + channels, channels);
-    const auto average_by_group = [&](const float* centers, std::span<float> to) {
-      machine().light.sum(x, centers, to.data());
+    const auto average_by_group = [&](bool squares, std::span<float> to) {
+      machine().light.sum(x, means.data(), squares, to.data());
       for (int64_t first = 0; first < channels; first += how.group_channels) {
         const auto group = to.subspan(first, how.group_channels);
         const double total = std::reduce(group.begin(), group.end(), 0.0);
@@ -162,8 +162,13 @@ class GroupNormTask final : public TiledTask {
       }
     };
     std::ranges::fill(means, 0);
-    if (how.kind == Normalization::Kind::kStandard) average_by_group(nullptr, means);
-    average_by_group(means.data(), scales);
+    if (how.kind == Normalization::Kind::kStandard) {
+      // From one of its own numbers, a flat group's mean is exact. Any error would be scaled up.
+      for (int64_t i = 0; i < channels; ++i) means[i] = x.data[i - i % how.group_channels];
+      average_by_group(false, scales);
+      std::ranges::transform(means, scales, means.begin(), std::plus());
+    }
+    average_by_group(true, scales);
     const int64_t first = box.first[kChannel];
     for (int64_t i = 0; i < channels; ++i) {
       scales[i] = (weights.scales == nullptr ? 1 : weights.scales[first + i]) /

@@ -31,11 +31,13 @@ bool computes(const Node* node) {
          });
 }
 
-// Raising an error, or an op of a module's training branch, such as BatchNorm's count of batches.
+// An error or a warning, or an op of a module's training branch, such as BatchNorm's count of
+// batches.
 bool is_unusual_path(const Node* node) {
   if (node->kind() == prim::RaiseException) return true;
   const Node* branch = node->owningBlock()->owningNode();
   if (!node->kind().is_aten() || branch->kind() != prim::If) return false;
+  if (node->kind() == c10::aten::warn) return true;
   for (const Node* sibling : node->owningBlock()->nodes()) {
     if (sibling->kind() == prim::RaiseException) return true;
   }

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "python/capture/script.h"
+#include "torch/runtime/guarded_call.h"
+
+namespace torch_accel::capture {
+
+// One way through a module's Python: its guards, its ops and its effects.
+class Capture {
+ public:
+  struct Signature {
+    std::vector<int> inputs;   // The registers of the tensors that the ops read.
+    std::vector<int> written;  // Which of those they also write.
+    int returned;              // The register of the call's result.
+  };
+
+  // `replay` runs the ops on placeholders for the inputs, and returns a tuple.
+  Capture(std::string name, std::shared_ptr<Script> script, Signature signature,
+          const std::vector<int>& anchors, py::function replay);
+
+  [[nodiscard]] const Script& script() const { return *script_; }
+  // For registers on which the script holds. It changes nothing that Python can see, so Python can
+  // start over if it throws.
+  [[nodiscard]] runtime::Outcome run(const Registers& registers) const;
+  [[nodiscard]] py::object finish(const trace::Values& results, Registers& registers) const;
+
+ private:
+  std::shared_ptr<Script> script_;
+  Signature signature_;
+  runtime::GuardedCall call_;
+};
+
+void bind_captures(py::module_& module);
+
+}  // namespace torch_accel::capture

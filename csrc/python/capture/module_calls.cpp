@@ -1,0 +1,315 @@
+// Every call of an nn.Module passes through here. The function that Python sees stays stock's, and
+// only the C pointer that runs it is replaced, so no trace, copy or stack shows anything of ours.
+
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <c10/core/GradMode.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <unordered_map>
+
+#include "core/log.h"
+#include "policy/capture_schedule.h"
+#include "python/capture/capture.h"
+#include "python/front_ends.h"
+#include "torch/runtime/dry_run.h"
+#include "torch/runtime/stock_scope.h"
+#include "torch/runtime/storage.h"
+
+namespace torch_accel::capture {
+namespace {
+
+constexpr size_t kMostCaptures = 8;  // Of one module.
+
+// Set once, and never freed.
+vectorcallfunc stock_call = nullptr;
+py::handle rehearse, compile;
+
+thread_local int depth = 0;                // Of module calls within module calls.
+thread_local PyObject* running = nullptr;  // The module whose plan runs.
+thread_local PyObject* journal = nullptr;  // A list of (module, why it was not captured).
+
+struct Call {
+  PyObject* function;
+  PyObject* const* first;
+  size_t count_and_flag;
+  PyObject* keywords;  // Their names, or null.
+
+  [[nodiscard]] PyObject* module() const { return *first; }
+  [[nodiscard]] std::span<PyObject* const> arguments() const {
+    const Py_ssize_t named = keywords == nullptr ? 0 : PyTuple_GET_SIZE(keywords);
+    return {first, static_cast<size_t>(PyVectorcall_NARGS(count_and_flag) + named)};
+  }
+  [[nodiscard]] PyObject* pass_to(PyObject* callable) const {
+    ++depth;
+    PyObject* result = (callable == function ? stock_call : PyObject_Vectorcall)(
+        callable, first, count_and_flag, keywords);
+    --depth;
+    return result;
+  }
+  void note(const std::string& reason) const {
+    if (journal != nullptr)
+      py::handle(journal).attr("append")(py::make_tuple(py::handle(module()), reason));
+  }
+};
+
+// The first one, which tells where the call's data is.
+const at::Tensor* tensor_among(std::span<PyObject* const> objects, int levels = 3) {
+  for (PyObject* object : objects) {
+    if (THPVariable_CheckExact(object)) return &THPVariable_Unpack(object);
+    const at::Tensor* found = nullptr;
+    if (levels > 0 && (PyTuple_Check(object) || PyList_Check(object))) {
+      found = tensor_among(
+          std::span(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object)), levels - 1);
+    } else if (levels > 0 && PyDict_Check(object)) {
+      PyObject* value = nullptr;
+      for (Py_ssize_t place = 0;
+           found == nullptr && PyDict_Next(object, &place, nullptr, &value) != 0;)
+        found = tensor_among({&value, 1}, levels - 1);
+    }
+    if (found != nullptr) return found;
+  }
+  return nullptr;
+}
+
+// Null if nothing on this thread would miss the Python that a capture skips.
+const char* why_python_must_run() {
+  PyThreadState* thread = PyThreadState_Get();
+  if (thread->c_tracefunc != nullptr) return "a debugger or another trace function is set";
+  if (_PyInterpreterState_GetEvalFrameFunc(thread->interp) != _PyEval_EvalFrameDefault)
+    return "torch.compile or a debugger is evaluating frames";
+  if (at::impl::torch_function_mode_enabled()) return "a function mode is on";
+  return runtime::dispatch_is_plain() ? nullptr : runtime::kDispatchIsUnusual;
+}
+
+// The calls of one module in one gradient mode. The GIL guards it, but is let go while a plan runs.
+class Site {
+ public:
+  // Returns a new reference, or null with an exception.
+  PyObject* call(const Call& call, const at::Tensor* input) {
+    const uint64_t summary = input == nullptr ? 1 : runtime::summarize(*input);
+    const c10::Device device = input == nullptr ? c10::Device(c10::kCPU) : input->device();
+    const bool looks = runtime::is_observed() || lookups_.allows_a_lookup(summary);
+    Found found;
+    if (looks) look_up(call, found);
+    if (!found.fits && (looks || refusal_) && is_due(call, summary)) {
+      attempt(call, device, summary);
+      look_up(call, found);
+    }
+    if (looks)
+      lookups_.note_lookup(summary,
+                           !found.result && !found.outcome.timed && (found.fits || refusal_));
+    if (found.result) {
+      core::count(core::Counter::kCapturedCalls);
+      call.note("");
+      return found.result.release().ptr();
+    }
+    if (journal != nullptr) call.note(reason_for(found));
+    return found.outcome.run_stock([&] { return call.pass_to(successor(call)); });
+  }
+
+ private:
+  struct Known {
+    std::shared_ptr<const Capture> capture;
+    py::object keywords;
+    int64_t hits = 0;
+  };
+  struct Refusal {
+    std::string reason;
+    std::shared_ptr<Script> guards{};  // While these hold, so does the reason.
+    uint64_t summary = 0;
+  };
+  struct Found {
+    bool fits = false;  // Whether a capture does, even if it has no plan.
+    runtime::Outcome outcome;
+    py::object result;
+  };
+
+  void look_up(const Call& call, Found& found) {
+    Registers registers;
+    for (size_t i = 0; i < known_.size() && !found.result && !found.outcome.timed; ++i) {
+      const std::shared_ptr<Known> known = known_[i];
+      if (!is_same_constant(call.keywords, known->keywords.ptr()) ||
+          !known->capture->script().holds(call.arguments(), registers)) {
+        continue;
+      }
+      runtime::Outcome outcome = run(call, known, registers);
+      if (!outcome.is_traced) continue;
+      found.fits = true;
+      found.outcome = std::move(outcome);
+      if (!found.outcome.results) continue;
+      schedule_.note_hit(++known->hits);
+      if (i > 0 && i < known_.size()) std::swap(known_[i], known_[i - 1]);
+      found.result = known->capture->finish(*found.outcome.results, registers);
+    }
+  }
+
+  runtime::Outcome run(const Call& call, const std::shared_ptr<Known>& known,
+                       const Registers& registers) {
+    const auto reset =
+        c10::make_scope_exit([outer = std::exchange(running, call.module())] { running = outer; });
+    try {
+      return known->capture->run(registers);
+    } catch (const py::error_already_set& error) {
+      if (!error.matches(PyExc_Exception)) throw;
+      // Python now runs into the same error, or else the plan has assumed too much.
+      std::erase(known_, known);
+      refusal_ = {"its plan has failed: " + core::first_line(error.what())};
+      return {.reason = {{refusal_->reason}}};
+    }
+  }
+
+  bool is_due(const Call& call, uint64_t summary) {
+    runtime::DryRun* dry_run = runtime::DryRun::current();
+    if (dry_run != nullptr && !schedule_.has_attempted()) dry_run->is_unsettled = true;
+    if (is_attempting_ || !schedule_.note_miss(dry_run != nullptr && dry_run->hurries))
+      return false;
+    const auto guards = refusal_ && refusal_->summary == summary ? refusal_->guards : nullptr;
+    if (Registers registers; guards && guards->holds(call.arguments(), registers)) {
+      schedule_.postpone();
+      return false;
+    }
+    if (dry_run != nullptr) dry_run->is_unsettled = true;
+    return true;
+  }
+
+  void attempt(const Call& call, c10::Device device, uint64_t summary) {
+    is_attempting_ = true;
+    const auto reset = c10::make_scope_exit([this] { is_attempting_ = false; });
+    const core::Stopwatch timer;
+    py::list arguments;
+    for (PyObject* argument : call.arguments()) arguments.append(argument);
+    const auto keywords = py::reinterpret_borrow<py::object>(call.keywords);
+    const py::object answer = rehearse(py::handle(call.function), py::tuple(arguments),
+                                       keywords ? keywords : py::tuple(), device);
+    std::erase_if(known_, [](const auto& known) { return known->hits == 0; });
+    refusal_.reset();
+    if (py::isinstance<Capture>(answer)) {
+      known_.resize(std::min(known_.size(), kMostCaptures - 1));
+      known_.insert(known_.begin(), std::make_shared<Known>(
+                                        Known{answer.cast<std::shared_ptr<Capture>>(), keywords}));
+    } else {
+      auto [reason, guards] = answer.cast<std::pair<std::string, std::shared_ptr<Script>>>();
+      if (core::logs(core::LogLevel::kInfo))
+        core::log(core::LogLevel::kInfo,
+                  core::concat(Py_TYPE(call.module())->tp_name, " is not captured: ", reason));
+      refusal_ = {std::move(reason), std::move(guards), summary};
+    }
+    schedule_.note_attempt(timer.seconds(), refusal_.has_value());
+  }
+
+  [[nodiscard]] std::string reason_for(const Found& found) const {
+    if (found.outcome.reason) return found.outcome.reason->text;
+    if (refusal_) return refusal_->reason;
+    return schedule_.has_attempted() ? "something that it reads differs from call to call"
+                                     : "it has not been called often enough";
+  }
+
+  // What runs a call that no plan has taken.
+  PyObject* successor(const Call& call) {
+    const bool is_left = depth == 0 && schedule_.has_attempted() && !c10::GradMode::is_enabled();
+    if (!is_left || core::settings().capture != core::Capture::kFull) return call.function;
+    if (!compiled_) compiled_ = compile(py::handle(call.module()));
+    return compiled_.ptr();
+  }
+
+  std::vector<std::shared_ptr<Known>> known_;
+  std::optional<Refusal> refusal_;
+  policy::CaptureSchedule schedule_;
+  policy::Budget lookups_{0};
+  bool is_attempting_ = false;
+  py::object compiled_;
+};
+
+struct Sites {
+  py::object watch;  // A weak reference, which removes them with their module.
+  std::array<Site, 2> by_gradient_mode;
+};
+
+std::unordered_map<const PyObject*, Sites>& all_sites() {
+  static auto* sites = new std::unordered_map<const PyObject*, Sites>;
+  return *sites;
+}
+
+PyObject* forget(PyObject* address, PyObject* /*reference*/) {
+  // Freeing them can run Python, so the map must be whole by then.
+  all_sites().extract(static_cast<PyObject*>(PyLong_AsVoidPtr(address)));
+  Py_RETURN_NONE;
+}
+
+Site& site_of(PyObject* module) {
+  auto found = all_sites().find(module);
+  if (found == all_sites().end()) {
+    static PyMethodDef definition{"forget", forget, METH_O, nullptr};
+    const py::int_ address(reinterpret_cast<uintptr_t>(module));
+    const auto callback =
+        py::reinterpret_steal<py::object>(PyCFunction_New(&definition, address.ptr()));
+    py::object watch = py::weakref(module, callback);
+    found = all_sites().try_emplace(module).first;
+    found->second.watch = std::move(watch);
+  }
+  return found->second.by_gradient_mode.at(static_cast<size_t>(c10::GradMode::is_enabled()));
+}
+
+PyObject* call_module(PyObject* function, PyObject* const* arguments, size_t count,
+                      PyObject* keywords) {
+  const core::Settings settings = core::settings();
+  if (settings.capture == core::Capture::kOff || PyVectorcall_NARGS(count) == 0 ||
+      !(settings.enabled(core::EngineKind::kPim) || settings.enabled(core::EngineKind::kTexture)) ||
+      !PyType_SUPPORTS_WEAKREFS(Py_TYPE(*arguments))) {
+    return stock_call(function, arguments, count, keywords);
+  }
+  const Call call{function, arguments, count, keywords};
+  try {
+    const at::Tensor* input = tensor_among(call.arguments());
+    const bool on_accel =
+        input != nullptr && input->is_privateuseone() && runtime::accel_is_registered;
+    if (!on_accel && !(settings.cpu_tensors && (input == nullptr || input->is_cpu())))
+      return call.pass_to(function);
+    if (const char* reason = why_python_must_run()) {
+      call.note(reason);
+      return call.pass_to(function);
+    }
+    return site_of(call.module()).call(call, input);
+  } catch (...) {
+    torch::translate_exception_to_python(std::current_exception());
+    return nullptr;
+  }
+}
+
+void intercept(const py::function& function, py::function rehearser, py::function compiler) {
+  if (stock_call != nullptr || !PyFunction_Check(function.ptr())) return;
+  rehearse = rehearser.release();
+  compile = compiler.release();
+  auto* target = reinterpret_cast<PyFunctionObject*>(function.ptr());
+  stock_call = target->vectorcall;
+#if PY_VERSION_HEX >= 0x030C0000
+  PyFunction_SetVectorcall(target, call_module);
+#else
+  target->vectorcall = call_module;
+#endif
+}
+
+py::object with_journal(const py::list& entries, const py::function& call) {
+  const auto reset =
+      c10::make_scope_exit([outer = std::exchange(journal, entries.ptr())] { journal = outer; });
+  return call();
+}
+
+}  // namespace
+}  // namespace torch_accel::capture
+
+namespace torch_accel {
+
+void bind_module_calls(pybind11::module_& module) {
+  capture::bind_script(module);
+  capture::bind_captures(module);
+  module.def("intercept_module_calls", capture::intercept);
+  module.def("with_journal", capture::with_journal);
+  module.def("running_module", [] {
+    return pybind11::handle(capture::running != nullptr ? capture::running : Py_None);
+  });
+}
+
+}  // namespace torch_accel

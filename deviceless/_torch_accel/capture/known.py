@@ -1,0 +1,181 @@
+"""The short lists of what captured code may use. All that is on none of them ends a capture."""
+
+import builtins
+import collections
+import functools
+import itertools
+import math
+import operator
+import sys
+from types import BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType
+from typing import Any
+
+import torch
+
+from .. import _C as native
+
+
+def _members(home: object, names: str = "") -> list[Any]:
+    """Without `names`, all that is public and written in C."""
+    if names:
+        return [getattr(home, name) for name in names.split() if hasattr(home, name)]
+    public = (value for name, value in vars(home).items() if not name.startswith("_"))
+    return [value for value in public if isinstance(value, (BuiltinFunctionType, type))]
+
+
+def _by_id(things: list[Any]) -> dict[int, Any]:
+    """Anything can be looked up by its id, even if it has no hash."""
+    return {id(thing): thing for thing in things if not hasattr(thing, "__code__")}
+
+
+# They touch nothing but their arguments, so they run as they are.
+PURE = _by_id(
+    [
+        *_members(
+            builtins,
+            """abs all any bool complex dict divmod enumerate filter float frozenset getattr hasattr
+            int iter len list map max min next pow range reversed round set setattr slice sorted str
+            sum tuple zip AttributeError IndexError KeyError StopIteration""",
+        ),
+        *_members(math),
+        *_members(operator),
+        *_members(itertools),
+        *_members(functools, "partial reduce"),
+        *_members(collections, "OrderedDict deque"),
+        *_members(torch, "Size device"),
+    ]
+)
+
+# They tell of PyTorch's state. A guard asks them again.
+QUESTIONS = _by_id(
+    _members(
+        torch._C,
+        """is_autocast_enabled _is_any_autocast_enabled is_inference_mode_enabled get_default_dtype
+        _get_deterministic_algorithms get_num_threads _get_mkldnn_enabled _get_cudnn_enabled""",
+    )
+)
+
+_CONSTANT_TYPES = {
+    *(type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size),
+}
+
+
+def is_of_numpy(kind: type, name: str) -> bool:
+    return kind.__module__ == "numpy" and issubclass(kind, getattr(sys.modules["numpy"], name))
+
+
+def is_constant(value: Any) -> bool:  # noqa: ANN401
+    """Whether it cannot change, and refers to nothing that can."""
+    kind = type(value)
+    if kind is tuple or kind is frozenset:
+        return all(map(is_constant, value))
+    return kind in _CONSTANT_TYPES or is_of_numpy(kind, "number")
+
+
+TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+# What a placeholder answers as its tensor would.
+TENSOR_PROPERTIES = [
+    "T",
+    "mT",
+    "real",
+    "imag",
+    "ndim",
+    "dtype",
+    "layout",
+    "itemsize",
+    "is_sparse",
+    "is_nested",
+    "is_quantized",
+    "is_mkldnn",
+    "is_cuda",
+    "is_mps",
+    "is_xla",
+    "is_xpu",
+]
+TENSOR_QUERIES = [
+    "size",
+    "dim",
+    "ndimension",
+    "numel",
+    "nelement",
+    "stride",
+    "is_contiguous",
+    "is_floating_point",
+    "is_complex",
+    "element_size",
+    "result_type",
+]
+
+_HOMES = (torch._C._VariableFunctions, *_members(torch._C, "_nn _fft _linalg _special"))
+_CASTS = ["float", "double", "half", "bfloat16", "long", "int", "bool", "byte"]
+
+
+@functools.cache
+def _op_names() -> frozenset[str]:
+    return frozenset({*native.aten_names(), *_CASTS} - {"requires_grad_", "retain_grad"})
+
+
+def pytorch_name(function: Any) -> str:  # noqa: ANN401
+    """The name of one of PyTorch's C functions on tensors. Empty for anything else."""
+    if type(function) in (MethodDescriptorType, WrapperDescriptorType):
+        return str(function.__name__) if function.__objclass__ is torch._C.TensorBase else ""
+    if type(function) is not BuiltinFunctionType:
+        return ""
+    is_ours = any(getattr(home, function.__name__, None) is function for home in _HOMES)
+    return function.__name__ if is_ours else ""
+
+
+def is_op(name: str) -> bool:
+    """Whether all that a function of this name does goes through PyTorch's dispatcher."""
+    return name in _op_names() or (name.startswith("__") and name.strip("_") in OPERATORS)
+
+
+_BINARY = [
+    "add",
+    "sub",
+    "mul",
+    "matmul",
+    "truediv",
+    "div",
+    "floordiv",
+    "mod",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+]
+COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge"]
+ARITHMETIC = [side + name for name in _BINARY for side in ("", "r", "i")]
+OPERATORS = [*ARITHMETIC, *COMPARISONS, *["neg", "pos", "abs", "invert", "getitem", "setitem"]]
+# The rest of the special methods that Python looks up in an object's class.
+PROTOCOLS = [
+    "bool",
+    "int",
+    "float",
+    "index",
+    "complex",
+    "round",
+    "trunc",
+    "floor",
+    "ceil",
+    "divmod",
+    "rdivmod",
+    "hash",
+    "len",
+    "iter",
+    "next",
+    "reversed",
+    "contains",
+    "delitem",
+    "enter",
+    "exit",
+    "str",
+    "repr",
+    "format",
+    "bytes",
+    "delattr",
+]

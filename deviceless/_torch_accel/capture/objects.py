@@ -1,0 +1,227 @@
+"""Python's rules for attributes and calls, applied to proxies."""
+
+import types
+from collections import namedtuple
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from .. import _C as native
+from . import known
+from .proxies import Lazy, Proxy, State, state_of
+from .stand_ins import STAND_INS
+
+if TYPE_CHECKING:
+    from .world import World
+
+MISSING = native.MISSING
+_C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+_C_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+_TUPLE_FIELD = type(vars(namedtuple("Sample", "field"))["field"])
+# Their `__getattribute__` is that of `object`.
+_PLAIN_BASES = (object, tuple, types.ModuleType, types.SimpleNamespace, FunctionType)
+_NAMES = ("__name__", "__qualname__", "__module__")
+
+
+class Objects:
+    def __init__(self, world: "World") -> None:
+        self._world = world
+        self._inherited: dict[tuple[int, str, int | None], Any] = {}
+        self._pinned: set[int] = set()
+        self.modules: list[int] = []  # The registers of those that are being called.
+
+    def real(self, value: object) -> Any:  # noqa: ANN401
+        """Of a proxy for an object from outside; anything else is itself."""
+        register = state_of(value).register if type(value) is Proxy else None
+        return value if register is None else self._world.reals[register]
+
+    def type_of(self, value: object) -> type:
+        if type(value) is Proxy:
+            return self._world.reals[state_of(value).kind]  # type: ignore[no-any-return]
+        return value.kind if issubclass(type(value), Lazy) else type(value)  # type: ignore[attr-defined,no-any-return]
+
+    def class_register(self, kind: object) -> int:
+        """Of a proxy for a class, or of one of the classes that need none."""
+        if not issubclass(self.type_of(kind), type):
+            self._world.refuse("something that is no class is used as one")
+        register = state_of(kind).register if type(kind) is Proxy else None
+        return self._world.class_of(self.real(kind)) if register is None else register
+
+    def class_of(self, value: object) -> int:
+        is_proxy = type(value) is Proxy
+        return state_of(value).kind if is_proxy else self._world.class_of(self.type_of(value))  # type: ignore[arg-type]
+
+    def inherited(self, kind: int, name: str, after: int | None = None) -> Any:  # noqa: ANN401
+        key = kind, name, after
+        if key not in self._inherited:
+            others = () if after is None else (after,)
+            register = self._world.fetch(native.INHERITED, kind, name, *others)
+            self._inherited[key] = self._world.enter(register)
+        return self._inherited[key]
+
+    def identify(self, proxy: Proxy) -> Any:  # noqa: ANN401
+        """The real thing, with a guard on which one it is. It must not refer to the model."""
+        register = state_of(proxy).register
+        assert register is not None
+        if register not in self._pinned:
+            self._pinned.add(register)
+            self._world.script.check(native.EQUALS, register, self.real(proxy))
+        return self.real(proxy)
+
+    def get(self, proxy: Proxy, name: str) -> object:
+        kind = state_of(proxy).kind
+        getter = self.inherited(kind, "__getattribute__")
+        try:
+            if self.type_of(getter) is FunctionType:
+                return getter(proxy, name)
+            return self.get_in_c(self.identify(getter).__objclass__, proxy, name)
+        except AttributeError:
+            fallback = self.inherited(kind, "__getattr__")
+            if fallback is MISSING:
+                raise
+        return self.bind(fallback, proxy, kind)(name)
+
+    def get_in_c(self, base: type, proxy: Proxy, name: str) -> object:
+        """As `base.__getattribute__`."""
+        state = state_of(proxy)
+        if base is not type and base not in _PLAIN_BASES:
+            self._world.refuse(f"it uses {name} of a {self.type_of(proxy).__name__}")
+        found = self.inherited(state.kind, name)
+        if self._takes_writes(found):
+            return self.bind(found, proxy, state.kind)
+        if base is type:
+            own = self.inherited(self.class_register(proxy), name)
+            if own is not MISSING:
+                return self.bind(own, MISSING, self.class_register(proxy))
+        elif (own := self._world.names_of(proxy).get(name)) is not MISSING:
+            return own
+        if found is not MISSING:
+            return self.bind(found, proxy, state.kind)
+        is_module = base is types.ModuleType
+        if is_module and self._world.names_of(proxy).get("__getattr__") is not MISSING:
+            return self._world.names_of(proxy).get("__getattr__")(name)
+        raise AttributeError(f"{self.type_of(proxy).__name__!r} object has no attribute {name!r}")
+
+    def set_in_c(self, proxy: Proxy, name: str, value: object) -> None:
+        """As `object.__setattr__`."""
+        world, state, kind = self._world, state_of(proxy), self.type_of(proxy)
+        found = self.inherited(state.kind, name)
+        if self.type_of(found) is property:
+            return world.member(self._register(found), "fset")(proxy, value)  # type: ignore[no-any-return]
+        names = world.names_of(proxy)
+        is_plain = kind.__dictoffset__ != 0 and not issubclass(kind, (type, *known.TENSOR_TYPES))
+        has_no_dict = names.register is not None and world.reals[names.register] is MISSING
+        if self._takes_writes(found) or not is_plain or has_no_dict:
+            world.refuse(f"it sets {name} of a {kind.__name__}")
+        names.written[name] = value
+
+    def _takes_writes(self, found: object) -> bool:
+        if type(found) is not Proxy or self.type_of(found) is FunctionType:
+            return False
+        kind = state_of(found).kind
+        return any(self.inherited(kind, name) is not MISSING for name in ("__set__", "__delete__"))
+
+    def _register(self, proxy: Proxy) -> int:
+        register = state_of(proxy).register
+        if register is None:
+            self._world.refuse("it reads a field of an object that it has just made")
+        return register
+
+    def bind(self, found: Any, owner: Any, kind: int) -> Any:  # noqa: ANN401
+        """A class's attribute as `owner` sees it, or with MISSING as the class does."""
+        if type(found) is not Proxy:
+            return found
+        world, sort = self._world, self.type_of(found)
+        if sort is FunctionType or sort in _C_METHODS:
+            return found if owner is MISSING else MethodType(found, owner)
+        if sort in (staticmethod, classmethod):
+            function = world.member(self._register(found), "__func__")
+            return function if sort is staticmethod else MethodType(function, world.enter(kind))
+        getter = self.inherited(state_of(found).kind, "__get__")
+        if getter is MISSING:
+            return found
+        if self.type_of(getter) is FunctionType:
+            return getter(found, None if owner is MISSING else owner, world.enter(kind))
+        if owner is MISSING:
+            world.refuse(f"it reads a {sort.__name__} from its class")
+        if sort is property:
+            return world.member(self._register(found), "fget")(owner)
+        if sort is _TUPLE_FIELD:
+            return self.items_of(owner)[self.identify(found).__reduce__()[1][0]]
+        if sort not in _C_FIELDS:
+            world.refuse(f"it uses a {sort.__name__}")
+        return self._field(self.real(found), found, owner)
+
+    def _field(self, field: Any, found: Proxy, owner: Proxy) -> object:  # noqa: ANN401
+        world, name = self._world, field.__name__
+        if name == "__class__":
+            return world.enter(state_of(owner).kind)
+        if world.tensors.is_tensor(owner):
+            return world.tensors.property_of(owner, self.identify(found).__name__)
+        is_slot = type(field) is types.MemberDescriptorType and not name.startswith("__")
+        if not is_slot and name not in _NAMES:
+            world.refuse(f"it uses {name} of a {self.type_of(owner).__name__}")
+        try:
+            return world.ask(type(field).__get__, self._register(found), self._register(owner))
+        except AttributeError:
+            world.refuse(f"it reads {name}, which has no value")
+
+    def items_of(self, proxy: Proxy) -> tuple[Any, ...]:
+        """Of a subclass of tuple."""
+        state = state_of(proxy)
+        if state.body is None:
+            state.body = tuple(self._world.items_in(self._register(proxy)))
+        return state.body  # type: ignore[no-any-return]
+
+    def special(self, proxy: Any, name: str, *args: object) -> object:  # noqa: ANN401
+        kind = state_of(proxy).kind
+        method = self.inherited(kind, name)
+        if method is not MISSING:
+            return self.bind(method, proxy, kind)(*args)
+        if name == "__bool__":
+            return self.inherited(kind, "__len__") is MISSING or len(proxy) > 0
+        if name == "__reversed__":
+            return (proxy[index] for index in reversed(range(len(proxy))))
+        if name[2:-2] not in known.ARITHMETIC:
+            self._world.refuse(f"it needs {name} of a {self.type_of(proxy).__name__}")
+        return NotImplemented
+
+    def call(self, proxy: Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+        state = state_of(proxy)
+        if state.body is None or self.type_of(proxy) is not FunctionType:
+            return self._call_first(proxy, state, args, kwargs)
+        return state.body(*args, **kwargs)
+
+    def _call_first(
+        self, proxy: Proxy, state: State, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> object:
+        world, real, kind = self._world, self.real(proxy), self.type_of(proxy)
+        if kind is FunctionType:
+            state.body = self._body_of(self._register(proxy))
+            return state.body(*args, **kwargs)
+        if id(real) in STAND_INS:
+            return STAND_INS[id(self.identify(proxy))](world, *args, **kwargs)
+        if id(real) in known.QUESTIONS and not kwargs and known.is_constant(args):
+            return world.ask(self.identify(proxy), *map(world.constant, args))
+        if name := known.pytorch_name(real):
+            return world.tensors.call(self.identify(proxy), name, args, kwargs)
+        if kind in _C_METHODS and real.__objclass__ is tuple:
+            return self.identify(proxy)(self.items_of(args[0]), *args[1:])
+        if known.is_of_numpy(kind, "ufunc") and not kwargs and known.is_constant(args):
+            return self.identify(proxy)(*args)
+        if kind in (*_C_METHODS, types.BuiltinFunctionType):
+            world.refuse(f"it calls {real.__qualname__}, which is not known to be pure")
+        method = self.bind(self.inherited(state.kind, "__call__"), proxy, state.kind)
+        self.modules.append(state.register or 0)
+        try:
+            return method(*args, **kwargs)
+        finally:
+            self.modules.pop()
+
+    def _body_of(self, register: int) -> Callable[..., object]:
+        world = self._world
+        code = world.reals[register].__code__
+        if id(code) not in STAND_INS:
+            return world.copy_function(register)
+        world.script.check(native.EQUALS, world.fetch(native.CODE, register), code)
+        return MethodType(STAND_INS[id(code)], world)

@@ -1,0 +1,145 @@
+"""What rehearsed code holds in place of the objects from outside. Each use goes to the World."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from . import known
+
+if TYPE_CHECKING:
+    from .world import Namespace, World
+
+
+class State:
+    """Of a Proxy. It holds no real object, so its cycles keep none alive."""
+
+    __slots__ = ("body", "kind", "names", "register", "slot", "world")
+
+    def __init__(self, world: "World", register: int | None, kind: int) -> None:
+        self.world = world
+        self.register = register  # None for an object that the rehearsal has made.
+        self.kind = kind  # The register of its class.
+        self.names: Namespace | None = None
+        self.slot: int | None = None  # Of a tensor, on the tape.
+        self.body: Any = None  # The copy of a function, or the items of a named tuple.
+
+
+class Proxy:
+    """A tensor, a module, a function, a class or any other object."""
+
+    __slots__ = ("state",)
+
+    def __init__(self, state: State) -> None:
+        _STATE.__set__(self, state)
+
+    def __getattribute__(self, name: str) -> object:
+        return state_of(self).world.objects.get(self, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        state_of(self).world.objects.special(self, "__setattr__", name, value)
+
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
+        return state_of(self).world.objects.call(self, args, kwargs)
+
+
+_STATE = vars(Proxy)["state"]
+state_of: Callable[[Proxy], State] = _STATE.__get__
+
+
+def _special(name: str) -> Callable[..., object]:
+    return lambda self, *args: state_of(self).world.objects.special(self, name, *args)
+
+
+class Lazy:
+    """A value that a capture depends on only as far as the code looks at it."""
+
+    __slots__ = ()
+    kind: type
+
+    def settle(self) -> Any:  # noqa: ANN401
+        """The value. The capture then holds for no other."""
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self.settle(), name)
+
+
+def settled(value: object) -> Any:  # noqa: ANN401
+    return value.settle() if issubclass(type(value), Lazy) else value  # type: ignore[attr-defined]
+
+
+def _settling(name: str) -> Callable[..., object]:
+    def method(self: Lazy, *args: object) -> object:
+        found = getattr(self.settle(), name, None)
+        return found(*map(settled, args)) if found else NotImplemented
+
+    return method
+
+
+for _name in (*known.OPERATORS, *known.PROTOCOLS):
+    setattr(Proxy, f"__{_name}__", _special(f"__{_name}__"))
+    setattr(Lazy, f"__{_name}__", _settling(f"__{_name}__"))
+
+
+class Shape(Lazy):
+    """Of a tensor. Code that reads only the channels is captured once for all image sizes."""
+
+    __slots__ = ("_ask",)
+    kind = torch.Size
+
+    def __init__(self, ask: Callable[..., Any]) -> None:
+        self._ask = ask
+
+    def settle(self) -> torch.Size:
+        return torch.Size(self._ask(torch._C.TensorBase.size))
+
+    def __len__(self) -> int:
+        return int(self._ask(torch._C.TensorBase.dim))
+
+    def __bool__(self) -> bool:
+        return len(self) > 0
+
+    def __getitem__(self, index: Any) -> object:  # noqa: ANN401
+        axes = range(len(self))[index]
+        if isinstance(axes, range):
+            return torch.Size(self._ask(torch._C.TensorBase.size, axis) for axis in axes)
+        return self._ask(torch._C.TensorBase.size, axes)
+
+
+Sequence.register(Shape)  # For `match`.
+
+
+class Counter(Lazy):
+    """An int that the call changes. The guards do its arithmetic again."""
+
+    __slots__ = ("_world", "register")
+    kind = int
+
+    def __init__(self, world: "World", register: int) -> None:
+        self._world, self.register = world, register
+
+    def settle(self) -> object:
+        return self._world.enter(self.register)
+
+    def __bool__(self) -> bool:
+        return bool(self._world.ask(bool, self.register))
+
+    def combine(self, name: str, other: object, is_reflected: bool) -> object:
+        world = self._world
+        if type(other) not in (int, Counter):
+            return _settling(f"__{'r' * is_reflected}{name}__")(self, other)
+        sides = [self.register, other.register if type(other) is Counter else world.constant(other)]
+        register = world.apply(getattr(operator, name), *sides[:: -1 if is_reflected else 1])
+        return world.enter(register) if name in known.COMPARISONS else Counter(world, register)
+
+
+def _combining(name: str, is_reflected: bool) -> Callable[..., object]:
+    return lambda self, other: self.combine(name, other, is_reflected)
+
+
+for _name in ("add", "sub", "mul", "floordiv", "mod", *known.COMPARISONS):
+    setattr(Counter, f"__{_name}__", _combining(_name, False))
+    if _name not in known.COMPARISONS:
+        setattr(Counter, f"__r{_name}__", _combining(_name, True))

@@ -1,0 +1,115 @@
+"""Proves a module's call pure by running its own bytecode behind a wall.
+
+The code gets proxies and copies in place of all that comes from outside, so it can change nothing
+real. Each thing that it reads becomes a guard, each tensor op a step of a tape, and each write an
+effect. Anything that is not in `known` or `stand_ins` ends the attempt.
+"""
+
+import functools
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from .. import _C as native
+from .effects import Effects
+from .refusal import Refusal, located
+from .tape import replay
+from .tensors import GRADIENTS_ARE_NEEDED
+from .world import World, is_rehearsed
+
+NO_LAYER = "it holds no layer that an engine takes"
+
+
+def _tree(module: object, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """As `named_modules`, which a subclass may have replaced."""
+    if isinstance(module, nn.Module) and id(module) not in seen:
+        seen.add(id(module))
+        yield path, module
+        for name, child in vars(module).get("_modules", {}).items():
+            yield from _tree(child, f"{path}.{name}".lstrip("."), seen)
+
+
+def _is_hopeless(root: object) -> str:
+    """The usual reasons, found without a rehearsal."""
+    has_matrix = False
+    for _, module in _tree(root, "", set()):
+        for weight in vars(module).get("_parameters", {}).values():
+            if type(weight) is nn.Parameter:
+                if weight.requires_grad and torch.is_grad_enabled():
+                    return GRADIENTS_ARE_NEEDED
+                has_matrix = has_matrix or weight.dim() > 1
+        has_matrix = has_matrix or not type(module).__module__.startswith("torch.nn.modules.")
+    return "" if has_matrix else NO_LAYER
+
+
+def _run(world: World, function: object, keywords: tuple[str, ...]) -> object:
+    arguments = [*map(world.enter, range(world.argument_count))]
+    count = len(arguments) - len(keywords)
+    call = world.enter(world.constant(function))
+    return call(*arguments[:count], **dict(zip(keywords, arguments[count:], strict=True)))
+
+
+def _finish(world: World, result: object) -> native.Capture:
+    tensors = world.tensors
+    if world.refusal is not None:
+        raise Refusal
+    world.require_variables_unchanged()
+    if tensors.grad_is_enabled != torch.is_grad_enabled():
+        world.refuse("it leaves the gradient mode changed")
+    if not tensors.stage.anchors():
+        world.refuse(NO_LAYER)
+    effects = Effects(world)
+    returned = effects.register_of(result)
+    effects.write_objects()
+    written = effects.write_tensors()
+    return native.Capture(
+        f"the module {type(world.reals[0]).__name__}",
+        world.script,
+        tensors.inputs,
+        written,
+        returned,
+        [*tensors.stage.anchors()],
+        functools.partial(replay, tensors.steps, effects.results),
+    )
+
+
+def _changed_ints(world: World) -> set[tuple[int, str]]:
+    return {
+        (id(world.reals[names.register]), name)
+        for names in world.namespaces
+        for name in names.changed_ints()
+        if names.register is not None
+    }
+
+
+def rehearse(
+    function: object,
+    arguments: tuple[object, ...],
+    keywords: tuple[str, ...],
+    device: torch.device,
+    counters: frozenset[tuple[int, str]] = frozenset(),
+) -> native.Capture | tuple[str, native.Script | None]:
+    """Return a capture; or why there is none, with guards that hold for as long as that does.
+
+    The module is the first argument, and those with `keywords` are the last.
+    """
+    if reason := _is_hopeless(arguments[0]):
+        return reason, None
+    world = World(arguments, device, counters)
+    world.tensors.paths = {id(module): path for path, module in _tree(arguments[0], "", set())}
+    try:
+        result = _run(world, function, keywords)
+        if not counters and (found := _changed_ints(world)):
+            return rehearse(function, arguments, keywords, device, frozenset(found))
+        return _finish(world, result)
+    except (Refusal, Exception) as error:
+        frames = [*traceback.walk_tb(error.__traceback__)][::-1]
+        lines = [(frame.f_code, line) for frame, line in frames if is_rehearsed(frame)]
+        reason = world.refusal or located(f"it raises {type(error).__name__}", lines)
+        return reason, world.script
+    finally:
+        world.script.end_guards()
+        world.reals.clear()  # The proxies form cycles, which must not hold the model.

@@ -1,0 +1,256 @@
+"""What a rehearsal runs in place of functions that would see through its proxies."""
+
+import abc
+import sys
+import types
+import typing
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+
+from .. import _C as native
+from . import known
+from .proxies import Proxy, State, state_of
+
+if TYPE_CHECKING:
+    from .world import World
+
+MISSING = native.MISSING
+# By the id of a C function, or of a Python function's code. Each takes the World first.
+STAND_INS: dict[int, Callable[..., Any]] = {}
+_ORIGINALS: list[object] = []  # So that those ids stay theirs.
+
+Function = typing.TypeVar("Function", bound=Callable[..., Any])
+
+
+def _is_stock(function: Any) -> bool:  # noqa: ANN401
+    """False for a patch that was made before this import."""
+    if not isinstance(function, types.FunctionType):
+        return True
+    home = sys.modules.get(function.__module__)
+    return function.__code__.co_filename == getattr(home, "__file__", None) and (
+        function.__module__.startswith(("torch.", "typing"))
+    )
+
+
+def stands_in_for(*originals: object) -> Callable[[Function], Function]:
+    def register(stand_in: Function) -> Function:
+        for original in filter(_is_stock, originals):
+            _ORIGINALS.append(getattr(original, "__code__", original))
+            STAND_INS[id(_ORIGINALS[-1])] = stand_in
+        return stand_in
+
+    return register
+
+
+def _answer(value: object, *originals: object) -> None:
+    stands_in_for(*originals)(lambda *_: value)
+
+
+# A module is not captured while any of these would say otherwise.
+_answer(None, torch._C._get_tracing_state)
+_answer(False, torch._C._is_tracing, torch._C._is_torch_function_mode_enabled)
+_answer(NotImplemented, object.__lt__, object.__le__, object.__gt__, object.__ge__)
+_answer(None, object.__init__)
+stands_in_for(object.__eq__)(lambda _, a, b: a is b or NotImplemented)
+stands_in_for(object.__hash__)(lambda _, a: id(a))
+stands_in_for(torch.is_grad_enabled)(lambda world: world.tensors.grad_is_enabled)
+stands_in_for(object.__setattr__, types.SimpleNamespace.__setattr__)(
+    lambda world, *args: world.objects.set_in_c(*args)
+)
+stands_in_for(object.__getattribute__)(lambda world, *args: world.objects.get_in_c(object, *args))
+stands_in_for(weakref.ref.__call__)(
+    lambda world, reference: world.ask(weakref.ref.__call__, state_of(reference).register)
+)
+stands_in_for(callable)(
+    lambda world, x: (
+        world.objects.inherited(world.objects.class_of(x), "__call__") is not MISSING
+        if type(x) is Proxy
+        else callable(x)
+    )
+)
+
+
+@stands_in_for(object.__ne__)
+def _differs(world: "World", a: Proxy, b: object) -> object:
+    is_equal = world.objects.special(a, "__eq__", b)
+    return is_equal if is_equal is NotImplemented else not is_equal
+
+
+@stands_in_for(torch._C._set_grad_enabled)
+def _set_grad_enabled(world: "World", mode: bool) -> None:
+    if mode and not torch.is_grad_enabled():
+        world.refuse("it turns gradients on")
+    world.tensors.grad_is_enabled = mode
+
+
+@stands_in_for(torch._C._has_torch_function_unary, torch._C._has_torch_function_variadic)
+def _has_torch_function(world: "World", *values: object) -> bool:
+    others = (each for each in values if type(each) is Proxy and not world.tensors.is_tensor(each))
+    if any(hasattr(each, "__torch_function__") for each in others):
+        world.refuse("an operand has a __torch_function__")
+    return False
+
+
+stands_in_for(torch._C._has_torch_function)(lambda world, all: _has_torch_function(world, *all))
+
+
+@stands_in_for(torch.finfo, torch.iinfo)
+def _limits(world: "World", dtype: torch.dtype) -> object:
+    return (torch.finfo if dtype.is_floating_point or dtype.is_complex else torch.iinfo)(dtype)
+
+
+@stands_in_for(type)
+def _type(world: "World", value: object) -> object:
+    return world.enter(world.objects.class_of(value))
+
+
+def _alternatives(classes: object) -> tuple[object, ...]:
+    if type(classes) is types.UnionType:
+        return classes.__args__
+    return classes if type(classes) is tuple else ()
+
+
+@stands_in_for(issubclass)
+def _issubclass(world: "World", kind: object, base: object) -> bool:
+    if type(base) in (tuple, types.UnionType):
+        return any(_issubclass(world, kind, each) for each in _alternatives(base))
+    objects = world.objects
+    check = objects.inherited(objects.class_of(base), "__subclasscheck__")
+    if objects.real(check) not in (vars(type)["__subclasscheck__"], abc.ABCMeta.__subclasscheck__):
+        world.refuse("a class has its own test for subclasses")
+    objects.identify(check)
+    return bool(world.ask(issubclass, objects.class_register(kind), objects.class_register(base)))
+
+
+@stands_in_for(isinstance)
+def _isinstance(world: "World", value: object, base: object) -> bool:
+    if type(base) in (tuple, types.UnionType):
+        return any(_isinstance(world, value, each) for each in _alternatives(base))
+    if type(base) is not Proxy:
+        return _is_instance_by_class(world, base, value)
+    return bool(world.objects.special(base, "__instancecheck__", value))
+
+
+@stands_in_for(vars(type)["__instancecheck__"], abc.ABCMeta.__instancecheck__.__code__)
+def _is_instance_by_class(world: "World", base: object, value: object) -> bool:
+    kind = _type(world, value)
+    if type(value) is Proxy and value.__class__ is not kind:
+        world.refuse("an object claims another class")
+    return _issubclass(world, kind, base)
+
+
+class _Super:
+    __slots__ = ("_parts",)
+
+    def __init__(self, world: "World", after: object, owner: Proxy) -> None:
+        object.__setattr__(self, "_parts", (world, after, owner))
+
+    def __getattribute__(self, name: str) -> object:
+        world, after, owner = object.__getattribute__(self, "_parts")
+        objects = world.objects
+        real = objects.real(owner)
+        is_class = issubclass(type(real), type) and issubclass(real, objects.real(after))
+        kind = objects.class_register(owner) if is_class else objects.class_of(owner)
+        found = objects.inherited(kind, name, objects.class_register(after))
+        if found is MISSING:
+            raise AttributeError(f"'super' object has no attribute {name!r}")
+        return objects.bind(found, MISSING if is_class else owner, kind)
+
+
+@stands_in_for(super)
+def _super(world: "World", *args: Any) -> _Super:  # noqa: ANN401
+    if not args:
+        frame = world.innermost_frame()
+        args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
+    return _Super(world, *args)
+
+
+@stands_in_for(vars(type)["__call__"])
+def _construct(world: "World", kind: Any, /, *args: object, **kwargs: object) -> object:  # noqa: ANN401
+    real = world.objects.real(kind)
+    if issubclass(real, BaseException):
+        world.refuse(f"it raises {real.__name__}")
+    made = kind.__new__(kind, *args, **kwargs)
+    if _is_instance_by_class(world, kind, made):
+        register = world.objects.class_of(made)
+        initialize = world.objects.inherited(register, "__init__")
+        world.objects.bind(initialize, made, register)(*args, **kwargs)
+    return made
+
+
+@stands_in_for(object.__new__)
+def _new_object(world: "World", kind: object, /, *args: object, **kwargs: object) -> Proxy:
+    register = world.objects.class_register(kind)
+    if world.objects.inherited(register, "__del__") is not MISSING:
+        world.refuse("it makes an object that has a __del__")
+    world.objects.inherited(register, "__abstractmethods__")
+    if (
+        type(world.objects.real(kind)) is abc.ABCMeta
+        and world.objects.real(kind).__abstractmethods__
+    ):
+        world.refuse("it makes an object of an abstract class")
+    return Proxy(State(world, None, register))
+
+
+@stands_in_for(tuple.__new__)
+def _new_tuple(world: "World", kind: object, items: Any = ()) -> Proxy:  # noqa: ANN401
+    made = _new_object(world, kind)
+    state_of(made).body = tuple(items)
+    return made
+
+
+# The two below are in Python too, but they read whole dicts where one name matters.
+_TABLES = ("_parameters", "_buffers", "_modules")
+
+
+@stands_in_for(nn.Module.__getattr__)
+def _get_of_module(world: "World", module: Proxy, name: str) -> object:
+    for table in map(world.names_of(module).get, _TABLES):
+        if table is not MISSING and name in table:
+            return table[name]
+    kind = world.objects.type_of(module).__name__
+    raise AttributeError(f"{kind!r} object has no attribute {name!r}")
+
+
+_REGISTER_BUFFER = nn.Module.register_buffer
+_BUFFER_HOOKS = nn.modules.module._global_buffer_registration_hooks
+
+
+@stands_in_for(nn.Module.__setattr__)
+def _set_of_module(world: "World", module: Any, name: str, value: object) -> None:  # noqa: ANN401
+    objects = world.objects
+    parameters, buffers, modules = map(world.names_of(module).get, _TABLES)
+    if MISSING is parameters or MISSING is buffers or MISSING is modules:
+        world.refuse("it makes a module")
+    is_tensor = world.tensors.is_tensor(value)
+    is_marked = is_tensor and (hasattr(value, "_is_param") or hasattr(value, "_is_buffer"))
+    is_part = issubclass(objects.type_of(value), (nn.Parameter, nn.Module))
+    if is_marked or is_part or name in parameters or name in modules:
+        world.refuse(f"it replaces the parameter or submodule {name}")
+    if name not in buffers:
+        base = world.enter(world.class_of(nn.Module))
+        _Super(world, base, module).__setattr__(name, value)
+        return
+    register = getattr(module.register_buffer, "__func__", None)
+    is_plain = objects.real(register) is _REGISTER_BUFFER and _is_stock(_REGISTER_BUFFER)
+    if not is_plain or world.enter(world.constant(_BUFFER_HOOKS)):
+        world.refuse("setting a buffer runs a hook")
+    if not is_tensor and value is not None:
+        world.refuse(f"it sets the buffer {name} to something else than a tensor")
+    objects.identify(register)
+    buffers[name] = value
+
+
+@stands_in_for(torch.tensor)
+def _tensor(world: "World", data: object, **options: object) -> object:
+    def is_numbers(value: Any) -> bool:  # noqa: ANN401
+        is_nested = type(value) in (list, tuple)
+        return all(map(is_numbers, value)) if is_nested else known.is_constant(value)
+
+    if not is_numbers(data) or not options.keys() <= {"dtype", "device"}:
+        world.refuse("it makes a tensor of something else than numbers")
+    return world.tensors.constant(data, **options)

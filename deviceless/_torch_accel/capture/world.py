@@ -1,0 +1,297 @@
+"""The wall around a rehearsal. Whatever comes in is guarded, and is copied or gets a proxy."""
+
+import functools
+import sys
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator
+from types import CellType, FrameType, FunctionType, MethodType
+from typing import Any, NoReturn
+
+import torch
+
+from .. import _C as native
+from . import known
+from .objects import Objects
+from .proxies import Counter, Proxy, State, state_of
+from .refusal import Refusal, located
+from .tensors import Tensors
+
+MISSING = native.MISSING
+# Each item is checked on each call.
+MOST_ITEMS = 1024
+_COPIED = (list, dict, OrderedDict, deque, set)
+
+
+class Namespace:
+    """The `__dict__` of an object or a Python module, which is read name by name."""
+
+    def __init__(self, world: "World", register: int | None) -> None:
+        self._world, self.register = world, register
+        self._read: dict[str, Any] = {}
+        self.written: dict[str, Any] = {}
+
+    def get(self, name: str) -> Any:  # noqa: ANN401
+        if name in self.written or self.register is None:
+            return self.written.get(name, MISSING)
+        if name not in self._read:
+            world = self._world
+            register = world.fetch(native.KEY, self.register, name)
+            if (id(world.reals[self.register]), name) in world.counters:
+                world.script.check(native.HAS_CLASS, register, int)
+                self._read[name] = Counter(world, register)
+            else:
+                self._read[name] = world.enter(register)
+        return self._read[name]
+
+    def changed_ints(self) -> list[str]:
+        ints = [name for name in self.written if type(self._read.get(name)) is int]
+        return [
+            n for n in ints if type(self.written[n]) is int and self.written[n] != self._read[n]
+        ]
+
+
+class Globals(dict[str, Any]):
+    """What a copied function has as its globals. It stays empty, so that every read is heard."""
+
+    def __init__(self, world: "World", names: Namespace) -> None:
+        refuse = functools.partial(world.refuse, "it imports a module or defines a class")
+        super().__init__(__builtins__={"__import__": refuse, "__build_class__": refuse})
+        self._world, self._names = world, names
+
+    def __missing__(self, name: str) -> object:
+        value = self._names.get(name)
+        if value is MISSING:
+            value = self._world.builtins.get(name)
+        if value is MISSING:
+            self._world.refuse(f"{name} is not defined")
+        # A handler could take the error of a proxy for one of the real object.
+        real = self._world.objects.real(value)
+        if value is not real and issubclass(type(real), type) and issubclass(real, BaseException):
+            self._world.refuse(f"it raises or handles {real.__name__}")
+        return value
+
+
+class World:
+    def __init__(
+        self,
+        arguments: tuple[object, ...],
+        device: torch.device,
+        counters: frozenset[tuple[int, str]],
+    ) -> None:
+        self.script = native.Script(arguments)
+        self.reals: list[Any] = [*arguments]  # By register.
+        self.argument_count = len(arguments)
+        self.counters = counters  # Attributes, by the id of their dict.
+        self.refusal: str | None = None
+        self.namespaces: list[Namespace] = []
+        self.copies: list[tuple[int, Any, list[Any]]] = []  # With their registers and first items.
+        self.origins: dict[int, int] = {}  # The register of each copy, by its id.
+        self._seen: dict[int, tuple[int, Any]] = {}  # By the real object's id.
+        self._immutables: list[object] = []  # So that their ids stay theirs.
+        self._globals: dict[Namespace, Globals] = {}
+        self._cells: list[tuple[CellType, object]] = []
+        self.objects, self.tensors = Objects(self), Tensors(self, device)
+        self.builtins = self.namespace(self.constant(vars(sys.modules["builtins"])))
+
+    def refuse(self, reason: str, *_: object) -> NoReturn:
+        """The first reason stays, even if the code catches this."""
+        lines = [(frame.f_code, frame.f_lineno) for frame in _rehearsed_frames(sys._getframe())]
+        self.refusal = self.refusal or located(reason, lines)
+        raise Refusal
+
+    def innermost_frame(self) -> FrameType:
+        return next(_rehearsed_frames(sys._getframe()))
+
+    def fetch(self, kind: int, source: int, operand: object = None, *others: int) -> int:
+        self.reals.append(self.script.fetch(kind, source, operand, others))
+        return len(self.reals) - 1
+
+    def constant(self, value: object) -> int:
+        return self.fetch(native.CONSTANT, 0, value)
+
+    def apply(self, function: Callable[..., object] | None, *sources: int) -> int:
+        return self.fetch(native.APPLY, 0, function, *sources)
+
+    def ask(self, function: Callable[..., object], *sources: int) -> Any:  # noqa: ANN401
+        return self.enter(self.apply(function, *sources))
+
+    def member(self, source: int, name: str) -> Any:  # noqa: ANN401
+        """An attribute that is a field of a C type."""
+        return self.ask(getattr, source, self.constant(name))
+
+    def enter(self, register: int) -> Any:  # noqa: ANN401
+        """What the rehearsal gets for the object in a register."""
+        real = self.reals[register]
+        if id(real) in self._seen:
+            value = self._again(register)
+            if type(value) is Namespace:
+                self.refuse("it uses an object's __dict__ as a dict")
+            return value
+        if real is MISSING or id(real) in known.PURE or known.is_constant(real):
+            self.script.check(native.EQUALS, register, real)
+            return real
+        kind = type(real)
+        if issubclass(kind, type):
+            return self._enter_class(register)
+        if kind in (tuple, MethodType, functools.partial):
+            self.script.check(native.HAS_CLASS, register, kind)
+            return self._enter_immutable(register)
+        if kind in _COPIED and len(real) <= MOST_ITEMS and _has_plain_keys(real):
+            return self._enter_container(register)
+        proxy = Proxy(State(self, register, self.class_in(register)))
+        self._note(register, proxy)
+        return proxy
+
+    def class_in(self, register: int) -> int:
+        """The register of the class of an object."""
+        kind = type(self.reals[register])
+        self.script.check(native.HAS_CLASS, register, kind)
+        return self._class_register(kind, lambda: self.fetch(native.TYPE, register))
+
+    def class_of(self, kind: type) -> int:
+        """The register of a class that lives as long as the process."""
+        return self._class_register(kind, lambda: self.constant(kind))
+
+    def _class_register(self, kind: type, fetch: Callable[[], int]) -> int:
+        if id(kind) in self.origins:
+            return self.origins[id(kind)]
+        return self.origins.setdefault(id(kind), fetch())
+
+    def _enter_class(self, register: int) -> Proxy:
+        real = self.reals[register]
+        self.script.check(native.IS_CLASS, register, real)
+        self.origins.setdefault(id(real), register)
+        proxy = Proxy(State(self, register, self.class_in(register)))
+        self._seen[id(real)] = register, proxy
+        return proxy
+
+    def _note(self, register: int, value: object) -> None:
+        self._seen[id(self.reals[register])] = register, value
+        self.script.keep_distinct(register)
+
+    def _again(self, register: int) -> object:
+        first, value = self._seen[id(self.reals[register])]
+        if first != register:
+            self.script.check(native.IS_REGISTER, register, first)
+        return value
+
+    def items_in(self, register: int) -> list[Any]:
+        """Of a tuple or a list."""
+        count = len(self.reals[register])
+        if count > MOST_ITEMS:
+            self.refuse(f"it reads a sequence of over {MOST_ITEMS} items")
+        self.script.check(native.HAS_LENGTH, register, count)
+        return [self.enter(self.fetch(native.INDEX, register, None, i)) for i in range(count)]
+
+    def _enter_immutable(self, register: int) -> object:
+        kind, value = type(self.reals[register]), None
+        if kind is tuple:
+            value = tuple(self.items_in(register))
+        elif kind is MethodType:
+            value = MethodType(self.member(register, "__func__"), self.member(register, "__self__"))
+        else:
+            function, args, keywords = (
+                self.member(register, n) for n in ("func", "args", "keywords")
+            )
+            value = functools.partial(lambda *a, **k: function(*args, *a, **(keywords | k)))
+        self._immutables.append(value)
+        self.origins[id(value)] = register
+        return value
+
+    def _enter_container(self, register: int) -> object:
+        real = self.reals[register]
+        kind = type(real)
+        self.script.check(native.HAS_CLASS, register, kind)
+        copy = deque(maxlen=self.member(register, "maxlen")) if kind is deque else kind()
+        self._note(register, copy)
+        if isinstance(copy, dict):
+            keys = tuple(real)
+            self.script.check(native.HAS_KEYS, register, keys)
+            for key in keys:
+                copy[key] = self.enter(self.fetch(native.KEY, register, key))
+        elif isinstance(copy, set):
+            copy |= {*self.ask(tuple, register)}
+        else:
+            copy += self.items_in(register if kind is list else self.apply(tuple, register))
+        self.copies.append((register, copy, contents_of(copy)))
+        self.origins[id(copy)] = register
+        return copy
+
+    def namespace(self, register: int) -> Namespace:
+        """Of the dict in a register. An object may have none yet."""
+        real = self.reals[register]
+        if id(real) in self._seen:
+            names = self._again(register)
+            if not isinstance(names, Namespace):
+                self.refuse("it uses an object's __dict__ as a dict")
+            return names
+        self.namespaces.append(Namespace(self, register))
+        if real is not MISSING:
+            self._note(register, self.namespaces[-1])
+        return self.namespaces[-1]
+
+    def names_of(self, proxy: Proxy) -> Namespace:
+        state = state_of(proxy)
+        if state.names is None and state.register is not None:
+            state.names = self.namespace(self.fetch(native.OWN_DICT, state.register))
+        elif state.names is None:
+            state.names = Namespace(self, None)
+        return state.names
+
+    def copy_function(self, register: int) -> FunctionType:
+        """With the same code, which can reach nothing but proxies and copies."""
+        real = self.reals[register]
+        self.script.check(native.EQUALS, self.fetch(native.CODE, register), real.__code__)
+        names = self.namespace(self.fetch(native.GLOBALS, register))
+        if names not in self._globals:
+            self._globals[names] = Globals(self, names)
+        cells = self.fetch(native.CLOSURE, register) if real.__closure__ else 0
+        closure = tuple(
+            self._copy_cell(self.fetch(native.INDEX, cells, None, index))
+            for index in range(len(real.__closure__ or ()))
+        )
+        defaults = self.enter(self.fetch(native.DEFAULTS, register))
+        copy = FunctionType(
+            real.__code__,
+            self._globals[names],
+            None,
+            None if defaults is MISSING else defaults,
+            closure,
+        )
+        if real.__code__.co_kwonlyargcount:
+            defaults = self.enter(self.fetch(native.KEYWORD_DEFAULTS, register))
+            copy.__kwdefaults__ = None if defaults is MISSING else defaults
+        return copy
+
+    def _copy_cell(self, register: int) -> CellType:
+        contents = self.enter(self.fetch(native.CELL_CONTENTS, register))
+        if contents is MISSING:
+            self.refuse("it reads a variable that has no value yet")
+        self._cells.append((CellType(contents), contents))
+        return self._cells[-1][0]
+
+    def require_variables_unchanged(self) -> None:
+        if any(len(names) != 1 for names in self._globals.values()):
+            self.refuse("it assigns to a global variable")
+        if any(cell.cell_contents is not first for cell, first in self._cells):
+            self.refuse("it assigns to a variable of an enclosing function")
+
+
+def contents_of(container: Any) -> list[Any]:  # noqa: ANN401
+    """A dict's keys come before its values."""
+    return [*container, *container.values()] if isinstance(container, dict) else [*container]
+
+
+def _has_plain_keys(container: Any) -> bool:  # noqa: ANN401
+    return isinstance(container, (list, deque)) or all(map(known.is_constant, container))
+
+
+def is_rehearsed(frame: FrameType) -> bool:
+    return type(frame.f_globals) is Globals
+
+
+def _rehearsed_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        if is_rehearsed(frame):
+            yield frame
+        frame = frame.f_back

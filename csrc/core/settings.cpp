@@ -76,7 +76,7 @@ std::string pim_text(const Settings& settings) {
 // `names` are in the order of the enum, whose first member is the default.
 size_t choose(std::string_view text, std::span<const char* const> names) {
   const std::string value = normalize(text);
-  const auto found = value.empty() ? names.begin() : std::ranges::find(names, value);
+  const auto found = value.empty() ? names.begin() : std::ranges::find(names, value, normalize);
   if (found == names.end()) throw BadValue{join(names)};
   return found - names.begin();
 }

@@ -126,6 +126,13 @@ runtime::Outcome Capture::run(const Registers& registers) const {
   END_HANDLE_TH_ERRORS_PYBIND
 }
 
+uint64_t Capture::summarize(const Registers& registers) const {
+  uint64_t summary = 0;
+  for (const int source : signature_.inputs)
+    summary = 31 * summary + runtime::summarize(THPVariable_Unpack(registers[source]));
+  return summary;
+}
+
 py::object Capture::finish(const Values& results, Registers& registers) const {
   script_->finish(tuple_to_python(results), registers);
   return py::reinterpret_borrow<py::object>(registers[signature_.returned]);

@@ -18,10 +18,12 @@ class Capture {
   Capture(std::string name, std::shared_ptr<Script> script, Signature signature,
           const std::vector<int>& anchors, py::function replay);
 
-  [[nodiscard]] const Script& script() const { return *script_; }
+  [[nodiscard]] std::shared_ptr<const Script> script() const { return script_; }
   // For registers on which the script holds. It changes nothing that Python can see, so Python can
   // start over if it throws.
   [[nodiscard]] runtime::Outcome run(const Registers& registers) const;
+  // A hash of the shapes of the inputs.
+  [[nodiscard]] uint64_t summarize(const Registers& registers) const;
   [[nodiscard]] py::object finish(const trace::Values& results, Registers& registers) const;
 
  private:

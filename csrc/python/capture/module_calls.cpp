@@ -21,6 +21,7 @@ namespace torch_accel::capture {
 namespace {
 
 constexpr size_t kMostCaptures = 8;  // Of one module.
+constexpr size_t kMostFreshFindings = 256;
 
 // Set once, and never freed.
 vectorcallfunc stock_call = nullptr;
@@ -29,6 +30,18 @@ py::handle rehearse, compile;
 thread_local int depth = 0;                // Of module calls within module calls.
 thread_local PyObject* running = nullptr;  // The module whose plan runs.
 thread_local PyObject* journal = nullptr;  // A list of (module, why it was not captured).
+
+// What an attempt has found. Its guards name no object, so they may hold for other modules too.
+struct Finding {
+  py::object keywords;
+  std::shared_ptr<const Capture> capture;  // Or else there is a reason.
+  std::string reason;
+  std::shared_ptr<const Script> guards;  // May be null.
+  uint64_t summary = 0;                  // Of the call's input, and with a capture of all its tensors.
+};
+
+// Those of the outermost call that is running, for a model that repeats its blocks.
+thread_local std::vector<Finding> fresh_findings;
 
 struct Call {
   PyObject* function;
@@ -45,8 +58,15 @@ struct Call {
     ++depth;
     PyObject* result = (callable == function ? stock_call : PyObject_Vectorcall)(
         callable, first, count_and_flag, keywords);
-    --depth;
+    if (--depth == 0) fresh_findings.clear();
     return result;
+  }
+  [[nodiscard]] bool meets(const Finding& finding, Registers& registers) const {
+    return finding.guards && is_same_constant(keywords, finding.keywords.ptr()) && finding.guards->holds(arguments(), registers);
+  }
+  [[nodiscard]] bool repeats(const Finding& finding, uint64_t summary) const {
+    Registers registers;
+    return meets(finding, registers) && finding.summary == (finding.capture ? finding.capture->summarize(registers) : summary);
   }
   void note(const std::string& reason) const {
     if (journal != nullptr)
@@ -83,6 +103,28 @@ const char* why_python_must_run() {
   return runtime::dispatch_is_plain() ? nullptr : runtime::kDispatchIsUnusual;
 }
 
+Finding find(const Call& call, c10::Device device, uint64_t summary) {
+  for (const Finding& finding : fresh_findings) {
+    if (call.repeats(finding, summary)) return finding;
+  }
+  py::list arguments;
+  for (PyObject* argument : call.arguments()) arguments.append(argument);
+  Finding finding{py::reinterpret_borrow<py::object>(call.keywords), nullptr, "", nullptr, summary};
+  const py::object answer = rehearse(py::handle(call.function), py::tuple(arguments),
+                                     finding.keywords ? finding.keywords : py::tuple(), device);
+  if (py::isinstance<Capture>(answer)) {
+    finding.capture = answer.cast<std::shared_ptr<Capture>>();
+    finding.guards = finding.capture->script();
+    if (Registers registers; call.meets(finding, registers)) finding.summary = finding.capture->summarize(registers);
+  } else {
+    std::tie(finding.reason, finding.guards) = answer.cast<std::pair<std::string, std::shared_ptr<Script>>>();
+    if (core::logs(core::LogLevel::kInfo))
+      core::log(core::LogLevel::kInfo, core::concat(Py_TYPE(call.module())->tp_name, " is not captured: ", finding.reason));
+  }
+  if (depth > 0 && fresh_findings.size() < kMostFreshFindings) fresh_findings.push_back(finding);
+  return finding;
+}
+
 // The calls of one module in one gradient mode. The GIL guards it, but is let go while a plan runs.
 class Site {
  public:
@@ -106,19 +148,12 @@ class Site {
       return found.result.release().ptr();
     }
     if (journal != nullptr) call.note(reason_for(found));
-    return found.outcome.run_stock([&] { return call.pass_to(successor(call)); });
+    return found.outcome.run_stock([&] { return call.pass_to(found.fits ? call.function : successor(call)); });
   }
 
  private:
-  struct Known {
-    std::shared_ptr<const Capture> capture;
-    py::object keywords;
+  struct Known : Finding {
     int64_t hits = 0;
-  };
-  struct Refusal {
-    std::string reason;
-    std::shared_ptr<Script> guards{};  // While these hold, so does the reason.
-    uint64_t summary = 0;
   };
   struct Found {
     bool fits = false;  // Whether a capture does, even if it has no plan.
@@ -130,10 +165,7 @@ class Site {
     Registers registers;
     for (size_t i = 0; i < known_.size() && !found.result && !found.outcome.timed; ++i) {
       const std::shared_ptr<Known> known = known_[i];
-      if (!is_same_constant(call.keywords, known->keywords.ptr()) ||
-          !known->capture->script().holds(call.arguments(), registers)) {
-        continue;
-      }
+      if (!call.meets(*known, registers)) continue;
       runtime::Outcome outcome = run(call, known, registers);
       if (!outcome.is_traced) continue;
       found.fits = true;
@@ -155,7 +187,7 @@ class Site {
       if (!error.matches(PyExc_Exception)) throw;
       // Python now runs into the same error, or else the plan has assumed too much.
       std::erase(known_, known);
-      refusal_ = {"its plan has failed: " + core::first_line(error.what())};
+      refusal_.emplace().reason = "its plan has failed: " + core::first_line(error.what());
       return {.reason = {{refusal_->reason}}};
     }
   }
@@ -165,8 +197,7 @@ class Site {
     if (dry_run != nullptr && !schedule_.has_attempted()) dry_run->is_unsettled = true;
     if (is_attempting_ || !schedule_.note_miss(dry_run != nullptr && dry_run->hurries))
       return false;
-    const auto guards = refusal_ && refusal_->summary == summary ? refusal_->guards : nullptr;
-    if (Registers registers; guards && guards->holds(call.arguments(), registers)) {
+    if (const auto refusal = refusal_; refusal && call.repeats(*refusal, summary)) {
       schedule_.postpone();
       return false;
     }
@@ -178,23 +209,14 @@ class Site {
     is_attempting_ = true;
     const auto reset = c10::make_scope_exit([this] { is_attempting_ = false; });
     const core::Stopwatch timer;
-    py::list arguments;
-    for (PyObject* argument : call.arguments()) arguments.append(argument);
-    const auto keywords = py::reinterpret_borrow<py::object>(call.keywords);
-    const py::object answer = rehearse(py::handle(call.function), py::tuple(arguments),
-                                       keywords ? keywords : py::tuple(), device);
+    Finding finding = find(call, device, summary);
     std::erase_if(known_, [](const auto& known) { return known->hits == 0; });
     refusal_.reset();
-    if (py::isinstance<Capture>(answer)) {
+    if (finding.capture) {
       known_.resize(std::min(known_.size(), kMostCaptures - 1));
-      known_.insert(known_.begin(), std::make_shared<Known>(
-                                        Known{answer.cast<std::shared_ptr<Capture>>(), keywords}));
+      known_.insert(known_.begin(), std::make_shared<Known>(Known{std::move(finding)}));
     } else {
-      auto [reason, guards] = answer.cast<std::pair<std::string, std::shared_ptr<Script>>>();
-      if (core::logs(core::LogLevel::kInfo))
-        core::log(core::LogLevel::kInfo,
-                  core::concat(Py_TYPE(call.module())->tp_name, " is not captured: ", reason));
-      refusal_ = {std::move(reason), std::move(guards), summary};
+      refusal_ = std::move(finding);
     }
     schedule_.note_attempt(timer.seconds(), refusal_.has_value());
   }
@@ -206,7 +228,7 @@ class Site {
                                      : "it has not been called often enough";
   }
 
-  // What runs a call that no plan has taken.
+  // What runs a call that no capture fits.
   PyObject* successor(const Call& call) {
     const bool is_left = depth == 0 && schedule_.has_attempted() && !c10::GradMode::is_enabled();
     if (!is_left || core::settings().capture != core::Capture::kFull) return call.function;
@@ -215,7 +237,7 @@ class Site {
   }
 
   std::vector<std::shared_ptr<Known>> known_;
-  std::optional<Refusal> refusal_;
+  std::optional<Finding> refusal_;
   policy::CaptureSchedule schedule_;
   policy::Budget lookups_{0};
   bool is_attempting_ = false;

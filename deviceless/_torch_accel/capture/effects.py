@@ -62,11 +62,12 @@ class Effects:
 
     def _make_object(self, proxy: Proxy) -> int:
         world, state = self._world, state_of(proxy)
-        if state.body is None:
-            made = world.apply(object.__new__, state.kind)
-        else:
-            made = world.apply(tuple.__new__, state.kind, self._pack(state.body))
+        base = object if state.body is None else type(state.body)
+        items = [self._pack(state.body)] if base is tuple else []
+        made = world.apply(base.__new__, state.kind, *items)
         self._made[id(proxy)] = made, proxy
+        for key, value in state.body.items() if issubclass(base, dict) else ():
+            world.apply(base.__setitem__, made, self.register_of(key), self.register_of(value))
         for name, value in world.names_of(proxy).written.items():
             world.apply(object.__setattr__, made, world.constant(name), self.register_of(value))
         return made

@@ -1,7 +1,8 @@
 """Python's rules for attributes and calls, applied to proxies."""
 
+import functools
 import types
-from collections import namedtuple
+from collections import OrderedDict, namedtuple
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _C as native
 from . import known
 from .proxies import Lazy, Proxy, State, state_of
-from .stand_ins import STAND_INS
+from .stand_ins import CALL_OF_MODULE, STAND_INS
 
 if TYPE_CHECKING:
     from .world import World
@@ -19,7 +20,9 @@ _C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _C_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _TUPLE_FIELD = type(vars(namedtuple("Sample", "field"))["field"])
 # Their `__getattribute__` is that of `object`.
-_PLAIN_BASES = (object, tuple, types.ModuleType, types.SimpleNamespace, FunctionType)
+_PLAIN_BASES = (object, str, int, tuple, dict, OrderedDict, types.ModuleType, types.SimpleNamespace, FunctionType)
+# They call no method that a subclass may have replaced.
+_DICT_METHODS = "__setitem__ __getitem__ __contains__ __len__ __iter__ keys values items get".split()
 _NAMES = ("__name__", "__qualname__", "__module__")
 
 
@@ -27,6 +30,7 @@ class Objects:
     def __init__(self, world: "World") -> None:
         self._world = world
         self._inherited: dict[tuple[int, str, int | None], Any] = {}
+        self._getters: dict[int, Callable[[Proxy, str], object]] = {}  # By class.
         self._pinned: set[int] = set()
         self.modules: list[int] = []  # The registers of those that are being called.
 
@@ -68,13 +72,25 @@ class Objects:
             self._world.script.check(native.EQUALS, register, self.real(proxy))
         return self.real(proxy)
 
+    def _getter(self, kind: int) -> Callable[[Proxy, str], object]:
+        if kind not in self._getters:
+            getter = self.inherited(kind, "__getattribute__")
+            if self.type_of(getter) is not FunctionType:
+                getter = MethodType(self.get_in_c, self.identify(getter).__objclass__)
+            self._getters[kind] = getter
+        return self._getters[kind]
+
+    def is_empty(self, proxy: Proxy, name: str) -> bool:
+        """Of an attribute that is a dict. Where it can, it spares the copy."""
+        kind = state_of(proxy).kind
+        if type(self._getter(kind)) is MethodType and self.inherited(kind, name) is MISSING:
+            return self._world.names_of(proxy).is_empty(name)
+        return not self.get(proxy, name)
+
     def get(self, proxy: Proxy, name: str) -> object:
         kind = state_of(proxy).kind
-        getter = self.inherited(kind, "__getattribute__")
         try:
-            if self.type_of(getter) is FunctionType:
-                return getter(proxy, name)
-            return self.get_in_c(self.identify(getter).__objclass__, proxy, name)
+            return self._getter(kind)(proxy, name)
         except AttributeError:
             fallback = self.inherited(kind, "__getattr__")
             if fallback is MISSING:
@@ -87,7 +103,7 @@ class Objects:
         if base is not type and base not in _PLAIN_BASES:
             self._world.refuse(f"it uses {name} of a {self.type_of(proxy).__name__}")
         found = self.inherited(state.kind, name)
-        if self._takes_writes(found):
+        if found is not MISSING and self._takes_writes(found):
             return self.bind(found, proxy, state.kind)
         if base is type:
             own = self.inherited(self.class_register(proxy), name)
@@ -158,6 +174,8 @@ class Objects:
             return world.enter(state_of(owner).kind)
         if world.tensors.is_tensor(owner):
             return world.tensors.property_of(owner, self.identify(found).__name__)
+        if name == "__dict__" and not issubclass(self.type_of(owner), type):
+            return world.names_of(owner).view()
         is_slot = type(field) is types.MemberDescriptorType and not name.startswith("__")
         if not is_slot and name not in _NAMES:
             world.refuse(f"it uses {name} of a {self.type_of(owner).__name__}")
@@ -205,8 +223,10 @@ class Objects:
             return world.ask(self.identify(proxy), *map(world.constant, args))
         if name := known.pytorch_name(real):
             return world.tensors.call(self.identify(proxy), name, args, kwargs)
-        if kind in _C_METHODS and real.__objclass__ is tuple:
-            return self.identify(proxy)(self.items_of(args[0]), *args[1:])
+        if kind in _C_METHODS and real.__objclass__ in _PLAIN_BASES:
+            return self._call_on_base(proxy, *args, **kwargs)
+        if real is set.__contains__ or real is frozenset.__contains__:
+            return world.ask(self.identify(proxy), self._register(args[0]), self._key(args[1]))
         if known.is_of_numpy(kind, "ufunc") and not kwargs and known.is_constant(args):
             return self.identify(proxy)(*args)
         if kind in (*_C_METHODS, types.BuiltinFunctionType):
@@ -218,10 +238,48 @@ class Objects:
         finally:
             self.modules.pop()
 
+    def _key(self, value: object) -> int:
+        """The register of a constant or a class, for looking it up in a real set."""
+        if known.is_constant(value):
+            return self._world.constant(value)
+        register, metaclass = self.class_register(value), self.class_of(value)
+        for name in ("__hash__", "__eq__"):
+            method = self.inherited(metaclass, name)
+            if self.real(method) is not getattr(object, name):
+                self._world.refuse(f"a class has its own {name}")
+            self.identify(method)
+        return register
+
+    def _plain(self, value: Any) -> object:  # noqa: ANN401
+        """The str or int of a subclass, such as an enum."""
+        for base, convert in ((str, str.__str__), (int, int.__int__)):
+            if type(value) is Proxy and issubclass(self.type_of(value), base):
+                return self._world.ask(convert, self._register(value))
+        return value
+
+    def _call_on_base(self, method: Proxy, owner: Proxy, /, *args: Any, **kwargs: Any) -> object:  # noqa: ANN401
+        """A method that a class has from a built-in one."""
+        real, body = self.identify(method), state_of(owner).body
+        if real.__name__ == "__getattribute__":
+            return self.get_in_c(real.__objclass__, owner, *args)
+        if real.__name__ == "__setattr__":
+            return self.set_in_c(owner, *args)
+        if real.__objclass__ in (str, int):
+            return real(*map(self._plain, (owner, *args)), **kwargs)
+        if real.__objclass__ is tuple:
+            return real(self.items_of(owner), *args, **kwargs)
+        has_default = self.inherited(state_of(owner).kind, "__missing__") is not MISSING
+        is_empty_start = real.__name__ == "__init__" and not args and not kwargs
+        if not isinstance(body, dict) or has_default or not (real.__name__ in _DICT_METHODS or is_empty_start):
+            self._world.refuse(f"it uses {real.__name__} of a {self.type_of(owner).__name__}")
+        return real(body, *args, **kwargs)
+
     def _body_of(self, register: int) -> Callable[..., object]:
         world = self._world
         code = world.reals[register].__code__
         if id(code) not in STAND_INS:
             return world.copy_function(register)
         world.script.check(native.EQUALS, world.fetch(native.CODE, register), code)
+        if code is CALL_OF_MODULE:
+            return functools.partial(STAND_INS[id(code)], world, world.copy_function(register))
         return MethodType(STAND_INS[id(code)], world)

@@ -32,7 +32,7 @@ def _tree(module: object, path: str, seen: set[int]) -> Iterator[tuple[str, Any]
             yield from _tree(child, f"{path}.{name}".lstrip("."), seen)
 
 
-def _is_hopeless(root: object) -> str:
+def is_hopeless(root: object) -> str:
     """The usual reasons, found without a rehearsal."""
     has_matrix = False
     for _, module in _tree(root, "", set()):
@@ -96,7 +96,7 @@ def rehearse(
 
     The module is the first argument, and those with `keywords` are the last.
     """
-    if reason := _is_hopeless(arguments[0]):
+    if reason := is_hopeless(arguments[0]):
         return reason, None
     world = World(arguments, device, counters)
     world.tensors.paths = {id(module): path for path, module in _tree(arguments[0], "", set())}

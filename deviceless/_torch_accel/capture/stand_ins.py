@@ -5,6 +5,7 @@ import sys
 import types
 import typing
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -58,10 +59,6 @@ _answer(None, object.__init__)
 stands_in_for(object.__eq__)(lambda _, a, b: a is b or NotImplemented)
 stands_in_for(object.__hash__)(lambda _, a: id(a))
 stands_in_for(torch.is_grad_enabled)(lambda world: world.tensors.grad_is_enabled)
-stands_in_for(object.__setattr__, types.SimpleNamespace.__setattr__)(
-    lambda world, *args: world.objects.set_in_c(*args)
-)
-stands_in_for(object.__getattribute__)(lambda world, *args: world.objects.get_in_c(object, *args))
 stands_in_for(weakref.ref.__call__)(
     lambda world, reference: world.ask(weakref.ref.__call__, state_of(reference).register)
 )
@@ -72,6 +69,23 @@ stands_in_for(callable)(
         else callable(x)
     )
 )
+
+
+@stands_in_for(object.__str__)
+def _text(world: "World", value: Proxy) -> object:
+    return repr(value)
+
+
+stands_in_for(vars(type)["__repr__"])(
+    lambda world, kind: world.ask(vars(type)["__repr__"], world.objects.class_register(kind))
+)
+
+
+@stands_in_for(hash)
+def _hash(world: "World", value: object) -> int:
+    if not known.is_constant(value):
+        world.refuse("it takes the hash of an object")
+    return hash(value)
 
 
 @stands_in_for(object.__ne__)
@@ -203,15 +217,34 @@ def _new_tuple(world: "World", kind: object, items: Any = ()) -> Proxy:  # noqa:
     return made
 
 
-# The two below are in Python too, but they read whole dicts where one name matters.
+@stands_in_for(dict.__new__, OrderedDict.__new__)
+def _new_dict(world: "World", kind: object, /, *args: object, **kwargs: object) -> Proxy:
+    made = _new_object(world, kind)
+    state_of(made).body = OrderedDict() if issubclass(world.objects.real(kind), OrderedDict) else {}
+    return made
+
+
+# The rest are in Python. They come so often that they would take most of a rehearsal's time.
+CALL_OF_MODULE = nn.Module._call_impl.__code__
+HOOKS = ("_backward_hooks", "_backward_pre_hooks", "_forward_hooks", "_forward_pre_hooks")
+
+
+@stands_in_for(nn.Module._call_impl)
+def _call_of_module(world: "World", copy: types.FunctionType, module: Any, /, *args: object, **kwargs: object) -> object:  # noqa: ANN401
+    if any(copy.__globals__[f"_global{name}"] or not world.objects.is_empty(module, name) for name in HOOKS):
+        return copy(module, *args, **kwargs)
+    return module.forward(*args, **kwargs)
+
+
 _TABLES = ("_parameters", "_buffers", "_modules")
 
 
 @stands_in_for(nn.Module.__getattr__)
 def _get_of_module(world: "World", module: Proxy, name: str) -> object:
-    for table in map(world.names_of(module).get, _TABLES):
-        if table is not MISSING and name in table:
-            return table[name]
+    names = world.names_of(module)
+    for table in _TABLES:
+        if not names.is_empty(table) and names.get(table) is not MISSING and name in names.get(table):
+            return names.get(table)[name]
     kind = world.objects.type_of(module).__name__
     raise AttributeError(f"{kind!r} object has no attribute {name!r}")
 

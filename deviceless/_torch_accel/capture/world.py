@@ -1,6 +1,7 @@
 """The wall around a rehearsal. Whatever comes in is guarded, and is copied or gets a proxy."""
 
 import functools
+import importlib.util
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ import torch
 from .. import _C as native
 from . import known
 from .objects import Objects
-from .proxies import Counter, Proxy, State, state_of
+from .proxies import Counter, Lazy, Proxy, State, state_of
 from .refusal import Refusal, located
 from .tensors import Tensors
 
@@ -28,6 +29,7 @@ class Namespace:
     def __init__(self, world: "World", register: int | None) -> None:
         self._world, self.register = world, register
         self._read: dict[str, Any] = {}
+        self._empty: dict[str, int] = {}
         self.written: dict[str, Any] = {}
 
     def get(self, name: str) -> Any:  # noqa: ANN401
@@ -43,6 +45,24 @@ class Namespace:
                 self._read[name] = world.enter(register)
         return self._read[name]
 
+    def is_empty(self, name: str) -> bool:
+        """Whether the name is that of a dict without items. Such a one is guarded, but not copied."""
+        world = self._world
+        if name in self._read or name in self.written or self.register is None:
+            return isinstance(self.get(name), dict) and not self.get(name)
+        if name not in self._empty:
+            self._empty[name] = world.fetch(native.KEY, self.register, name)
+            real = world.reals[self._empty[name]]
+            if type(real) in (dict, OrderedDict) and not real:
+                world.script.check(native.HAS_KEYS, self._empty[name], ())
+            else:
+                self._read[name] = world.enter(self._empty[name])
+                return False
+        return not world.has_seen(self._empty[name]) or not self.get(name)
+
+    def view(self) -> object:
+        return _DictView(self)
+
     def changed_ints(self) -> list[str]:
         ints = [name for name in self.written if type(self._read.get(name)) is int]
         return [
@@ -50,13 +70,45 @@ class Namespace:
         ]
 
 
+class _DictView(Lazy):
+    """What `__dict__` gives. It can be asked for single names."""
+
+    __slots__ = ("_names",)
+    kind = dict
+
+    def __init__(self, names: Namespace) -> None:
+        self._names = names
+
+    def settle(self) -> NoReturn:
+        self._names._world.refuse("it uses the whole of an object's __dict__")
+
+    def get(self, name: str, default: object = None) -> object:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def __contains__(self, name: str) -> bool:
+        return self._names.get(name) is not MISSING
+
+    def __getitem__(self, name: str) -> object:
+        if name not in self:
+            raise KeyError(name)
+        return self._names.get(name)
+
+
 class Globals(dict[str, Any]):
     """What a copied function has as its globals. It stays empty, so that every read is heard."""
 
     def __init__(self, world: "World", names: Namespace) -> None:
-        refuse = functools.partial(world.refuse, "it imports a module or defines a class")
-        super().__init__(__builtins__={"__import__": refuse, "__build_class__": refuse})
+        refuse = functools.partial(world.refuse, "it defines a class")
+        super().__init__(__builtins__={"__import__": self._import, "__build_class__": refuse})
         self._world, self._names = world, names
+
+    def _import(self, name: str, _: object, __: object, members: object, level: int) -> object:
+        world = self._world
+        name = importlib.util.resolve_name("." * level + name, level and self["__package__"])
+        loaded = world.namespace(world.constant(sys.modules))
+        if loaded.get(name) is MISSING:
+            world.refuse(f"it imports {name}")
+        return loaded.get(name if members else name.partition(".")[0])
 
     def __missing__(self, name: str) -> object:
         value = self._names.get(name)
@@ -141,6 +193,9 @@ class World:
         proxy = Proxy(State(self, register, self.class_in(register)))
         self._note(register, proxy)
         return proxy
+
+    def has_seen(self, register: int) -> bool:
+        return id(self.reals[register]) in self._seen
 
     def class_in(self, register: int) -> int:
         """The register of the class of an object."""

@@ -70,7 +70,7 @@ test-sanitizers: all-packages
 stress: all-packages build .venv/dev.done
 	$(BIN)/pytest -q --numprocesses 2 tests/python/runtime/test_processes.py --runs 100
 
-# MINUTES of the C++ parsers and as many of random modules, with 5,000 preset files between.
+# MINUTES of the C++ parsers and as many of random modules and of random Python, with 5,000 preset files between.
 fuzz: all-packages build .venv/dev.done
 	@$(APT) clang-19 libclang-rt-19-dev
 	CXX=clang++-19 cmake -B build/fuzz $(ENGINES_ALONE) -DTORCH_ACCEL_SANITIZE=fuzzer,address,undefined
@@ -78,6 +78,7 @@ fuzz: all-packages build .venv/dev.done
 	cd build/fuzz && ./fuzz_parsers -max_total_time=$$(($(MINUTES) * 60)) -max_len=200 -verbosity=0 -print_final_stats=1
 	$(BIN)/pytest -q tests/python/simulation/test_fuzzed_presets.py --runs 25
 	cd tests/python/support && ../../../$(BIN)/python -m differential --minutes $(MINUTES)
+	cd tests/python/support && ../../../$(BIN)/python -m differential --python --minutes $(MINUTES)
 
 # Too long for CI, and the pretrained models are downloads.
 conformance: all-packages build .venv/dev.done .venv/pretrained.done

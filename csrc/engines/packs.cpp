@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/counters.h"
+#include "core/stopwatch.h"
 #include "engines/digests.h"
 
 namespace torch_accel::engines {
@@ -18,6 +20,21 @@ constexpr int kMostNewWeights = 32;
 constexpr int kCallsBetweenLooks = 17;
 
 thread_local TimedCall* timed_call = nullptr;
+
+// Packs that may wait get a share of the time, and a little in advance.
+class Ration {
+ public:
+  [[nodiscard]] double now() const { return clock_.seconds(); }
+  [[nodiscard]] bool is_spent() const { return paid_at_ > now() + kAdvanceSeconds / kShare; }
+  void spend(double seconds) { paid_at_ = std::max<double>(paid_at_, now()) + seconds / kShare; }
+
+ private:
+  static constexpr double kShare = 0.1;
+  static constexpr double kAdvanceSeconds = 0.02;
+
+  core::Stopwatch clock_;
+  std::atomic<double> paid_at_{0};
+} ration;
 
 struct Lookup {
   std::shared_ptr<core::PackSlot> slot;
@@ -100,10 +117,17 @@ std::shared_ptr<const void> OptionalPack::get(graph::Frame& frame, const graph::
   core::PackState& slot = found.slot->state;
   const auto lock = found.slot->locked();
   if (++slot.calls_since_change % kCallsBetweenLooks != 0 && is_restless(slot)) return nullptr;
+  // A dry run shows how the program will run in the end.
+  const bool is_rationed = may_wait_ && !slot.pack && !core::OwnCounters::exist();
+  if (is_rationed && ration.is_spent()) return nullptr;
+  const double start = is_rationed ? ration.now() : 0;
   const auto digest = digest_of_sources(frame, graph, request, frame.moment(), may_compare_);
   if (!digest) return nullptr;
   note_digest(slot, *digest);
-  return is_restless(slot) ? nullptr : pack_with(*digest, slot, frame, graph, request);
+  if (is_restless(slot)) return nullptr;
+  auto pack = pack_with(*digest, slot, frame, graph, request);
+  if (is_rationed) ration.spend(ration.now() - start);
+  return pack;
 }
 
 }  // namespace torch_accel::engines

@@ -43,13 +43,16 @@ class TimedCall {
 class OptionalPack {
  public:
   // Without `may_compare`, it also gives null for weights that each call would have to hash.
-  explicit OptionalPack(bool may_compare) : may_compare_(may_compare) {}
+  // With `may_wait`, it does so while the process has lately spent much of its time on packing.
+  explicit OptionalPack(bool may_compare, bool may_wait = false)
+      : may_compare_(may_compare), may_wait_(may_wait) {}
 
   std::shared_ptr<const void> get(graph::Frame& frame, const graph::Graph& graph,
                                   const PackRequest& request);
 
  private:
   bool may_compare_;
+  bool may_wait_;
   std::atomic<int64_t> new_weights_in_a_row_{0};
   std::atomic<int64_t> calls_in_place_{0};
 };

@@ -22,6 +22,9 @@ struct Context {
   int device = kCpuTensors;  // Else the index of the accel device.
   // False for a lone matrix product, whose operands may be anything.
   bool weights_recur = true;
+  // Whether the program was running without packs until now, so that making them all would stall
+  // it.
+  bool packs_gradually = false;
   int64_t threads = 1;
   // Whether the plan must win a trial before it is kept. It may then use a GPU for CPU tensors.
   bool is_on_trial = false;

@@ -95,10 +95,71 @@ def trace_product(
     target: int, outputs: int, inputs: int, /
 ) -> list[tuple[int, str, bool, int, int, int]]: ...
 def cache_folder() -> bytes: ...
-def call_recurrent(
-    kind: int,
-    cls: type[Any],
-    methods: dict[str, tuple[object, object]],
-    attributes: dict[str, Any],
-    arguments: tuple[object, ...],
+
+MISSING: Any
+CONSTANT: int
+KEY: int
+INDEX: int
+OWN_DICT: int
+TYPE: int
+INHERITED: int
+CODE: int
+GLOBALS: int
+DEFAULTS: int
+KEYWORD_DEFAULTS: int
+CLOSURE: int
+CELL_CONTENTS: int
+APPLY: int
+RESULT: int
+EQUALS: int
+IS_CLASS: int
+HAS_CLASS: int
+IS_REGISTER: int
+HAS_KEYS: int
+HAS_LENGTH: int
+
+class Script:
+    def __init__(self, arguments: tuple[object, ...], /) -> None: ...
+    def fetch(self, kind: int, source: int, operand: object, others: tuple[int, ...], /) -> Any: ...  # noqa: ANN401
+    def check(self, kind: int, source: int, operand: object, /) -> None: ...
+    def keep_distinct(self, source: int, /) -> None: ...
+    def end_guards(self) -> None: ...
+
+class Stage:
+    def __init__(self, device: torch.device, /) -> None: ...
+    def placeholder_for(self, tensor: torch.Tensor, /) -> torch.Tensor: ...
+    def call(
+        self,
+        function: Callable[..., object],
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        /,
+    ) -> object: ...
+    def anchors(self) -> set[int]: ...
+
+class Capture:
+    def __init__(
+        self,
+        name: str,
+        script: Script,
+        inputs: list[int],
+        written: list[int],
+        returned: int,
+        anchors: list[int],
+        replay: Callable[..., object],
+        /,
+    ) -> None: ...
+
+def traced_device(placeholder: torch.Tensor, /) -> torch.device: ...
+def written_inputs(inputs: list[torch.Tensor], results: list[torch.Tensor], /) -> list[int]: ...
+def aten_names() -> set[str]: ...
+def intercept_module_calls(
+    function: Callable[..., object],
+    rehearse: Callable[..., object],
+    compile: Callable[..., object],
+    /,
+) -> None: ...
+def with_journal(
+    entries: list[tuple[torch.nn.Module, str]], call: Callable[[], object], /
 ) -> object: ...
+def running_module() -> torch.nn.Module | None: ...

@@ -10,7 +10,7 @@ import pytest
 import sources
 import torch
 import torch.nn.functional as F
-from _torch_accel import rnn_fast_path
+from _torch_accel.capture import known, stand_ins
 from _torch_accel.dynamo import nodes
 from helpers import run_python
 from torch import nn
@@ -132,28 +132,32 @@ def methods_run_by(module, *inputs):
 @pytest.mark.parametrize("kind", RECURRENT)
 @pytest.mark.usefixtures("no_grad")
 def test_a_plain_recurrent_call_skips_forward(kind):
-    with torch_accel.options(enable="pim", placement="always"):
-        assert "forward" not in methods_run_by(kind(4, 4), torch.randn(1, 4))
-    assert torch_accel.stats()["pim_ops"] == 1
+    module, x = kind(4, 4), torch.randn(1, 4)
+    with torch_accel.options(enable="pim"):
+        runs = [methods_run_by(module, x) for _ in range(4)]
+    assert ("forward" in runs[0], runs[-1]) == (True, set())
+    assert torch_accel.stats()["pim_ops"] == 4
 
 
-@pytest.mark.parametrize("kind", RECURRENT)
-def test_the_fast_path_knows_each_method_that_it_skips(kind):
-    module, x = kind(4, 4), torch.randn(1, 4)  # With gradients, so it gets stock's route.
-    state = module(x)[1] if isinstance(module, nn.RNNBase) else module(x)
-    run = methods_run_by(module, x) | methods_run_by(module, x, state)
-    assert "forward" in run
-    assert run - {*rnn_fast_path._METHODS.split()} == {"_wrapped_call_impl", "_call_impl"}
+def test_modules_look_up_and_set_attributes_in_three_tables():
+    def tables_in(method):
+        return re.findall(r"""__dict__(?:\[|\.get\()"(\w+)""", inspect.getsource(method))
+
+    assert tables_in(nn.Module.__getattr__) == [*stand_ins._TABLES]
+    assert {*tables_in(nn.Module.__setattr__)} == {*stand_ins._TABLES}
+    assert "_global_buffer_registration_hooks" in inspect.getsource(nn.Module.register_buffer)
 
 
-def test_the_fast_path_knows_each_kind_of_hook():
+def test_capture_finds_each_function_that_it_lists():
+    assert len(known.QUESTIONS) == 8
+    assert len(known._HOMES) == 5
+
+
+def test_capture_knows_each_kind_of_hook():
     """The condition on which stock's `_call_impl` calls `forward` and nothing else."""
     condition = re.search(r"if not \((.*?)\):", inspect.getsource(nn.Module._call_impl), re.S)[1]
     assert {*re.split(r"\s+or\s+", condition.strip())} == {
-        f"{owner}_{direction}{when}_hooks"
-        for owner in ("self.", "_global")
-        for direction in ("forward", "backward")
-        for when in ("", "_pre")
+        owner + name for owner in ("self.", "_global") for name in stand_ins.HOOKS
     }
 
 

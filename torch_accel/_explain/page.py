@@ -15,7 +15,7 @@ from string import Template
 
 from .data import Block, Node, Partition, PlanData
 from .stacking import peak, stack
-from .text import bytes_text, shape_text, time_text
+from .text import bytes_text, capture_lines, shape_text, time_text
 
 Record = dict[str, object]
 
@@ -65,7 +65,7 @@ def _view(plan: PlanData) -> Record:
             _counted(len(plan.partitions), "partition"),
             f"{bytes_text(sum(part.bytes_moved for part in plan.partitions))} moved",
         ],
-        "notes": plan.notes,
+        "notes": [*capture_lines(plan), *plan.notes],
         "engines": [*_ENGINES.items()],
         "shares": _shares(plan.partitions),
         "partitions": [*map(_partition, plan.partitions, starts)],

@@ -30,6 +30,13 @@ bool is_not_worth_a_proof(const graph::Value& weights, const Program::Matrix& ma
          matrix.vectors <= kMostVectors;
 }
 
+// In half precision the results would depend on the moment.
+bool may_wait(const graph::Value& weights, const graph::Context& context) {
+  constexpr int64_t kLeastElements = int64_t{1} << 16;
+  return context.packs_gradually && context.settings.precision == core::Precision::kFp32 &&
+         weights.elements() >= kLeastElements;
+}
+
 class Weights {
  public:
   Weights(Driver& driver, const graph::Graph& graph, const Program::Matrix& matrix,
@@ -42,7 +49,8 @@ class Weights {
         wants_copy_(wants_copy(graph[matrix.value], context) &&
                     !is_not_worth_a_proof(graph[matrix.value], matrix, context.settings)),
         in_place_(in_place_form(graph[matrix.value], matrix.shape)),
-        resident_(matrix.vectors >= kLeastVectorsToCompare || !in_place_) {}
+        resident_(matrix.vectors >= kLeastVectorsToCompare || !in_place_,
+                  in_place_ && may_wait(graph[matrix.value], context)) {}
 
   BoundMatrix bind(graph::Frame& frame) const {
     auto resident = must_load_ || wants_copy_ ? find_or_load(frame) : nullptr;

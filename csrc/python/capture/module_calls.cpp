@@ -1,6 +1,7 @@
 // Every call of an nn.Module passes through here. The function that Python sees stays stock's, and
 // only the C pointer that runs it is replaced, so no trace, copy or stack shows anything of ours.
 
+#include <ATen/Context.h>
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <c10/core/GradMode.h>
 #include <pybind11/stl.h>
@@ -37,7 +38,7 @@ struct Finding {
   std::shared_ptr<const Capture> capture;  // Or else there is a reason.
   std::string reason;
   std::shared_ptr<const Script> guards;  // May be null.
-  uint64_t summary = 0;                  // Of the call's input, and with a capture of all its tensors.
+  uint64_t summary = 0;  // Of the call's input, and with a capture of all its tensors.
 };
 
 // Those of the outermost call that is running, for a model that repeats its blocks.
@@ -62,11 +63,13 @@ struct Call {
     return result;
   }
   [[nodiscard]] bool meets(const Finding& finding, Registers& registers) const {
-    return finding.guards && is_same_constant(keywords, finding.keywords.ptr()) && finding.guards->holds(arguments(), registers);
+    return finding.guards && is_same_constant(keywords, finding.keywords.ptr()) &&
+           finding.guards->holds(arguments(), registers);
   }
   [[nodiscard]] bool repeats(const Finding& finding, uint64_t summary) const {
     Registers registers;
-    return meets(finding, registers) && finding.summary == (finding.capture ? finding.capture->summarize(registers) : summary);
+    return meets(finding, registers) &&
+           finding.summary == (finding.capture ? finding.capture->summarize(registers) : summary);
   }
   void note(const std::string& reason) const {
     if (journal != nullptr)
@@ -115,11 +118,14 @@ Finding find(const Call& call, c10::Device device, uint64_t summary) {
   if (py::isinstance<Capture>(answer)) {
     finding.capture = answer.cast<std::shared_ptr<Capture>>();
     finding.guards = finding.capture->script();
-    if (Registers registers; call.meets(finding, registers)) finding.summary = finding.capture->summarize(registers);
+    if (Registers registers; call.meets(finding, registers))
+      finding.summary = finding.capture->summarize(registers);
   } else {
-    std::tie(finding.reason, finding.guards) = answer.cast<std::pair<std::string, std::shared_ptr<Script>>>();
+    std::tie(finding.reason, finding.guards) =
+        answer.cast<std::pair<std::string, std::shared_ptr<Script>>>();
     if (core::logs(core::LogLevel::kInfo))
-      core::log(core::LogLevel::kInfo, core::concat(Py_TYPE(call.module())->tp_name, " is not captured: ", finding.reason));
+      core::log(core::LogLevel::kInfo, core::concat(Py_TYPE(call.module())->tp_name,
+                                                    " is not captured: ", finding.reason));
   }
   if (depth > 0 && fresh_findings.size() < kMostFreshFindings) fresh_findings.push_back(finding);
   return finding;
@@ -148,7 +154,8 @@ class Site {
       return found.result.release().ptr();
     }
     if (journal != nullptr) call.note(reason_for(found));
-    return found.outcome.run_stock([&] { return call.pass_to(found.fits ? call.function : successor(call)); });
+    return found.outcome.run_stock(
+        [&] { return call.pass_to(found.fits ? call.function : successor(call)); });
   }
 
  private:
@@ -195,8 +202,10 @@ class Site {
   bool is_due(const Call& call, uint64_t summary) {
     runtime::DryRun* dry_run = runtime::DryRun::current();
     if (dry_run != nullptr && !schedule_.has_attempted()) dry_run->is_unsettled = true;
-    if (is_attempting_ || !schedule_.note_miss(dry_run != nullptr && dry_run->hurries))
-      return false;
+    // A plan rounds differently, so whoever wants the same bits in each call gets it at once.
+    const bool hurries =
+        (dry_run != nullptr && dry_run->hurries) || at::globalContext().deterministicAlgorithms();
+    if (is_attempting_ || !schedule_.note_miss(hurries)) return false;
     if (const auto refusal = refusal_; refusal && call.repeats(*refusal, summary)) {
       schedule_.postpone();
       return false;

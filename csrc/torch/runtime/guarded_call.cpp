@@ -156,7 +156,7 @@ Outcome GuardedCall::run(Arguments arguments, bool may_measure) const {
     const bool is_free =
         source_.kind == Kind::kRecurrentOp || policy::is_forced(now) || pins.of_layer();
     // The parts of a module get their engines without its plan too.
-    const bool is_new = source_.kind == Kind::kModule && !is_free &&
+    const bool is_new = source_.kind == Kind::kModule && !is_free && may_measure &&
                         !budget_.may_come_again(
                             core::hash_bytes(guard.key.data(), guard.key.size() * sizeof(int64_t)));
     if (is_new && DryRun::current() != nullptr) DryRun::current()->is_unsettled = true;
@@ -183,6 +183,8 @@ std::shared_ptr<const GuardedCall::Entry> GuardedCall::make_entry(Arguments argu
       .settings = settings(),
       .device = guard.device.is_cpu() ? graph::Context::kCpuTensors : guard.device.index(),
       .weights_recur = source_.kind != Kind::kProductOp,
+      .packs_gradually =
+          source_.kind == Kind::kModule && may_measure && !policy::is_forced(settings()),
       .threads = machine().threads.thread_count(),
       .sides = sides_of(guard.tensors)};
   trace::Trace trace;

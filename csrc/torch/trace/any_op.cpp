@@ -116,6 +116,7 @@ Values trace_any_op(Tracer& tracer, const c10::OperatorHandle& op, Arguments arg
                    [op, given = replace_all_tensors(arguments, std::identity())](
                        const Tensors& in) { return tensors_in(call(op, given, in)); });
   const Values made = tracer.emit_opaque("no engine has this op", models, device);
+  tracer.keep(made[0].toTensor());
   for (size_t i = 0; i < models.size(); ++i) {
     for (size_t j = 0; j < dummies.size(); ++j) {
       require(!models[i].is_same(dummies[j]), name, " returns its argument");

@@ -86,6 +86,8 @@ class Tracer {
   bool has_hidden_view(const at::Tensor& placeholder) {
     return root_of(placeholder).has_hidden_view;
   }
+  // Its step runs even if nothing reads it, since it may raise an error.
+  void keep(const at::Tensor& placeholder) { kept_.push_back(root_of(placeholder).value); }
   bool was_written(const at::Tensor& placeholder) { return root_of(placeholder).was_written; }
 
   Trace finish(Values results) &&;
@@ -112,6 +114,7 @@ class Tracer {
   graph::Builder builder_;
   std::unordered_map<const c10::StorageImpl*, Root> roots_;
   Values inputs_;
+  std::vector<graph::ValueId> kept_;
   std::string next_name_;
   graph::Shape next_strides_;
   StockStep next_stock_;

@@ -8,9 +8,10 @@ import torch
 
 from .. import _C as native
 from . import known
+from .objects import Scene
 from .proxies import Counter, Proxy, settled, state_of
 from .tape import Slot
-from .world import World, contents_of
+from .world import contents_of
 
 
 def _refill(container: Any, items: tuple[Any, ...]) -> None:  # noqa: ANN401
@@ -19,7 +20,7 @@ def _refill(container: Any, items: tuple[Any, ...]) -> None:  # noqa: ANN401
 
 
 class Effects:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Scene) -> None:
         self._world = world
         self.results: list[Slot] = []  # What the plan must give.
         self._made: dict[int, tuple[int, object]] = {}  # By id, with the value so that this stays.

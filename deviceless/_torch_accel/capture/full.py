@@ -13,7 +13,6 @@ import torch._dynamo
 from torch import nn
 from torch._dynamo.utils import counters
 
-from ..dynamo import backend
 from .rehearsal import is_hopeless
 
 MOST_TRACING_CALLS = 4
@@ -86,9 +85,11 @@ class Compiled:
         # Dynamo keeps its graphs with the code, so this module gets a copy of its own.
         own = FunctionType(_call.__code__.replace(co_name=self._name), globals())
         dynamic = True if shapes != self._first_shapes else None
-        self._compiled = torch.compile(own, backend=backend, dynamic=dynamic)
+        self._compiled = torch.compile(own, backend="accel", dynamic=dynamic)
 
-    def _run(self, module: nn.Module, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+    def _run(
+        self, module: nn.Module, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> object:
         compiled, graphs = self._compiled or _call, counters["stats"]["unique_graphs"]
         _running.name, _running.has_traced, start = self._name, False, time.perf_counter()
         try:

@@ -5,55 +5,84 @@ import types
 from collections import OrderedDict, namedtuple
 from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import torch
 
 from .. import _C as native
 from . import known
-from .proxies import Lazy, Proxy, State, state_of
-from .stand_ins import CALL_OF_MODULE, STAND_INS
-
-if TYPE_CHECKING:
-    from .world import World
+from .proxies import Proxy, State, state_of
+from .tensors import Tensors
+from .world import World
 
 MISSING = native.MISSING
+# By the id of a C function, or of a Python function's code. `stand_ins` fills it.
+STAND_INS: dict[int, Callable[..., Any]] = {}
+CALL_OF_MODULE = torch.nn.Module._call_impl.__code__
 _C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _C_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _TUPLE_FIELD = type(vars(namedtuple("Sample", "field"))["field"])
 # Their `__getattribute__` is that of `object`.
-_PLAIN_BASES = (object, str, int, tuple, dict, OrderedDict, types.ModuleType, types.SimpleNamespace, FunctionType)
+_PLAIN_BASES = (
+    object,
+    str,
+    int,
+    tuple,
+    dict,
+    OrderedDict,
+    types.ModuleType,
+    types.SimpleNamespace,
+    FunctionType,
+)
 # They call no method that a subclass may have replaced.
-_DICT_METHODS = "__setitem__ __getitem__ __contains__ __len__ __iter__ keys values items get".split()
+_DICT_METHODS = [
+    "__setitem__",
+    "__getitem__",
+    "__contains__",
+    "__len__",
+    "__iter__",
+    "keys",
+    "values",
+    "items",
+    "get",
+]
 _NAMES = ("__name__", "__qualname__", "__module__")
 
 
+class Scene(World):
+    """A world whose proxies can be used."""
+
+    objects: "Objects"
+
+    def __init__(
+        self,
+        arguments: tuple[object, ...],
+        device: torch.device,
+        counters: frozenset[tuple[int, str]],
+    ) -> None:
+        super().__init__(arguments, counters)
+        self.objects, self.tensors = Objects(self), Tensors(self, device)
+
+
 class Objects:
-    def __init__(self, world: "World") -> None:
+    def __init__(self, world: "Scene") -> None:
         self._world = world
         self._inherited: dict[tuple[int, str, int | None], Any] = {}
         self._getters: dict[int, Callable[[Proxy, str], object]] = {}  # By class.
         self._pinned: set[int] = set()
-        self.modules: list[int] = []  # The registers of those that are being called.
-
-    def real(self, value: object) -> Any:  # noqa: ANN401
-        """Of a proxy for an object from outside; anything else is itself."""
-        register = state_of(value).register if type(value) is Proxy else None
-        return value if register is None else self._world.reals[register]
-
-    def type_of(self, value: object) -> type:
-        if type(value) is Proxy:
-            return self._world.reals[state_of(value).kind]  # type: ignore[no-any-return]
-        return value.kind if issubclass(type(value), Lazy) else type(value)  # type: ignore[attr-defined,no-any-return]
 
     def class_register(self, kind: object) -> int:
         """Of a proxy for a class, or of one of the classes that need none."""
-        if not issubclass(self.type_of(kind), type):
+        if not issubclass(self._world.type_of(kind), type):
             self._world.refuse("something that is no class is used as one")
         register = state_of(kind).register if type(kind) is Proxy else None
-        return self._world.class_of(self.real(kind)) if register is None else register
+        return self._world.class_of(self._world.real(kind)) if register is None else register
 
     def class_of(self, value: object) -> int:
         is_proxy = type(value) is Proxy
-        return state_of(value).kind if is_proxy else self._world.class_of(self.type_of(value))  # type: ignore[arg-type]
+        return (
+            state_of(value).kind if is_proxy else self._world.class_of(self._world.type_of(value))
+        )  # type: ignore[arg-type]
 
     def inherited(self, kind: int, name: str, after: int | None = None) -> Any:  # noqa: ANN401
         key = kind, name, after
@@ -69,13 +98,13 @@ class Objects:
         assert register is not None
         if register not in self._pinned:
             self._pinned.add(register)
-            self._world.script.check(native.EQUALS, register, self.real(proxy))
-        return self.real(proxy)
+            self._world.script.check(native.EQUALS, register, self._world.real(proxy))
+        return self._world.real(proxy)
 
     def _getter(self, kind: int) -> Callable[[Proxy, str], object]:
         if kind not in self._getters:
             getter = self.inherited(kind, "__getattribute__")
-            if self.type_of(getter) is not FunctionType:
+            if self._world.type_of(getter) is not FunctionType:
                 getter = MethodType(self.get_in_c, self.identify(getter).__objclass__)
             self._getters[kind] = getter
         return self._getters[kind]
@@ -101,7 +130,7 @@ class Objects:
         """As `base.__getattribute__`."""
         state = state_of(proxy)
         if base is not type and base not in _PLAIN_BASES:
-            self._world.refuse(f"it uses {name} of a {self.type_of(proxy).__name__}")
+            self._world.refuse(f"it uses {name} of a {self._world.type_of(proxy).__name__}")
         found = self.inherited(state.kind, name)
         if found is not MISSING and self._takes_writes(found):
             return self.bind(found, proxy, state.kind)
@@ -116,14 +145,17 @@ class Objects:
         is_module = base is types.ModuleType
         if is_module and self._world.names_of(proxy).get("__getattr__") is not MISSING:
             return self._world.names_of(proxy).get("__getattr__")(name)
-        raise AttributeError(f"{self.type_of(proxy).__name__!r} object has no attribute {name!r}")
+        raise AttributeError(
+            f"{self._world.type_of(proxy).__name__!r} object has no attribute {name!r}"
+        )
 
     def set_in_c(self, proxy: Proxy, name: str, value: object) -> None:
         """As `object.__setattr__`."""
-        world, state, kind = self._world, state_of(proxy), self.type_of(proxy)
+        world = self._world
+        state, kind = state_of(proxy), world.type_of(proxy)
         found = self.inherited(state.kind, name)
-        if self.type_of(found) is property:
-            return world.member(self._register(found), "fset")(proxy, value)  # type: ignore[no-any-return]
+        if world.type_of(found) is property:
+            return world.member(world.register_of(found), "fset")(proxy, value)  # type: ignore[no-any-return]
         names = world.names_of(proxy)
         is_plain = kind.__dictoffset__ != 0 and not issubclass(kind, (type, *known.TENSOR_TYPES))
         has_no_dict = names.register is not None and world.reals[names.register] is MISSING
@@ -132,41 +164,35 @@ class Objects:
         names.written[name] = value
 
     def _takes_writes(self, found: object) -> bool:
-        if type(found) is not Proxy or self.type_of(found) is FunctionType:
+        if type(found) is not Proxy or self._world.type_of(found) is FunctionType:
             return False
         kind = state_of(found).kind
         return any(self.inherited(kind, name) is not MISSING for name in ("__set__", "__delete__"))
-
-    def _register(self, proxy: Proxy) -> int:
-        register = state_of(proxy).register
-        if register is None:
-            self._world.refuse("it reads a field of an object that it has just made")
-        return register
 
     def bind(self, found: Any, owner: Any, kind: int) -> Any:  # noqa: ANN401
         """A class's attribute as `owner` sees it, or with MISSING as the class does."""
         if type(found) is not Proxy:
             return found
-        world, sort = self._world, self.type_of(found)
+        world, sort = self._world, self._world.type_of(found)
         if sort is FunctionType or sort in _C_METHODS:
             return found if owner is MISSING else MethodType(found, owner)
         if sort in (staticmethod, classmethod):
-            function = world.member(self._register(found), "__func__")
+            function = world.member(world.register_of(found), "__func__")
             return function if sort is staticmethod else MethodType(function, world.enter(kind))
         getter = self.inherited(state_of(found).kind, "__get__")
         if getter is MISSING:
             return found
-        if self.type_of(getter) is FunctionType:
+        if world.type_of(getter) is FunctionType:
             return getter(found, None if owner is MISSING else owner, world.enter(kind))
         if owner is MISSING:
             world.refuse(f"it reads a {sort.__name__} from its class")
         if sort is property:
-            return world.member(self._register(found), "fget")(owner)
+            return world.member(world.register_of(found), "fget")(owner)
         if sort is _TUPLE_FIELD:
-            return self.items_of(owner)[self.identify(found).__reduce__()[1][0]]
+            return world.items_of(owner)[self.identify(found).__reduce__()[1][0]]
         if sort not in _C_FIELDS:
             world.refuse(f"it uses a {sort.__name__}")
-        return self._field(self.real(found), found, owner)
+        return self._field(world.real(found), found, owner)
 
     def _field(self, field: Any, found: Proxy, owner: Proxy) -> object:  # noqa: ANN401
         world, name = self._world, field.__name__
@@ -174,22 +200,17 @@ class Objects:
             return world.enter(state_of(owner).kind)
         if world.tensors.is_tensor(owner):
             return world.tensors.property_of(owner, self.identify(found).__name__)
-        if name == "__dict__" and not issubclass(self.type_of(owner), type):
+        if name == "__dict__" and not issubclass(world.type_of(owner), type):
             return world.names_of(owner).view()
         is_slot = type(field) is types.MemberDescriptorType and not name.startswith("__")
         if not is_slot and name not in _NAMES:
-            world.refuse(f"it uses {name} of a {self.type_of(owner).__name__}")
+            world.refuse(f"it uses {name} of a {world.type_of(owner).__name__}")
         try:
-            return world.ask(type(field).__get__, self._register(found), self._register(owner))
+            return world.ask(
+                type(field).__get__, world.register_of(found), world.register_of(owner)
+            )
         except AttributeError:
             world.refuse(f"it reads {name}, which has no value")
-
-    def items_of(self, proxy: Proxy) -> tuple[Any, ...]:
-        """Of a subclass of tuple."""
-        state = state_of(proxy)
-        if state.body is None:
-            state.body = tuple(self._world.items_in(self._register(proxy)))
-        return state.body  # type: ignore[no-any-return]
 
     def special(self, proxy: Any, name: str, *args: object) -> object:  # noqa: ANN401
         kind = state_of(proxy).kind
@@ -201,21 +222,22 @@ class Objects:
         if name == "__reversed__":
             return (proxy[index] for index in reversed(range(len(proxy))))
         if name[2:-2] not in known.ARITHMETIC:
-            self._world.refuse(f"it needs {name} of a {self.type_of(proxy).__name__}")
+            self._world.refuse(f"it needs {name} of a {self._world.type_of(proxy).__name__}")
         return NotImplemented
 
     def call(self, proxy: Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         state = state_of(proxy)
-        if state.body is None or self.type_of(proxy) is not FunctionType:
+        if state.body is None or self._world.type_of(proxy) is not FunctionType:
             return self._call_first(proxy, state, args, kwargs)
         return state.body(*args, **kwargs)
 
     def _call_first(
         self, proxy: Proxy, state: State, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> object:
-        world, real, kind = self._world, self.real(proxy), self.type_of(proxy)
+        world = self._world
+        real, kind = world.real(proxy), world.type_of(proxy)
         if kind is FunctionType:
-            state.body = self._body_of(self._register(proxy))
+            state.body = self._body_of(world.register_of(proxy))
             return state.body(*args, **kwargs)
         if id(real) in STAND_INS:
             return STAND_INS[id(self.identify(proxy))](world, *args, **kwargs)
@@ -226,17 +248,17 @@ class Objects:
         if kind in _C_METHODS and real.__objclass__ in _PLAIN_BASES:
             return self._call_on_base(proxy, *args, **kwargs)
         if real is set.__contains__ or real is frozenset.__contains__:
-            return world.ask(self.identify(proxy), self._register(args[0]), self._key(args[1]))
+            return world.ask(self.identify(proxy), world.register_of(args[0]), self._key(args[1]))
         if known.is_of_numpy(kind, "ufunc") and not kwargs and known.is_constant(args):
             return self.identify(proxy)(*args)
         if kind in (*_C_METHODS, types.BuiltinFunctionType):
             world.refuse(f"it calls {real.__qualname__}, which is not known to be pure")
         method = self.bind(self.inherited(state.kind, "__call__"), proxy, state.kind)
-        self.modules.append(state.register or 0)
+        world.modules.append(state.register or 0)
         try:
             return method(*args, **kwargs)
         finally:
-            self.modules.pop()
+            world.modules.pop()
 
     def _key(self, value: object) -> int:
         """The register of a constant or a class, for looking it up in a real set."""
@@ -245,7 +267,7 @@ class Objects:
         register, metaclass = self.class_register(value), self.class_of(value)
         for name in ("__hash__", "__eq__"):
             method = self.inherited(metaclass, name)
-            if self.real(method) is not getattr(object, name):
+            if self._world.real(method) is not getattr(object, name):
                 self._world.refuse(f"a class has its own {name}")
             self.identify(method)
         return register
@@ -253,8 +275,8 @@ class Objects:
     def _plain(self, value: Any) -> object:  # noqa: ANN401
         """The str or int of a subclass, such as an enum."""
         for base, convert in ((str, str.__str__), (int, int.__int__)):
-            if type(value) is Proxy and issubclass(self.type_of(value), base):
-                return self._world.ask(convert, self._register(value))
+            if type(value) is Proxy and issubclass(self._world.type_of(value), base):
+                return self._world.ask(convert, self._world.register_of(value))
         return value
 
     def _call_on_base(self, method: Proxy, owner: Proxy, /, *args: Any, **kwargs: Any) -> object:  # noqa: ANN401
@@ -267,11 +289,17 @@ class Objects:
         if real.__objclass__ in (str, int):
             return real(*map(self._plain, (owner, *args)), **kwargs)
         if real.__objclass__ is tuple:
-            return real(self.items_of(owner), *args, **kwargs)
+            return real(self._world.items_of(owner), *args, **kwargs)
         has_default = self.inherited(state_of(owner).kind, "__missing__") is not MISSING
         is_empty_start = real.__name__ == "__init__" and not args and not kwargs
-        if not isinstance(body, dict) or has_default or not (real.__name__ in _DICT_METHODS or is_empty_start):
-            self._world.refuse(f"it uses {real.__name__} of a {self.type_of(owner).__name__}")
+        if (
+            not isinstance(body, dict)
+            or has_default
+            or not (real.__name__ in _DICT_METHODS or is_empty_start)
+        ):
+            self._world.refuse(
+                f"it uses {real.__name__} of a {self._world.type_of(owner).__name__}"
+            )
         return real(body, *args, **kwargs)
 
     def _body_of(self, register: int) -> Callable[..., object]:

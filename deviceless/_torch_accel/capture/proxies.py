@@ -1,27 +1,38 @@
-"""What rehearsed code holds in place of the objects from outside. Each use goes to the World."""
+"""What rehearsed code holds in place of the objects from outside."""
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 
 from . import known
 
-if TYPE_CHECKING:
-    from .world import Namespace, World
+
+class Director(Protocol):
+    """Decides what each use of a proxy does."""
+
+    def get(self, proxy: "Proxy", name: str) -> object: ...
+    def special(self, proxy: "Proxy", name: str, *args: object) -> object: ...
+    def call(self, proxy: "Proxy", args: tuple[Any, ...], kwargs: dict[str, Any]) -> object: ...
+
+
+class Guards(Protocol):
+    def constant(self, value: object) -> int: ...
+    def apply(self, function: Callable[..., object], *sources: int) -> int: ...
+    def enter(self, register: int) -> object: ...
 
 
 class State:
     """Of a Proxy. It holds no real object, so its cycles keep none alive."""
 
-    __slots__ = ("body", "kind", "names", "register", "slot", "world")
+    __slots__ = ("body", "director", "kind", "names", "register", "slot")
 
-    def __init__(self, world: "World", register: int | None, kind: int) -> None:
-        self.world = world
+    def __init__(self, director: Director, register: int | None, kind: int) -> None:
+        self.director = director
         self.register = register  # None for an object that the rehearsal has made.
         self.kind = kind  # The register of its class.
-        self.names: Namespace | None = None
+        self.names: Any = None  # Its Namespace.
         self.slot: int | None = None  # Of a tensor, on the tape.
         self.body: Any = None  # The copy of a function, or the items of a named tuple.
 
@@ -35,13 +46,13 @@ class Proxy:
         _STATE.__set__(self, state)
 
     def __getattribute__(self, name: str) -> object:
-        return state_of(self).world.objects.get(self, name)
+        return state_of(self).director.get(self, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        state_of(self).world.objects.special(self, "__setattr__", name, value)
+        state_of(self).director.special(self, "__setattr__", name, value)
 
     def __call__(self, /, *args: object, **kwargs: object) -> object:
-        return state_of(self).world.objects.call(self, args, kwargs)
+        return state_of(self).director.call(self, args, kwargs)
 
 
 _STATE = vars(Proxy)["state"]
@@ -49,7 +60,7 @@ state_of: Callable[[Proxy], State] = _STATE.__get__
 
 
 def _special(name: str) -> Callable[..., object]:
-    return lambda self, *args: state_of(self).world.objects.special(self, name, *args)
+    return lambda self, *args: state_of(self).director.special(self, name, *args)
 
 
 class Lazy:
@@ -117,14 +128,14 @@ class Counter(Lazy):
     __slots__ = ("_world", "register")
     kind = int
 
-    def __init__(self, world: "World", register: int) -> None:
+    def __init__(self, world: Guards, register: int) -> None:
         self._world, self.register = world, register
 
     def settle(self) -> object:
         return self._world.enter(self.register)
 
     def __bool__(self) -> bool:
-        return bool(self._world.ask(bool, self.register))
+        return bool(self._world.enter(self._world.apply(bool, self.register)))
 
     def combine(self, name: str, other: object, is_reflected: bool) -> object:
         world = self._world

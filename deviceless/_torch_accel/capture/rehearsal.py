@@ -14,11 +14,13 @@ import torch
 from torch import nn
 
 from .. import _C as native
+from . import stand_ins as stand_ins  # It registers them.
 from .effects import Effects
+from .objects import Scene
 from .refusal import Refusal, located
 from .tape import replay
 from .tensors import GRADIENTS_ARE_NEEDED
-from .world import World, is_rehearsed
+from .world import is_rehearsed
 
 NO_LAYER = "it holds no layer that an engine takes"
 
@@ -45,14 +47,14 @@ def is_hopeless(root: object) -> str:
     return "" if has_matrix else NO_LAYER
 
 
-def _run(world: World, function: object, keywords: tuple[str, ...]) -> object:
+def _run(world: Scene, function: object, keywords: tuple[str, ...]) -> object:
     arguments = [*map(world.enter, range(world.argument_count))]
     count = len(arguments) - len(keywords)
     call = world.enter(world.constant(function))
     return call(*arguments[:count], **dict(zip(keywords, arguments[count:], strict=True)))
 
 
-def _finish(world: World, result: object) -> native.Capture:
+def _finish(world: Scene, result: object) -> native.Capture:
     tensors = world.tensors
     if world.refusal is not None:
         raise Refusal
@@ -76,7 +78,7 @@ def _finish(world: World, result: object) -> native.Capture:
     )
 
 
-def _changed_ints(world: World) -> set[tuple[int, str]]:
+def _changed_ints(world: Scene) -> set[tuple[int, str]]:
     return {
         (id(world.reals[names.register]), name)
         for names in world.namespaces
@@ -98,7 +100,7 @@ def rehearse(
     """
     if reason := is_hopeless(arguments[0]):
         return reason, None
-    world = World(arguments, device, counters)
+    world = Scene(arguments, device, counters)
     world.tensors.paths = {id(module): path for path, module in _tree(arguments[0], "", set())}
     try:
         result = _run(world, function, keywords)

@@ -1,4 +1,7 @@
-"""What a rehearsal runs in place of functions that would see through its proxies."""
+"""What a rehearsal runs in place of functions that would see through its proxies.
+
+Each takes the Scene before the arguments of its original.
+"""
 
 import abc
 import sys
@@ -7,22 +10,18 @@ import typing
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import nn
 
 from .. import _C as native
 from . import known
+from .objects import STAND_INS, Scene
 from .proxies import Proxy, State, state_of
 
-if TYPE_CHECKING:
-    from .world import World
-
 MISSING = native.MISSING
-# By the id of a C function, or of a Python function's code. Each takes the World first.
-STAND_INS: dict[int, Callable[..., Any]] = {}
-_ORIGINALS: list[object] = []  # So that those ids stay theirs.
+_ORIGINALS: list[object] = []  # So that their ids stay theirs.
 
 Function = typing.TypeVar("Function", bound=Callable[..., Any])
 
@@ -72,7 +71,7 @@ stands_in_for(callable)(
 
 
 @stands_in_for(object.__str__)
-def _text(world: "World", value: Proxy) -> object:
+def _text(world: Scene, value: Proxy) -> object:
     return repr(value)
 
 
@@ -82,27 +81,27 @@ stands_in_for(vars(type)["__repr__"])(
 
 
 @stands_in_for(hash)
-def _hash(world: "World", value: object) -> int:
+def _hash(world: Scene, value: object) -> int:
     if not known.is_constant(value):
         world.refuse("it takes the hash of an object")
     return hash(value)
 
 
 @stands_in_for(object.__ne__)
-def _differs(world: "World", a: Proxy, b: object) -> object:
+def _differs(world: Scene, a: Proxy, b: object) -> object:
     is_equal = world.objects.special(a, "__eq__", b)
     return is_equal if is_equal is NotImplemented else not is_equal
 
 
 @stands_in_for(torch._C._set_grad_enabled)
-def _set_grad_enabled(world: "World", mode: bool) -> None:
+def _set_grad_enabled(world: Scene, mode: bool) -> None:
     if mode and not torch.is_grad_enabled():
         world.refuse("it turns gradients on")
     world.tensors.grad_is_enabled = mode
 
 
 @stands_in_for(torch._C._has_torch_function_unary, torch._C._has_torch_function_variadic)
-def _has_torch_function(world: "World", *values: object) -> bool:
+def _has_torch_function(world: Scene, *values: object) -> bool:
     others = (each for each in values if type(each) is Proxy and not world.tensors.is_tensor(each))
     if any(hasattr(each, "__torch_function__") for each in others):
         world.refuse("an operand has a __torch_function__")
@@ -113,12 +112,12 @@ stands_in_for(torch._C._has_torch_function)(lambda world, all: _has_torch_functi
 
 
 @stands_in_for(torch.finfo, torch.iinfo)
-def _limits(world: "World", dtype: torch.dtype) -> object:
+def _limits(world: Scene, dtype: torch.dtype) -> object:
     return (torch.finfo if dtype.is_floating_point or dtype.is_complex else torch.iinfo)(dtype)
 
 
 @stands_in_for(type)
-def _type(world: "World", value: object) -> object:
+def _type(world: Scene, value: object) -> object:
     return world.enter(world.objects.class_of(value))
 
 
@@ -129,19 +128,19 @@ def _alternatives(classes: object) -> tuple[object, ...]:
 
 
 @stands_in_for(issubclass)
-def _issubclass(world: "World", kind: object, base: object) -> bool:
+def _issubclass(world: Scene, kind: object, base: object) -> bool:
     if type(base) in (tuple, types.UnionType):
         return any(_issubclass(world, kind, each) for each in _alternatives(base))
     objects = world.objects
     check = objects.inherited(objects.class_of(base), "__subclasscheck__")
-    if objects.real(check) not in (vars(type)["__subclasscheck__"], abc.ABCMeta.__subclasscheck__):
+    if world.real(check) not in (vars(type)["__subclasscheck__"], abc.ABCMeta.__subclasscheck__):
         world.refuse("a class has its own test for subclasses")
     objects.identify(check)
     return bool(world.ask(issubclass, objects.class_register(kind), objects.class_register(base)))
 
 
 @stands_in_for(isinstance)
-def _isinstance(world: "World", value: object, base: object) -> bool:
+def _isinstance(world: Scene, value: object, base: object) -> bool:
     if type(base) in (tuple, types.UnionType):
         return any(_isinstance(world, value, each) for each in _alternatives(base))
     if type(base) is not Proxy:
@@ -150,7 +149,7 @@ def _isinstance(world: "World", value: object, base: object) -> bool:
 
 
 @stands_in_for(vars(type)["__instancecheck__"], abc.ABCMeta.__instancecheck__.__code__)
-def _is_instance_by_class(world: "World", base: object, value: object) -> bool:
+def _is_instance_by_class(world: Scene, base: object, value: object) -> bool:
     kind = _type(world, value)
     if type(value) is Proxy and value.__class__ is not kind:
         world.refuse("an object claims another class")
@@ -160,14 +159,14 @@ def _is_instance_by_class(world: "World", base: object, value: object) -> bool:
 class _Super:
     __slots__ = ("_parts",)
 
-    def __init__(self, world: "World", after: object, owner: Proxy) -> None:
+    def __init__(self, world: Scene, after: object, owner: Proxy) -> None:
         object.__setattr__(self, "_parts", (world, after, owner))
 
     def __getattribute__(self, name: str) -> object:
         world, after, owner = object.__getattribute__(self, "_parts")
         objects = world.objects
-        real = objects.real(owner)
-        is_class = issubclass(type(real), type) and issubclass(real, objects.real(after))
+        real = world.real(owner)
+        is_class = issubclass(type(real), type) and issubclass(real, world.real(after))
         kind = objects.class_register(owner) if is_class else objects.class_of(owner)
         found = objects.inherited(kind, name, objects.class_register(after))
         if found is MISSING:
@@ -176,7 +175,7 @@ class _Super:
 
 
 @stands_in_for(super)
-def _super(world: "World", *args: Any) -> _Super:  # noqa: ANN401
+def _super(world: Scene, *args: Any) -> _Super:  # noqa: ANN401
     if not args:
         frame = world.innermost_frame()
         args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
@@ -184,8 +183,8 @@ def _super(world: "World", *args: Any) -> _Super:  # noqa: ANN401
 
 
 @stands_in_for(vars(type)["__call__"])
-def _construct(world: "World", kind: Any, /, *args: object, **kwargs: object) -> object:  # noqa: ANN401
-    real = world.objects.real(kind)
+def _construct(world: Scene, kind: Any, /, *args: object, **kwargs: object) -> object:  # noqa: ANN401
+    real = world.real(kind)
     if issubclass(real, BaseException):
         world.refuse(f"it raises {real.__name__}")
     made = kind.__new__(kind, *args, **kwargs)
@@ -197,41 +196,42 @@ def _construct(world: "World", kind: Any, /, *args: object, **kwargs: object) ->
 
 
 @stands_in_for(object.__new__)
-def _new_object(world: "World", kind: object, /, *args: object, **kwargs: object) -> Proxy:
+def _new_object(world: Scene, kind: object, /, *args: object, **kwargs: object) -> Proxy:
     register = world.objects.class_register(kind)
     if world.objects.inherited(register, "__del__") is not MISSING:
         world.refuse("it makes an object that has a __del__")
     world.objects.inherited(register, "__abstractmethods__")
-    if (
-        type(world.objects.real(kind)) is abc.ABCMeta
-        and world.objects.real(kind).__abstractmethods__
-    ):
+    if type(world.real(kind)) is abc.ABCMeta and world.real(kind).__abstractmethods__:
         world.refuse("it makes an object of an abstract class")
-    return Proxy(State(world, None, register))
+    return Proxy(State(world.objects, None, register))
 
 
 @stands_in_for(tuple.__new__)
-def _new_tuple(world: "World", kind: object, items: Any = ()) -> Proxy:  # noqa: ANN401
+def _new_tuple(world: Scene, kind: object, items: Any = ()) -> Proxy:  # noqa: ANN401
     made = _new_object(world, kind)
     state_of(made).body = tuple(items)
     return made
 
 
 @stands_in_for(dict.__new__, OrderedDict.__new__)
-def _new_dict(world: "World", kind: object, /, *args: object, **kwargs: object) -> Proxy:
+def _new_dict(world: Scene, kind: object, /, *args: object, **kwargs: object) -> Proxy:
     made = _new_object(world, kind)
-    state_of(made).body = OrderedDict() if issubclass(world.objects.real(kind), OrderedDict) else {}
+    state_of(made).body = OrderedDict() if issubclass(world.real(kind), OrderedDict) else {}
     return made
 
 
 # The rest are in Python. They come so often that they would take most of a rehearsal's time.
-CALL_OF_MODULE = nn.Module._call_impl.__code__
 HOOKS = ("_backward_hooks", "_backward_pre_hooks", "_forward_hooks", "_forward_pre_hooks")
 
 
 @stands_in_for(nn.Module._call_impl)
-def _call_of_module(world: "World", copy: types.FunctionType, module: Any, /, *args: object, **kwargs: object) -> object:  # noqa: ANN401
-    if any(copy.__globals__[f"_global{name}"] or not world.objects.is_empty(module, name) for name in HOOKS):
+def _call_of_module(
+    world: Scene, copy: types.FunctionType, module: Any, /, *args: object, **kwargs: object
+) -> object:
+    if any(
+        copy.__globals__[f"_global{name}"] or not world.objects.is_empty(module, name)
+        for name in HOOKS
+    ):
         return copy(module, *args, **kwargs)
     return module.forward(*args, **kwargs)
 
@@ -240,12 +240,16 @@ _TABLES = ("_parameters", "_buffers", "_modules")
 
 
 @stands_in_for(nn.Module.__getattr__)
-def _get_of_module(world: "World", module: Proxy, name: str) -> object:
+def _get_of_module(world: Scene, module: Proxy, name: str) -> object:
     names = world.names_of(module)
     for table in _TABLES:
-        if not names.is_empty(table) and names.get(table) is not MISSING and name in names.get(table):
+        if (
+            not names.is_empty(table)
+            and names.get(table) is not MISSING
+            and name in names.get(table)
+        ):
             return names.get(table)[name]
-    kind = world.objects.type_of(module).__name__
+    kind = world.type_of(module).__name__
     raise AttributeError(f"{kind!r} object has no attribute {name!r}")
 
 
@@ -254,14 +258,14 @@ _BUFFER_HOOKS = nn.modules.module._global_buffer_registration_hooks
 
 
 @stands_in_for(nn.Module.__setattr__)
-def _set_of_module(world: "World", module: Any, name: str, value: object) -> None:  # noqa: ANN401
+def _set_of_module(world: Scene, module: Any, name: str, value: object) -> None:  # noqa: ANN401
     objects = world.objects
     parameters, buffers, modules = map(world.names_of(module).get, _TABLES)
     if MISSING is parameters or MISSING is buffers or MISSING is modules:
         world.refuse("it makes a module")
     is_tensor = world.tensors.is_tensor(value)
     is_marked = is_tensor and (hasattr(value, "_is_param") or hasattr(value, "_is_buffer"))
-    is_part = issubclass(objects.type_of(value), (nn.Parameter, nn.Module))
+    is_part = issubclass(world.type_of(value), (nn.Parameter, nn.Module))
     if is_marked or is_part or name in parameters or name in modules:
         world.refuse(f"it replaces the parameter or submodule {name}")
     if name not in buffers:
@@ -269,7 +273,7 @@ def _set_of_module(world: "World", module: Any, name: str, value: object) -> Non
         _Super(world, base, module).__setattr__(name, value)
         return
     register = getattr(module.register_buffer, "__func__", None)
-    is_plain = objects.real(register) is _REGISTER_BUFFER and _is_stock(_REGISTER_BUFFER)
+    is_plain = world.real(register) is _REGISTER_BUFFER and _is_stock(_REGISTER_BUFFER)
     if not is_plain or world.enter(world.constant(_BUFFER_HOOKS)):
         world.refuse("setting a buffer runs a hook")
     if not is_tensor and value is not None:
@@ -279,7 +283,7 @@ def _set_of_module(world: "World", module: Any, name: str, value: object) -> Non
 
 
 @stands_in_for(torch.tensor)
-def _tensor(world: "World", data: object, **options: object) -> object:
+def _tensor(world: Scene, data: object, **options: object) -> object:
     def is_numbers(value: Any) -> bool:  # noqa: ANN401
         is_nested = type(value) in (list, tuple)
         return all(map(is_numbers, value)) if is_nested else known.is_constant(value)

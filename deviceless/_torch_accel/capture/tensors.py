@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch._C import TensorBase
@@ -12,9 +12,7 @@ from .. import _C as native
 from . import known
 from .proxies import Proxy, Shape, State, settled, state_of
 from .tape import Placeholders, Slot, Step, map_leaves
-
-if TYPE_CHECKING:
-    from .world import World
+from .world import World
 
 # Longer loops gain little from one plan, which would take long to make.
 MOST_STEPS = 8192
@@ -24,7 +22,7 @@ _RESHAPING_IN_PLACE = ("squeeze_", "unsqueeze_", "transpose_", "t_")
 
 
 class Tensors:
-    def __init__(self, world: "World", device: torch.device) -> None:
+    def __init__(self, world: World, device: torch.device) -> None:
         self._world = world
         self.stage = native.Stage(device)
         self.steps: list[Step] = []
@@ -35,7 +33,7 @@ class Tensors:
         self._proxies: dict[int, Proxy] = {}  # By slot.
 
     def is_tensor(self, value: object) -> bool:
-        return type(value) is Proxy and self._world.objects.type_of(value) in known.TENSOR_TYPES
+        return type(value) is Proxy and self._world.type_of(value) in known.TENSOR_TYPES
 
     def slot_of(self, tensor: Proxy) -> Slot:
         state = state_of(tensor)
@@ -60,11 +58,11 @@ class Tensors:
     def _to_tape(self, value: Any) -> object:  # noqa: ANN401
         if self.is_tensor(value):
             return self.slot_of(value)
-        objects, value = self._world.objects, settled(value)
-        if type(value) is Proxy and issubclass(objects.type_of(value), tuple):
-            return map_leaves(self._to_tape, objects.items_of(value))
+        world, value = self._world, settled(value)
+        if type(value) is Proxy and issubclass(world.type_of(value), tuple):
+            return map_leaves(self._to_tape, world.items_of(value))
         if type(value) is not Slot and not known.is_constant(value):
-            self._world.refuse(f"it passes a {objects.type_of(value).__name__} to PyTorch")
+            self._world.refuse(f"it passes a {world.type_of(value).__name__} to PyTorch")
         if type(value) in (str, torch.device) and str(value) == "meta":
             self._world.refuse("it uses the meta device")
         return value
@@ -73,7 +71,7 @@ class Tensors:
         if type(value) is not Slot:
             return value
         if value.index not in self._proxies:
-            state = State(self._world, None, self._world.class_of(torch.Tensor))
+            state = State(self._world.objects, None, self._world.class_of(torch.Tensor))
             state.slot = value.index
             self._proxies[value.index] = Proxy(state)
         return self._proxies[value.index]
@@ -86,14 +84,14 @@ class Tensors:
         args, kwargs = map_leaves(self._to_tape, (args, kwargs))
         result = self._or_refuse(self.stage.call, function, *placeholders.fill((args, kwargs)))
         answer = placeholders.number(result)
-        callers = (self.paths.get(id(world.reals[i])) for i in reversed(world.objects.modules))
+        callers = (self.paths.get(id(world.reals[i])) for i in reversed(world.modules))
         module = next((path for path in callers if path is not None), "")
         self.steps.append(Step(function, args, kwargs, answer, module))
         return map_leaves(self._from_tape, answer)
 
     def call(
         self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> object:  # noqa: ANN401
+    ) -> object:
         """Of one of PyTorch's C functions."""
         if name == "size" and len(args) == 1 and not kwargs:
             return self.property_of(args[0], "shape")
@@ -182,9 +180,7 @@ class Tensors:
             if type(part) is list and part and all(type(each) is int for each in part):
                 return self.constant(part)
             if type(part) not in (int, slice, type(None), type(...)) and not self.is_tensor(part):
-                self._world.refuse(
-                    f"it indexes with a {self._world.objects.type_of(part).__name__}"
-                )
+                self._world.refuse(f"it indexes with a {self._world.type_of(part).__name__}")
             return part
 
         parts = tuple(map(plain, key if type(key) is tuple else (key,)))

@@ -8,14 +8,10 @@ from collections.abc import Callable, Iterator
 from types import CellType, FrameType, FunctionType, MethodType
 from typing import Any, NoReturn
 
-import torch
-
 from .. import _C as native
 from . import known
-from .objects import Objects
-from .proxies import Counter, Lazy, Proxy, State, state_of
+from .proxies import Counter, Director, Lazy, Proxy, State, state_of
 from .refusal import Refusal, located
-from .tensors import Tensors
 
 MISSING = native.MISSING
 # Each item is checked on each call.
@@ -117,17 +113,18 @@ class Globals(dict[str, Any]):
         if value is MISSING:
             self._world.refuse(f"{name} is not defined")
         # A handler could take the error of a proxy for one of the real object.
-        real = self._world.objects.real(value)
+        real = self._world.real(value)
         if value is not real and issubclass(type(real), type) and issubclass(real, BaseException):
             self._world.refuse(f"it raises or handles {real.__name__}")
         return value
 
 
 class World:
+    objects: Director
+
     def __init__(
         self,
         arguments: tuple[object, ...],
-        device: torch.device,
         counters: frozenset[tuple[int, str]],
     ) -> None:
         self.script = native.Script(arguments)
@@ -142,7 +139,7 @@ class World:
         self._immutables: list[object] = []  # So that their ids stay theirs.
         self._globals: dict[Namespace, Globals] = {}
         self._cells: list[tuple[CellType, object]] = []
-        self.objects, self.tensors = Objects(self), Tensors(self, device)
+        self.modules: list[int] = []  # The registers of the objects that are being called.
         self.builtins = self.namespace(self.constant(vars(sys.modules["builtins"])))
 
     def refuse(self, reason: str, *_: object) -> NoReturn:
@@ -171,6 +168,29 @@ class World:
         """An attribute that is a field of a C type."""
         return self.ask(getattr, source, self.constant(name))
 
+    def real(self, value: object) -> Any:  # noqa: ANN401
+        """Of a proxy for an object from outside; anything else is itself."""
+        register = state_of(value).register if type(value) is Proxy else None
+        return value if register is None else self.reals[register]
+
+    def type_of(self, value: object) -> type:
+        if type(value) is Proxy:
+            return self.reals[state_of(value).kind]  # type: ignore[no-any-return]
+        return value.kind if issubclass(type(value), Lazy) else type(value)  # type: ignore[attr-defined,no-any-return]
+
+    def register_of(self, proxy: Proxy) -> int:
+        register = state_of(proxy).register
+        if register is None:
+            self.refuse("it reads a field of an object that it has just made")
+        return register
+
+    def items_of(self, proxy: Proxy) -> tuple[Any, ...]:
+        """Of a subclass of tuple."""
+        state = state_of(proxy)
+        if state.body is None:
+            state.body = tuple(self.items_in(self.register_of(proxy)))
+        return state.body  # type: ignore[no-any-return]
+
     def enter(self, register: int) -> Any:  # noqa: ANN401
         """What the rehearsal gets for the object in a register."""
         real = self.reals[register]
@@ -190,7 +210,7 @@ class World:
             return self._enter_immutable(register)
         if kind in _COPIED and len(real) <= MOST_ITEMS and _has_plain_keys(real):
             return self._enter_container(register)
-        proxy = Proxy(State(self, register, self.class_in(register)))
+        proxy = Proxy(State(self.objects, register, self.class_in(register)))
         self._note(register, proxy)
         return proxy
 
@@ -216,7 +236,7 @@ class World:
         real = self.reals[register]
         self.script.check(native.IS_CLASS, register, real)
         self.origins.setdefault(id(real), register)
-        proxy = Proxy(State(self, register, self.class_in(register)))
+        proxy = Proxy(State(self.objects, register, self.class_in(register)))
         self._seen[id(real)] = register, proxy
         return proxy
 

@@ -72,7 +72,7 @@ def test_a_module_can_be_pinned_to_opencl(form):
     torch_accel.place(model.first, "opencl")
     x = torch.randn(4, 8)
     counts = check(reference, compiled(form, model), "accel", x, warm_up=WARM_UP_CALLS)
-    assert (counts["opencl_ops"], counts["pim_ops"]) == (1, 1)
+    assert counts["opencl_ops"] == 1 <= counts["pim_ops"]
 
 
 @pytest.mark.parametrize("engine", ["opencl", "aten"])

@@ -34,7 +34,10 @@ def test_the_plan_is_what_stats_counts(device, form):
     for engine in ["texture", "pim", *["aten"] * (device == "accel")]:
         ops = [op for name, ops in outline(plan) if name == engine for op in ops]
         assert len(ops) == counts[f"{engine}_ops"] > 0
-    assert sum(partition.is_fused for partition in plan.partitions) == counts["fusion_groups"]
+    fused = sum(partition.is_fused for partition in plan.partitions)
+    assert (counts["fusion_groups"], counts["captured_calls"]) == (
+        (0, 1) if form == "eager" else (fused, 0)
+    )
     moved = sum(partition.bytes_moved for partition in plan.partitions)
     assert moved == counts["bytes_to_device"] + counts["bytes_to_host"]
 
@@ -101,7 +104,7 @@ def test_it_says_when_a_module_was_warmed_up_with_gradients():
     [
         ({}, nn.GRU(4, 4), (2, 1, 4), "CPU tensors need TORCH_ACCEL_ENABLE=1"),
         ({"enable": "texture"}, nn.GRU(4, 4), (2, 1, 4), "not in TORCH_ACCEL_ENABLE"),
-        ({"enable": "1"}, nn.Linear(16, 16), (99, 16), "placement='always' overrules"),
+        ({"enable": "1"}, nn.Linear(16, 16), (999, 16), "placement='always' overrules"),
         ({"enable": "1"}, nn.LSTM(4, 4, 2, dropout=0.5), (2, 1, 4), "dropout"),
     ],
 )

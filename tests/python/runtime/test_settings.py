@@ -86,7 +86,7 @@ def test_stats_has_every_counter_and_resets():
     torch.ones(2).to("accel").exp()
     torch_accel.reset_stats()
     names = """pim_ops pim_weight_loads texture_ops image_launches opencl_ops aten_ops
-        fusion_groups bytes_to_device bytes_to_host kernel_builds"""
+        fusion_groups captured_calls bytes_to_device bytes_to_host kernel_builds"""
     assert torch_accel.stats() == dict.fromkeys(names.split(), 0)
 
 

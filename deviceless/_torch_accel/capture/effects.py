@@ -14,7 +14,7 @@ from .tape import Slot
 from .world import contents_of
 
 
-def _refill(container: Any, items: tuple[Any, ...]) -> None:  # noqa: ANN401
+def _refill(container: Any, items: tuple[Any, ...]) -> None:
     container.clear()
     (container.update if isinstance(container, (dict, set)) else container.extend)(items)
 
@@ -26,19 +26,19 @@ class Effects:
         self._made: dict[int, tuple[int, object]] = {}  # By id, with the value so that this stays.
         world.script.end_guards()
 
-    def register_of(self, value: Any) -> int:  # noqa: ANN401
+    def register_of(self, value: Any) -> int:
         """Where the script will have the real counterpart of a value of the rehearsal."""
-        if type(value) is Counter or type(value) is Proxy:
-            register = value.register if type(value) is Counter else state_of(value).register
-            if register is not None:
-                return register
+        if type(value) is Counter:
+            return value.register
+        if type(value) is Proxy and (register := state_of(value).register) is not None:
+            return register
         if id(value) in self._world.origins:
             return self._world.origins[id(value)]
         if id(value) not in self._made:
             self._made[id(value)] = self._make(settled(value)), value
         return self._made[id(value)][0]
 
-    def _make(self, value: Any) -> int:  # noqa: ANN401
+    def _make(self, value: Any) -> int:
         world, kind = self._world, type(value)
         if known.is_constant(value):
             return world.constant(value)
@@ -54,7 +54,7 @@ class Effects:
             world.refuse(f"it returns or keeps a {kind.__name__}")
         return world.apply(kind, self._pack(value.items()))
 
-    def _pack(self, items: Any) -> int:  # noqa: ANN401
+    def _pack(self, items: Any) -> int:
         return self._world.apply(None, *map(self.register_of, items))
 
     def _result(self, slot: Slot) -> int:
@@ -63,7 +63,7 @@ class Effects:
 
     def _make_object(self, proxy: Proxy) -> int:
         world, state = self._world, state_of(proxy)
-        base = object if state.body is None else type(state.body)
+        base: Any = object if state.body is None else type(state.body)
         items = [self._pack(state.body)] if base is tuple else []
         made = world.apply(base.__new__, state.kind, *items)
         self._made[id(proxy)] = made, proxy
@@ -85,7 +85,7 @@ class Effects:
         for register, copy, before in self._world.copies:
             self._write_container(register, copy, before)
 
-    def _write_container(self, register: int, copy: Any, before: list[Any]) -> None:  # noqa: ANN401
+    def _write_container(self, register: int, copy: Any, before: list[Any]) -> None:
         now = contents_of(copy)
         if len(now) != len(before):
             # The guard on its length would fail in the very next call.

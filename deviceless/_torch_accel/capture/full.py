@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch._dynamo
 from torch import nn
+from torch._dynamo.callback import callback_handler
 from torch._dynamo.utils import counters
 
 from .rehearsal import is_hopeless
@@ -43,7 +44,6 @@ def _say(text: str) -> None:
         print(f"torch_accel: {text}", file=sys.stderr, flush=True)
 
 
-@torch._dynamo.on_compile_start
 def _note_tracing(*_: object) -> None:
     if name := getattr(_running, "name", None):
         _say(f"tracing {name}, which may take a minute")
@@ -62,7 +62,7 @@ class Compiled:
         self._tracing_calls = self._calls = 0
         self._seconds: dict[bool, list[float]] = {True: [], False: []}  # By whether compiled.
 
-    def __call__(self, module: Any, /, *args: object, **kwargs: object) -> object:  # noqa: ANN401
+    def __call__(self, module: Any, /, *args: object, **kwargs: object) -> object:
         if module._compiled_call_impl is not None:
             return module._compiled_call_impl(*args, **kwargs)
         if self._compiled is None and not self._is_given_up:
@@ -91,6 +91,8 @@ class Compiled:
         self, module: nn.Module, args: tuple[object, ...], kwargs: dict[str, object]
     ) -> object:
         compiled, graphs = self._compiled or _call, counters["stats"]["unique_graphs"]
+        if _note_tracing not in callback_handler.start_callbacks:  # A reset clears them.
+            callback_handler.register_start_callback(_note_tracing)
         _running.name, _running.has_traced, start = self._name, False, time.perf_counter()
         try:
             with torch._dynamo.config.patch(_CONFIG):

@@ -65,7 +65,7 @@ def is_of_numpy(kind: type, name: str) -> bool:
     return kind.__module__ == "numpy" and issubclass(kind, getattr(sys.modules["numpy"], name))
 
 
-def is_constant(value: Any) -> bool:  # noqa: ANN401
+def is_constant(value: Any) -> bool:
     """Whether it cannot change, and refers to nothing that can."""
     kind = type(value)
     if kind is tuple or kind is frozenset:
@@ -117,7 +117,7 @@ def _op_names() -> frozenset[str]:
     return frozenset({*native.aten_names(), *_CASTS} - {"requires_grad_", "retain_grad"})
 
 
-def pytorch_name(function: Any) -> str:  # noqa: ANN401
+def pytorch_name(function: Any) -> str:
     """The name of one of PyTorch's C functions on tensors. Empty for anything else."""
     if type(function) in (MethodDescriptorType, WrapperDescriptorType):
         return str(function.__name__) if function.__objclass__ is torch._C.TensorBase else ""

@@ -79,12 +79,11 @@ class Objects:
         return self._world.class_of(self._world.real(kind)) if register is None else register
 
     def class_of(self, value: object) -> int:
-        is_proxy = type(value) is Proxy
-        return (
-            state_of(value).kind if is_proxy else self._world.class_of(self._world.type_of(value))
-        )  # type: ignore[arg-type]
+        if type(value) is Proxy:
+            return state_of(value).kind
+        return self._world.class_of(self._world.type_of(value))
 
-    def inherited(self, kind: int, name: str, after: int | None = None) -> Any:  # noqa: ANN401
+    def inherited(self, kind: int, name: str, after: int | None = None) -> Any:
         key = kind, name, after
         if key not in self._inherited:
             others = () if after is None else (after,)
@@ -92,7 +91,7 @@ class Objects:
             self._inherited[key] = self._world.enter(register)
         return self._inherited[key]
 
-    def identify(self, proxy: Proxy) -> Any:  # noqa: ANN401
+    def identify(self, proxy: Proxy) -> Any:
         """The real thing, with a guard on which one it is. It must not refer to the model."""
         register = state_of(proxy).register
         assert register is not None
@@ -169,7 +168,7 @@ class Objects:
         kind = state_of(found).kind
         return any(self.inherited(kind, name) is not MISSING for name in ("__set__", "__delete__"))
 
-    def bind(self, found: Any, owner: Any, kind: int) -> Any:  # noqa: ANN401
+    def bind(self, found: Any, owner: Any, kind: int) -> Any:
         """A class's attribute as `owner` sees it, or with MISSING as the class does."""
         if type(found) is not Proxy:
             return found
@@ -194,7 +193,7 @@ class Objects:
             world.refuse(f"it uses a {sort.__name__}")
         return self._field(world.real(found), found, owner)
 
-    def _field(self, field: Any, found: Proxy, owner: Proxy) -> object:  # noqa: ANN401
+    def _field(self, field: Any, found: Proxy, owner: Proxy) -> object:
         world, name = self._world, field.__name__
         if name == "__class__":
             return world.enter(state_of(owner).kind)
@@ -212,7 +211,7 @@ class Objects:
         except AttributeError:
             world.refuse(f"it reads {name}, which has no value")
 
-    def special(self, proxy: Any, name: str, *args: object) -> object:  # noqa: ANN401
+    def special(self, proxy: Any, name: str, *args: object) -> object:
         kind = state_of(proxy).kind
         method = self.inherited(kind, name)
         if method is not MISSING:
@@ -272,20 +271,21 @@ class Objects:
             self.identify(method)
         return register
 
-    def _plain(self, value: Any) -> object:  # noqa: ANN401
+    def _plain(self, value: Any) -> object:
         """The str or int of a subclass, such as an enum."""
         for base, convert in ((str, str.__str__), (int, int.__int__)):
             if type(value) is Proxy and issubclass(self._world.type_of(value), base):
                 return self._world.ask(convert, self._world.register_of(value))
         return value
 
-    def _call_on_base(self, method: Proxy, owner: Proxy, /, *args: Any, **kwargs: Any) -> object:  # noqa: ANN401
+    def _call_on_base(self, method: Proxy, owner: Proxy, /, *args: Any, **kwargs: Any) -> object:
         """A method that a class has from a built-in one."""
         real, body = self.identify(method), state_of(owner).body
         if real.__name__ == "__getattribute__":
             return self.get_in_c(real.__objclass__, owner, *args)
         if real.__name__ == "__setattr__":
-            return self.set_in_c(owner, *args)
+            self.set_in_c(owner, *args)
+            return None
         if real.__objclass__ in (str, int):
             return real(*map(self._plain, (owner, *args)), **kwargs)
         if real.__objclass__ is tuple:

@@ -69,7 +69,7 @@ class Lazy:
     __slots__ = ()
     kind: type
 
-    def settle(self) -> Any:  # noqa: ANN401
+    def settle(self) -> Any:
         """The value. The capture then holds for no other."""
         raise NotImplementedError
 
@@ -77,14 +77,15 @@ class Lazy:
         return getattr(self.settle(), name)
 
 
-def settled(value: object) -> Any:  # noqa: ANN401
+def settled(value: object) -> Any:
     return value.settle() if issubclass(type(value), Lazy) else value  # type: ignore[attr-defined]
 
 
 def _settling(name: str) -> Callable[..., object]:
     def method(self: Lazy, *args: object) -> object:
-        found = getattr(self.settle(), name, None)
-        return found(*map(settled, args)) if found else NotImplemented
+        if not hasattr(self.kind, name):
+            return NotImplemented
+        return getattr(self.settle(), name)(*map(settled, args))
 
     return method
 
@@ -97,26 +98,26 @@ for _name in (*known.OPERATORS, *known.PROTOCOLS):
 class Shape(Lazy):
     """Of a tensor. Code that reads only the channels is captured once for all image sizes."""
 
-    __slots__ = ("_ask",)
+    __slots__ = ("ask",)
     kind = torch.Size
 
     def __init__(self, ask: Callable[..., Any]) -> None:
-        self._ask = ask
+        self.ask = ask
 
     def settle(self) -> torch.Size:
-        return torch.Size(self._ask(torch._C.TensorBase.size))
+        return torch.Size(self.ask(torch._C.TensorBase.size))
 
     def __len__(self) -> int:
-        return int(self._ask(torch._C.TensorBase.dim))
+        return int(self.ask(torch._C.TensorBase.dim))
 
     def __bool__(self) -> bool:
         return len(self) > 0
 
-    def __getitem__(self, index: Any) -> object:  # noqa: ANN401
+    def __getitem__(self, index: Any) -> object:
         axes = range(len(self))[index]
         if isinstance(axes, range):
-            return torch.Size(self._ask(torch._C.TensorBase.size, axis) for axis in axes)
-        return self._ask(torch._C.TensorBase.size, axes)
+            return torch.Size(self.ask(torch._C.TensorBase.size, axis) for axis in axes)
+        return self.ask(torch._C.TensorBase.size, axes)
 
 
 Sequence.register(Shape)  # For `match`.
@@ -125,20 +126,20 @@ Sequence.register(Shape)  # For `match`.
 class Counter(Lazy):
     """An int that the call changes. The guards do its arithmetic again."""
 
-    __slots__ = ("_world", "register")
+    __slots__ = ("register", "world")
     kind = int
 
     def __init__(self, world: Guards, register: int) -> None:
-        self._world, self.register = world, register
+        self.world, self.register = world, register
 
     def settle(self) -> object:
-        return self._world.enter(self.register)
+        return self.world.enter(self.register)
 
     def __bool__(self) -> bool:
-        return bool(self._world.enter(self._world.apply(bool, self.register)))
+        return bool(self.world.enter(self.world.apply(bool, self.register)))
 
     def combine(self, name: str, other: object, is_reflected: bool) -> object:
-        world = self._world
+        world = self.world
         if type(other) not in (int, Counter):
             return _settling(f"__{'r' * is_reflected}{name}__")(self, other)
         sides = [self.register, other.register if type(other) is Counter else world.constant(other)]

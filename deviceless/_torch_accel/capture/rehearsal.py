@@ -87,6 +87,12 @@ def _changed_ints(world: Scene) -> set[tuple[int, str]]:
     }
 
 
+def _reason_in(error: BaseException) -> str:
+    frames = [*traceback.walk_tb(error.__traceback__)][::-1]
+    lines = [(frame.f_code, line) for frame, line in frames if is_rehearsed(frame)]
+    return located(f"it raises {type(error).__name__}", lines)
+
+
 def rehearse(
     function: object,
     arguments: tuple[object, ...],
@@ -108,9 +114,7 @@ def rehearse(
             return rehearse(function, arguments, keywords, device, frozenset(found))
         return _finish(world, result)
     except (Refusal, Exception) as error:
-        frames = [*traceback.walk_tb(error.__traceback__)][::-1]
-        lines = [(frame.f_code, line) for frame, line in frames if is_rehearsed(frame)]
-        reason = world.refusal or located(f"it raises {type(error).__name__}", lines)
+        reason = world.refusal or _reason_in(error)
         return reason, world.script
     finally:
         world.script.end_guards()

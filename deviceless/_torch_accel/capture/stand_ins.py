@@ -26,7 +26,7 @@ _ORIGINALS: list[object] = []  # So that their ids stay theirs.
 Function = typing.TypeVar("Function", bound=Callable[..., Any])
 
 
-def _is_stock(function: Any) -> bool:  # noqa: ANN401
+def _is_stock(function: Any) -> bool:
     """False for a patch that was made before this import."""
     if not isinstance(function, types.FunctionType):
         return True
@@ -53,7 +53,7 @@ def _answer(value: object, *originals: object) -> None:
 # A module is not captured while any of these would say otherwise.
 _answer(None, torch._C._get_tracing_state)
 _answer(False, torch._C._is_tracing, torch._C._is_torch_function_mode_enabled)
-_answer(NotImplemented, object.__lt__, object.__le__, object.__gt__, object.__ge__)
+_answer(NotImplemented, *(vars(object)[f"__{name}__"] for name in ("lt", "le", "gt", "ge")))
 _answer(None, object.__init__)
 stands_in_for(object.__eq__)(lambda _, a, b: a is b or NotImplemented)
 stands_in_for(object.__hash__)(lambda _, a: id(a))
@@ -157,13 +157,13 @@ def _is_instance_by_class(world: Scene, base: object, value: object) -> bool:
 
 
 class _Super:
-    __slots__ = ("_parts",)
+    __slots__ = ("parts",)
 
     def __init__(self, world: Scene, after: object, owner: Proxy) -> None:
-        object.__setattr__(self, "_parts", (world, after, owner))
+        object.__setattr__(self, "parts", (world, after, owner))
 
     def __getattribute__(self, name: str) -> object:
-        world, after, owner = object.__getattribute__(self, "_parts")
+        world, after, owner = object.__getattribute__(self, "parts")
         objects = world.objects
         real = world.real(owner)
         is_class = issubclass(type(real), type) and issubclass(real, world.real(after))
@@ -175,7 +175,7 @@ class _Super:
 
 
 @stands_in_for(super)
-def _super(world: Scene, *args: Any) -> _Super:  # noqa: ANN401
+def _super(world: Scene, *args: Any) -> _Super:
     if not args:
         frame = world.innermost_frame()
         args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
@@ -183,7 +183,7 @@ def _super(world: Scene, *args: Any) -> _Super:  # noqa: ANN401
 
 
 @stands_in_for(vars(type)["__call__"])
-def _construct(world: Scene, kind: Any, /, *args: object, **kwargs: object) -> object:  # noqa: ANN401
+def _construct(world: Scene, kind: Any, /, *args: object, **kwargs: object) -> object:
     real = world.real(kind)
     if issubclass(real, BaseException):
         world.refuse(f"it raises {real.__name__}")
@@ -207,7 +207,7 @@ def _new_object(world: Scene, kind: object, /, *args: object, **kwargs: object) 
 
 
 @stands_in_for(tuple.__new__)
-def _new_tuple(world: Scene, kind: object, items: Any = ()) -> Proxy:  # noqa: ANN401
+def _new_tuple(world: Scene, kind: object, items: Any = ()) -> Proxy:
     made = _new_object(world, kind)
     state_of(made).body = tuple(items)
     return made
@@ -258,7 +258,7 @@ _BUFFER_HOOKS = nn.modules.module._global_buffer_registration_hooks
 
 
 @stands_in_for(nn.Module.__setattr__)
-def _set_of_module(world: Scene, module: Any, name: str, value: object) -> None:  # noqa: ANN401
+def _set_of_module(world: Scene, module: Any, name: str, value: object) -> None:
     objects = world.objects
     parameters, buffers, modules = map(world.names_of(module).get, _TABLES)
     if MISSING is parameters or MISSING is buffers or MISSING is modules:
@@ -272,7 +272,7 @@ def _set_of_module(world: Scene, module: Any, name: str, value: object) -> None:
         base = world.enter(world.class_of(nn.Module))
         _Super(world, base, module).__setattr__(name, value)
         return
-    register = getattr(module.register_buffer, "__func__", None)
+    register: Any = getattr(module.register_buffer, "__func__", None)
     is_plain = world.real(register) is _REGISTER_BUFFER and _is_stock(_REGISTER_BUFFER)
     if not is_plain or world.enter(world.constant(_BUFFER_HOOKS)):
         world.refuse("setting a buffer runs a hook")
@@ -284,7 +284,7 @@ def _set_of_module(world: Scene, module: Any, name: str, value: object) -> None:
 
 @stands_in_for(torch.tensor)
 def _tensor(world: Scene, data: object, **options: object) -> object:
-    def is_numbers(value: Any) -> bool:  # noqa: ANN401
+    def is_numbers(value: Any) -> bool:
         is_nested = type(value) in (list, tuple)
         return all(map(is_numbers, value)) if is_nested else known.is_constant(value)
 

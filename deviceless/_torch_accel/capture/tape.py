@@ -24,7 +24,7 @@ class Step(NamedTuple):
     module: str
 
 
-def map_leaves(change: Callable[[Any], object], value: Any) -> Any:  # noqa: ANN401
+def map_leaves(change: Callable[[Any], object], value: Any) -> Any:
     kind = type(value)
     if kind is tuple or kind is list or kind.__module__ == "torch.return_types":
         return kind([map_leaves(change, item) for item in value])
@@ -49,10 +49,10 @@ class Placeholders:
         self.input_count += 1
         return self._add(-self.input_count, placeholder)
 
-    def fill(self, value: object) -> Any:  # noqa: ANN401
+    def fill(self, value: object) -> Any:
         return map_leaves(lambda x: self.by_index[x.index] if type(x) is Slot else x, value)
 
-    def number(self, result: object) -> Any:  # noqa: ANN401
+    def number(self, result: object) -> Any:
         """With slots for its tensors. An op that returns its operand gives the same slot."""
 
         def slot_of(value: object) -> object:

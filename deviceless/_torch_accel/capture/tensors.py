@@ -48,14 +48,14 @@ class Tensors:
             self.inputs.append(state.register)
         return Slot(state.slot)
 
-    def _or_refuse(self, function: Callable[..., Any], *args: object) -> Any:  # noqa: ANN401
+    def _or_refuse(self, function: Callable[..., Any], *args: object) -> Any:
         try:
             return function(*args)
         except Exception as error:
             reason = str(error).partition("\n")[0]
         self._world.refuse(reason)
 
-    def _to_tape(self, value: Any) -> object:  # noqa: ANN401
+    def _to_tape(self, value: Any) -> object:
         if self.is_tensor(value):
             return self.slot_of(value)
         world, value = self._world, settled(value)
@@ -76,7 +76,7 @@ class Tensors:
             self._proxies[value.index] = Proxy(state)
         return self._proxies[value.index]
 
-    def run(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> Any:  # noqa: ANN401
+    def run(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
         """One step of the tape."""
         world, placeholders = self._world, self._placeholders
         if len(self.steps) == MOST_STEPS:
@@ -130,7 +130,7 @@ class Tensors:
             self._world.refuse(f"it uses a tensor's {name}")
         return self.run(TensorBase.detach, tensor)
 
-    def constant(self, data: object, **options: Any) -> object:  # noqa: ANN401
+    def constant(self, data: object, **options: Any) -> object:
         world = self._world
         world.ask(torch.get_default_dtype)
         with torch.inference_mode(False):
@@ -145,7 +145,7 @@ class Tensors:
             self._world.refuse("it needs a tensor's values in Python")
         return self._world.ask(function, register)  # type: ignore[arg-type]
 
-    def _to(self, tensor: Proxy, *args: Any, copy: bool = False, **kwargs: Any) -> object:  # noqa: ANN401
+    def _to(self, tensor: Proxy, *args: Any, copy: bool = False, **kwargs: Any) -> object:
         """Placeholders are all on the meta device, so PyTorch is only asked for the type."""
         if args and self.is_tensor(args[0]):
             args = (args[0].device, args[0].dtype, *args[1:])
@@ -175,7 +175,7 @@ class Tensors:
     ) -> object:
         """PyTorch would make tensors of lists and numbers here, and write into them directly."""
 
-        def plain(part: Any) -> object:  # noqa: ANN401
+        def plain(part: Any) -> object:
             part = settled(part)
             if type(part) is list and part and all(type(each) is int for each in part):
                 return self.constant(part)

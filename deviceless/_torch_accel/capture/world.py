@@ -23,16 +23,16 @@ class Namespace:
     """The `__dict__` of an object or a Python module, which is read name by name."""
 
     def __init__(self, world: "World", register: int | None) -> None:
-        self._world, self.register = world, register
+        self.world, self.register = world, register
         self._read: dict[str, Any] = {}
         self._empty: dict[str, int] = {}
         self.written: dict[str, Any] = {}
 
-    def get(self, name: str) -> Any:  # noqa: ANN401
+    def get(self, name: str) -> Any:
         if name in self.written or self.register is None:
             return self.written.get(name, MISSING)
         if name not in self._read:
-            world = self._world
+            world = self.world
             register = world.fetch(native.KEY, self.register, name)
             if (id(world.reals[self.register]), name) in world.counters:
                 world.script.check(native.HAS_CLASS, register, int)
@@ -42,8 +42,8 @@ class Namespace:
         return self._read[name]
 
     def is_empty(self, name: str) -> bool:
-        """Whether the name is that of a dict without items. Such a one is guarded, but not copied."""
-        world = self._world
+        """Whether it names a dict without items. Such a one is guarded, but not copied."""
+        world = self.world
         if name in self._read or name in self.written or self.register is None:
             return isinstance(self.get(name), dict) and not self.get(name)
         if name not in self._empty:
@@ -69,25 +69,25 @@ class Namespace:
 class _DictView(Lazy):
     """What `__dict__` gives. It can be asked for single names."""
 
-    __slots__ = ("_names",)
+    __slots__ = ("names",)
     kind = dict
 
     def __init__(self, names: Namespace) -> None:
-        self._names = names
+        self.names = names
 
     def settle(self) -> NoReturn:
-        self._names._world.refuse("it uses the whole of an object's __dict__")
+        self.names.world.refuse("it uses the whole of an object's __dict__")
 
     def get(self, name: str, default: object = None) -> object:
         return self[name] if name in self else default  # noqa: SIM401
 
     def __contains__(self, name: str) -> bool:
-        return self._names.get(name) is not MISSING
+        return self.names.get(name) is not MISSING
 
     def __getitem__(self, name: str) -> object:
         if name not in self:
             raise KeyError(name)
-        return self._names.get(name)
+        return self.names.get(name)
 
 
 class Globals(dict[str, Any]):
@@ -100,7 +100,9 @@ class Globals(dict[str, Any]):
 
     def _import(self, name: str, _: object, __: object, members: object, level: int) -> object:
         world = self._world
-        name = importlib.util.resolve_name("." * level + name, level and self["__package__"])
+        name = importlib.util.resolve_name(
+            "." * level + name, self["__package__"] if level else None
+        )
         loaded = world.namespace(world.constant(sys.modules))
         if loaded.get(name) is MISSING:
             world.refuse(f"it imports {name}")
@@ -161,14 +163,14 @@ class World:
     def apply(self, function: Callable[..., object] | None, *sources: int) -> int:
         return self.fetch(native.APPLY, 0, function, *sources)
 
-    def ask(self, function: Callable[..., object], *sources: int) -> Any:  # noqa: ANN401
+    def ask(self, function: Callable[..., object], *sources: int) -> Any:
         return self.enter(self.apply(function, *sources))
 
-    def member(self, source: int, name: str) -> Any:  # noqa: ANN401
+    def member(self, source: int, name: str) -> Any:
         """An attribute that is a field of a C type."""
         return self.ask(getattr, source, self.constant(name))
 
-    def real(self, value: object) -> Any:  # noqa: ANN401
+    def real(self, value: object) -> Any:
         """Of a proxy for an object from outside; anything else is itself."""
         register = state_of(value).register if type(value) is Proxy else None
         return value if register is None else self.reals[register]
@@ -176,7 +178,7 @@ class World:
     def type_of(self, value: object) -> type:
         if type(value) is Proxy:
             return self.reals[state_of(value).kind]  # type: ignore[no-any-return]
-        return value.kind if issubclass(type(value), Lazy) else type(value)  # type: ignore[attr-defined,no-any-return]
+        return value.kind if issubclass(type(value), Lazy) else type(value)  # type: ignore[attr-defined]
 
     def register_of(self, proxy: Proxy) -> int:
         register = state_of(proxy).register
@@ -191,7 +193,7 @@ class World:
             state.body = tuple(self.items_in(self.register_of(proxy)))
         return state.body  # type: ignore[no-any-return]
 
-    def enter(self, register: int) -> Any:  # noqa: ANN401
+    def enter(self, register: int) -> Any:
         """What the rehearsal gets for the object in a register."""
         real = self.reals[register]
         if id(real) in self._seen:
@@ -259,7 +261,8 @@ class World:
         return [self.enter(self.fetch(native.INDEX, register, None, i)) for i in range(count)]
 
     def _enter_immutable(self, register: int) -> object:
-        kind, value = type(self.reals[register]), None
+        kind = type(self.reals[register])
+        value: object
         if kind is tuple:
             value = tuple(self.items_in(register))
         elif kind is MethodType:
@@ -277,7 +280,7 @@ class World:
         real = self.reals[register]
         kind = type(real)
         self.script.check(native.HAS_CLASS, register, kind)
-        copy = deque(maxlen=self.member(register, "maxlen")) if kind is deque else kind()
+        copy: Any = deque(maxlen=self.member(register, "maxlen")) if kind is deque else kind()
         self._note(register, copy)
         if isinstance(copy, dict):
             keys = tuple(real)
@@ -287,7 +290,7 @@ class World:
         elif isinstance(copy, set):
             copy |= {*self.ask(tuple, register)}
         else:
-            copy += self.items_in(register if kind is list else self.apply(tuple, register))
+            copy.extend(self.items_in(register if kind is list else self.apply(tuple, register)))
         self.copies.append((register, copy, contents_of(copy)))
         self.origins[id(copy)] = register
         return copy
@@ -311,7 +314,8 @@ class World:
             state.names = self.namespace(self.fetch(native.OWN_DICT, state.register))
         elif state.names is None:
             state.names = Namespace(self, None)
-        return state.names
+        names: Namespace = state.names
+        return names
 
     def copy_function(self, register: int) -> FunctionType:
         """With the same code, which can reach nothing but proxies and copies."""
@@ -352,12 +356,12 @@ class World:
             self.refuse("it assigns to a variable of an enclosing function")
 
 
-def contents_of(container: Any) -> list[Any]:  # noqa: ANN401
+def contents_of(container: Any) -> list[Any]:
     """A dict's keys come before its values."""
     return [*container, *container.values()] if isinstance(container, dict) else [*container]
 
 
-def _has_plain_keys(container: Any) -> bool:  # noqa: ANN401
+def _has_plain_keys(container: Any) -> bool:
     return isinstance(container, (list, deque)) or all(map(known.is_constant, container))
 
 

@@ -30,15 +30,20 @@ def terminal(monkeypatch):
         yield terminal
 
 
+LAST = None
+
+
 def logs(self, x):
-    self.log.append(0)
-    return self.layer(x).tanh()
+    global LAST
+    LAST = self.layer(x).tanh()
+    return LAST
 
 
 def test_a_terminal_hears_of_the_tracing(terminal):
-    model = Around(logs, log=[])
+    model = Around(logs)
     counts = follows_stock(model, row(), calls=6)
-    assert (counts["fusion_groups"], counts["pim_ops"], len(model.log)) == (1, 2, 7)
+    assert (counts["fusion_groups"], counts["pim_ops"]) == (1, 2)
+    assert model(row()) is LAST
     assert re.fullmatch(
         r"torch_accel: tracing Around, .*\ntorch_accel: traced Around in \d+\.\d s\n",
         terminal.getvalue(),
@@ -52,7 +57,7 @@ def test_what_a_rehearsal_takes_is_not_traced(terminal):
 
 
 def test_a_new_hook_is_noticed(terminal):
-    model, x = Around(logs, log=[]), row()
+    model, x = Around(logs), row()
     assert follows_stock(model, x, calls=6)["fusion_groups"] == 1
     model.layer.register_forward_hook(lambda _, args, y: y + 1)
     assert follows_stock(model, x, calls=2)["fusion_groups"] == 1
@@ -60,10 +65,9 @@ def test_a_new_hook_is_noticed(terminal):
 
 def test_a_growing_cache_is_traced_once(terminal):
     def body(self, x, cache):
-        self.log.append(0)
-        return torch.cat([cache, self.layer(x).tanh()])
+        return torch.cat([cache, logs(self, x)])
 
-    model, cache = Around(body, log=[]), torch.zeros(2, 8)
+    model, cache = Around(body), torch.zeros(2, 8)
     for _ in range(10):
         want = stock(model, x := row(), cache)
         cache, counts = counted(model, x, cache)
@@ -75,7 +79,7 @@ def test_a_module_that_keeps_being_traced_goes_back(terminal):
     def body(self, x, name):
         return logs(self, x) * len(name)
 
-    model = Around(body, log=[])
+    model = Around(body)
     for length in range(12):
         counts = follows_stock(model, row(), "x" * length, calls=1)
     assert (counts["fusion_groups"], counts["captured_calls"]) == (0, 1)
@@ -86,20 +90,20 @@ def test_a_module_that_is_slower_goes_back(terminal, monkeypatch):
     run = full.Compiled._run
     monkeypatch.setattr(full, "TIMED_CALLS", 2)
     monkeypatch.setattr(full.Compiled, "_run", lambda *args: time.sleep(0.05) or run(*args))
-    assert follows_stock(Around(logs, log=[]), row(), calls=16)["fusion_groups"] == 0
+    assert follows_stock(Around(logs), row(), calls=16)["fusion_groups"] == 0
     assert "it is slower" in terminal.getvalue()
 
 
 def test_a_module_that_dynamo_fails_on_goes_back(terminal, monkeypatch):
     monkeypatch.setattr("_torch_accel.dynamo.fuse", lambda _: 1 / 0)
-    model = Around(logs, log=[])
+    model = Around(logs)
     counts = follows_stock(model, row(), calls=8)
-    assert (counts["fusion_groups"], counts["captured_calls"], len(model.log)) == (0, 1, 9)
+    assert (counts["fusion_groups"], counts["captured_calls"]) == (0, 1)
     assert "goes back" in terminal.getvalue()
 
 
 def test_a_traced_model_is_collected(terminal):
-    model = Around(logs, log=[])
+    model = Around(logs)
     assert follows_stock(model, row(), calls=6)["fusion_groups"] == 1
     gone = weakref.ref(model.layer.weight)
     del model

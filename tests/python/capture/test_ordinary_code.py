@@ -2,10 +2,13 @@
 
 import collections
 import dataclasses
+import math
 import types
 
+import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from captures import CALLS, Around, follows_stock, is_whole, row, streams_like_stock
 from helpers import assert_same, clone_to, counted, run_python, statements, stock, to
 from torch import nn
@@ -50,7 +53,7 @@ def test_an_eager_vision_model_is_one_partition_at_any_size(name):
     model = stock(with_random_weights, name)
     counts = follows_stock(model, torch.randn(1, 3, 64, 64), calls=3)
     assert [counts[key] for key in ("captured_calls", "pim_ops", "aten_ops")] == [1, 0, 0]
-    if name != "Detector":  # Its code reads the sizes.
+    if name not in ("Detector", "UNet"):  # Their code reads the sizes.
         assert follows_stock(model, torch.randn(2, 3, 32, 96), calls=1) == counts
 
 
@@ -73,7 +76,7 @@ EXPRESSIONS = statements("""
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_no_pure_op_ends_the_capture(expression):
-    after = eval(f"lambda self, y: {expression}")
+    after = eval(f"lambda self, y: {expression}", globals() | {"F": F, "math": math, "np": np})
     model = Around(lambda self, x: after(self, self.layer(x).tanh()))
     assert is_whole(follows_stock(model, row(), calls=4))
 
@@ -218,7 +221,7 @@ def test_shapes_that_never_come_again_get_no_plan(capfd):
     with torch_accel.options(log="info"):
         for rows in range(1, 9):
             follows_stock(model, torch.randn(rows, 8), calls=1)
-    assert capfd.readouterr().err.count("plan for the module") == 1
+    assert capfd.readouterr().err.count("plan for the module Sequential") == 1
 
 
 def test_deterministic_calls_have_the_same_bits_from_the_first():

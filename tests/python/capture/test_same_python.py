@@ -150,7 +150,7 @@ def _hides_a_print(self, y):
 IMPURE = {
     "it calls print": lambda self, y: print(end=""),
     "it calls time": lambda self, y: time.time(),
-    "it calls warn": lambda self, y: warnings.warn("", ImportWarning, stacklevel=1),
+    "it calls warn": lambda self, y: warnings.warn("rehearsed", stacklevel=1),
     "it needs a tensor's values": lambda self, y: bool(y.sum() > 0),
     "it calls numpy": lambda self, y: y.numpy(),
     "draws random numbers": lambda self, y: torch.rand_like(y),
@@ -159,10 +159,11 @@ IMPURE = {
     "print, which is not known": _hides_a_print,
     "it changes the length of a list": lambda self, y: self.log.append(0),
     "it replaces the parameter": lambda self, y: setattr(self, "layer", self.layer),
-    "it sets count of a type": lambda self, y: setattr(type(self), "count", 1),
+    "it calls type.__setattr__": lambda self, y: setattr(type(self), "count", 1),
 }
 
 
+@pytest.mark.filterwarnings("ignore:rehearsed")
 @pytest.mark.parametrize("words", IMPURE)
 def test_what_is_not_known_to_be_pure_is_not_captured(words):
     def body(self, x):

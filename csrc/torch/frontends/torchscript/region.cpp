@@ -37,9 +37,8 @@ bool is_unusual_path(const Node* node) {
   if (node->kind() == prim::RaiseException) return true;
   const Node* branch = node->owningBlock()->owningNode();
   if (!node->kind().is_aten() || branch->kind() != prim::If) return false;
-  if (node->kind() == c10::aten::warn) return true;
   for (const Node* sibling : node->owningBlock()->nodes()) {
-    if (sibling->kind() == prim::RaiseException) return true;
+    if (sibling->kind() == prim::RaiseException || sibling->kind() == c10::aten::warn) return true;
   }
   const Node* condition = branch->input()->node();
   return node->owningBlock() == branch->blocks()[0] && condition->kind() == prim::GetAttr &&

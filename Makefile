@@ -85,7 +85,9 @@ conformance: all-packages build .venv/dev.done .venv/pretrained.done
 	$(BIN)/python tests/python/support/conformance.py --jobs $(JOBS)
 	$(BIN)/pytest -q tests/pretrained
 
+# pesto-pitch would bring torchaudio.
 bench: all-packages build .venv/demo.done .venv/dev.done .venv/bench.done
+	$(PIP) --quiet --no-deps pesto-pitch
 	$(BIN)/pytest -q benchmarks
 
 # mypy reads the types of matplotlib, which is among the packages for the tests.

@@ -8,6 +8,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+import eager_models
 import numpy as np
 import peers
 import torch
@@ -131,6 +132,25 @@ def vision(name, form="frozen", batch=1, device="cpu", peer=None, size=(224, 224
         import torch_accel  # noqa: F401
     model, upcoming = _prepare(model.to(device), form), itertools.cycle(images)
     return lambda: model(next(upcoming).to(device)).cpu()
+
+
+def eager(name, form="eager", peer=None):
+    make, shapes = eager_models.MODELS[name]
+    model = make().eval()
+    torch.manual_seed(0)  # Loading may draw numbers.
+    inputs = tuple(map(torch.randn, shapes))
+    if hasattr(model, "config") and (peer or form == "frozen"):
+        model = eager_models.Logits(model).eval()
+    if peer:
+        file, arrays = io.BytesIO(), {f"x{i}": x.numpy() for i, x in enumerate(inputs)}
+        torch.onnx.export(model, inputs, file, input_names=[*arrays], dynamo=False)
+        run = getattr(peers, peer)(file.getvalue(), arrays, torch.get_num_threads())
+        return lambda: run(arrays)[0]
+    if form == "frozen":
+        model = torch.jit.freeze(torch.jit.trace(model, inputs, check_trace=False))
+    if name in ("denoiser", "pesto") or hasattr(model, "config"):
+        return lambda: model(*inputs)[0]
+    return lambda: model(*inputs)
 
 
 def small_filter(sides):

@@ -145,6 +145,7 @@ class Capture:
         inputs: list[int],
         written: list[int],
         returned: int,
+        has_state: bool,
         anchors: list[int],
         replay: Callable[..., object],
         /,

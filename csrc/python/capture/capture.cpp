@@ -141,11 +141,11 @@ py::object Capture::finish(const Values& results, Registers& registers) const {
 void bind_captures(py::module_& module) {
   py::class_<Capture, std::shared_ptr<Capture>>(module, "Capture")
       .def(py::init([](std::string name, std::shared_ptr<Script> script, std::vector<int> inputs,
-                       std::vector<int> written, int returned, const std::vector<int>& anchors,
-                       py::function replay) {
+                       std::vector<int> written, int returned, bool has_state,
+                       const std::vector<int>& anchors, py::function replay) {
         return std::make_shared<Capture>(
             std::move(name), std::move(script),
-            Capture::Signature{std::move(inputs), std::move(written), returned}, anchors,
+            Capture::Signature{std::move(inputs), std::move(written), returned, has_state}, anchors,
             std::move(replay));
       }));
   py::class_<Stage>(module, "Stage")

@@ -12,6 +12,7 @@ class Capture {
     std::vector<int> inputs;   // The registers of the tensors that the ops read.
     std::vector<int> written;  // Which of those they also write.
     int returned;              // The register of the call's result.
+    bool has_state;            // Whether it writes to anything from outside.
   };
 
   // `replay` runs the ops on placeholders for the inputs, and returns a tuple.
@@ -19,6 +20,7 @@ class Capture {
           const std::vector<int>& anchors, py::function replay);
 
   [[nodiscard]] std::shared_ptr<const Script> script() const { return script_; }
+  [[nodiscard]] bool has_state() const { return signature_.has_state; }
   // For registers on which the script holds. It changes nothing that Python can see, so Python can
   // start over if it throws.
   [[nodiscard]] runtime::Outcome run(const Registers& registers) const;

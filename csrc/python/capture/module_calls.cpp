@@ -136,6 +136,8 @@ class Site {
  public:
   // Returns a new reference, or null with an exception.
   PyObject* call(const Call& call, const at::Tensor* input) {
+    if (open_calls_++ > 0) is_shared_ = true;
+    const auto close = c10::make_scope_exit([this] { --open_calls_; });
     const uint64_t summary = input == nullptr ? 1 : runtime::summarize(*input);
     const c10::Device device = input == nullptr ? c10::Device(c10::kCPU) : input->device();
     const bool looks = runtime::is_observed() || lookups_.allows_a_lookup(summary);
@@ -189,7 +191,11 @@ class Site {
     const auto reset =
         c10::make_scope_exit([outer = std::exchange(running, call.module())] { running = outer; });
     try {
-      return known->capture->run(registers);
+      // It reads its state before the plan and writes it after, so it would undo another's writes.
+      const auto would_race = [&] { return is_shared_ && known->capture->has_state(); };
+      runtime::Outcome outcome = would_race() ? runtime::Outcome{} : known->capture->run(registers);
+      if (!would_race()) return outcome;
+      return {.reason = {{"it keeps state, and its calls have overlapped"}}};
     } catch (const py::error_already_set& error) {
       if (!error.matches(PyExc_Exception)) throw;
       // Python now runs into the same error, or else the plan has assumed too much.
@@ -250,6 +256,8 @@ class Site {
   policy::CaptureSchedule schedule_;
   policy::Budget lookups_{0};
   bool is_attempting_ = false;
+  int open_calls_ = 0;
+  bool is_shared_ = false;
   py::object compiled_;
 };
 

@@ -16,6 +16,9 @@ namespace {
 
 using graph::ValueId;
 
+constexpr const char* kUnforeseen =
+    "torch_accel: the data have changed the shapes of an op's results";
+
 // Asking for a mutable pointer would count as a write.
 graph::Location location_of(const at::Tensor& tensor, int64_t offset = 0) {
   const auto* first = static_cast<const std::byte*>(tensor.const_data_ptr());
@@ -42,7 +45,7 @@ class TensorFrame final : public graph::Frame {
   // Everything after relies on the strides that the graph predicted.
   void store(ValueId id, at::Tensor tensor) {
     const graph::Value& value = graph_[id];
-    TORCH_INTERNAL_ASSERT(tensor.sizes() == value.shape, "torch_accel mispredicted a shape");
+    TORCH_CHECK(tensor.sizes() == value.shape, kUnforeseen);
     values_[id] = graph::same_layout(value.shape, value.strides, tensor.strides())
                       ? std::move(tensor)
                       : tensor.new_empty_strided(value.shape, value.strides).copy_(tensor);
@@ -95,8 +98,8 @@ void run_stock_ops(const graph::Node& node, const trace::Trace& trace, TensorFra
     trace::Tensors tensors;
     for (const ValueId id : operands) tensors.push_back(frame.tensor(id));
     tensors = run(tensors);
-    TORCH_INTERNAL_ASSERT(tensors.size() == step.outputs.size() || step.op != graph::Op::kOpaque,
-                          "torch_accel mispredicted a count of results");
+    TORCH_CHECK(tensors.size() == step.outputs.size() || step.op != graph::Op::kOpaque,
+                kUnforeseen);
     for (size_t i = 0; i < step.outputs.size(); ++i)
       frame.store(step.outputs[i], std::move(tensors.at(i)));
     // Nothing else reads the result of a step that was fused.

@@ -38,6 +38,7 @@ bool is_random(const c10::OperatorHandle& op, Arguments arguments) {
 }
 
 bool has_shapes_from_data(const c10::OperatorHandle& op, Arguments arguments) {
+  if (op.schema().name() == "aten::one_hot") return arguments[1].toInt() < 0;
   if (op.schema().name() != "aten::index") return op.hasTag(at::Tag::dynamic_output_shape);
   return std::ranges::any_of(tensors_in(arguments[1]), [](const at::Tensor& index) {
     return index.scalar_type() == at::kBool || index.scalar_type() == at::kByte;
@@ -61,10 +62,11 @@ Values trace_in_place(Tracer& tracer, const c10::OperatorHandle& op, Arguments a
   const std::string& name = op.schema().name();
   const auto plain = c10::Dispatcher::singleton().findSchema(
       {name.substr(0, name.size() - 1), op.schema().overload_name()});
-  require(name.ends_with('_') && arguments[0].isTensor() && plain &&
-              !plain->schema().is_mutable() &&
-              plain->schema().arguments().size() == arguments.size(),
-          name, " writes its arguments");
+  require(
+      name.ends_with('_') && arguments[0].isTensor() && plain && !plain->schema().is_mutable() &&
+          std::ranges::equal(plain->schema().arguments(), op.schema().arguments(),
+                             [](const auto& a, const auto& b) { return *a.type() == *b.type(); }),
+      name, " writes its arguments");
   return write_in_place(tracer, arguments, trace_any_op(tracer, *plain, arguments));
 }
 

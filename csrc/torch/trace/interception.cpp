@@ -13,8 +13,15 @@ constexpr auto kKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 
 thread_local Interception* innermost = nullptr;
 
+// An op warns when the plan runs it, and not for its dummies.
+struct Deaf final : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+};
+
 void intercept(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard below(kKey);
+  Deaf deaf;
+  const c10::WarningUtils::WarningHandlerGuard quiet(&deaf);
   Values results = innermost->apply(op, torch::jit::pop(*stack, op.schema().arguments().size()));
   std::ranges::move(results, std::back_inserter(*stack));
 }

@@ -88,8 +88,9 @@ Values flatten(Tracer& tracer, Arguments in) {
 }
 
 Values detach(Tracer& tracer, Arguments in) {
-  tracer.note_detached(in[0].toTensor());
-  return {in[0].toTensor().alias()};
+  const at::Tensor result = in[0].toTensor().alias();
+  tracer.note_detached(result);
+  return {result};
 }
 
 // Unsafe only for autograd.

@@ -151,13 +151,19 @@ Values write_in_place(Tracer& tracer, Arguments arguments, const Values& results
 
 Values TableOp::operator()(Tracer& tracer, Arguments arguments) const {
   const Values results = trace_plain(tracer, *row, arguments);
+  if (row->kind == OpRow::Kind::kView && tracer.is_detached(arguments[0].toTensor())) {
+    for (const at::Tensor& view : tensors_in(results)) {
+      if (view.is_alias_of(arguments[0].toTensor())) tracer.note_detached(view);
+    }
+  }
   return in_place ? write_in_place(tracer, arguments, results) : results;
 }
 
 std::optional<TableOp> find_op(std::string_view name, std::string_view overload) {
   const bool in_place = name.ends_with('_');
   std::string plain(name.substr(0, name.size() - static_cast<size_t>(in_place)));
-  if (!overload.empty()) plain.append(".").append(overload);
+  // Its overloads have other names in place.
+  if (!overload.empty()) plain.append(name == "pow_" ? ".Tensor_" : ".").append(overload);
   const OpRow* row = find_row(plain);
   // An in-place view op changes the tensor's shape, not its elements.
   if (row == nullptr ||

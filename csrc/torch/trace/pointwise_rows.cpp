@@ -148,7 +148,7 @@ Values where(Tracer& tracer, Arguments in) {
 Values dropout(Tracer& /*tracer*/, Arguments in) {
   // Not Unplannable, which would make it an opaque step and draw random numbers for the dummies.
   const bool is_probability = in[1].toDouble() >= 0 && in[1].toDouble() <= 1;
-  if (in[2].toBool() || !is_probability) {
+  if ((in[2].toBool() && in[1].toDouble() > 0) || !is_probability) {
     throw std::invalid_argument("dropout is active; call eval()");
   }
   return {in[0]};

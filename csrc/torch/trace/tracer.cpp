@@ -192,7 +192,7 @@ Trace Tracer::finish(Values results) && {
     const auto [entry, is_new] = known.try_emplace(tensor.unsafeGetTensorImpl(), root.value);
     if (is_new && !tensor.is_same(root.placeholder)) entry->second = view_for(tensor);
     ids.push_back(entry->second);
-    returned.push_back({ids.back(), root.is_detached && ids.back() != root.value});
+    returned.push_back({ids.back(), is_detached(tensor)});
   }
   std::unordered_set<ValueId> read(ids.begin(), ids.end());
   for (const auto& [output, step] : stock_steps_) {

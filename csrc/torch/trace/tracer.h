@@ -77,11 +77,17 @@ class Tracer {
   // Whether an in-place op on `target` that reads `operand` does not depend on its own order.
   [[nodiscard]] static bool can_write_while_reading(const at::Tensor& target,
                                                     const at::Tensor& operand);
-  void note_detached(const at::Tensor& placeholder) { root_of(placeholder).is_detached = true; }
+  void note_detached(const at::Tensor& placeholder) {
+    detached_.emplace(placeholder.unsafeGetTensorImpl(), placeholder);
+  }
+  [[nodiscard]] bool is_detached(const at::Tensor& placeholder) const {
+    return detached_.contains(placeholder.unsafeGetTensorImpl());
+  }
 
   // An opaque step has made the first as a view of the second, so neither can be written any more.
   void note_hidden_view(const at::Tensor& view, const at::Tensor& base) {
     root_of(view).has_hidden_view = root_of(base).has_hidden_view = true;
+    if (is_detached(base)) note_detached(view);
   }
   bool has_hidden_view(const at::Tensor& placeholder) {
     return root_of(placeholder).has_hidden_view;
@@ -97,7 +103,6 @@ class Tracer {
     at::Tensor placeholder;  // Over the whole storage; kept, so that its address stays unique.
     graph::ValueId value;
     c10::Device device;
-    bool is_detached = false;
     bool was_written = false;
     bool has_hidden_view = false;
   };
@@ -113,6 +118,7 @@ class Tracer {
   bool takes_any_op_ = false;
   graph::Builder builder_;
   std::unordered_map<const c10::StorageImpl*, Root> roots_;
+  std::unordered_map<const c10::TensorImpl*, at::Tensor> detached_;
   Values inputs_;
   std::vector<graph::ValueId> kept_;
   std::string next_name_;

@@ -16,13 +16,14 @@ from .world import contents_of
 
 def _refill(container: Any, items: tuple[Any, ...]) -> None:
     container.clear()
-    (container.update if isinstance(container, (dict, set)) else container.extend)(items)
+    (container.update if isinstance(container, dict) else container.extend)(items)
 
 
 class Effects:
     def __init__(self, world: Scene) -> None:
         self._world = world
         self.results: list[Slot] = []  # What the plan must give.
+        self.has_writes = False
         self._made: dict[int, tuple[int, object]] = {}  # By id, with the value so that this stays.
         world.script.end_guards()
 
@@ -74,7 +75,7 @@ class Effects:
         return made
 
     def _store(self, container: int, key: object, value: object) -> None:
-        world = self._world
+        world, self.has_writes = self._world, True
         world.apply(operator.setitem, container, world.constant(key), self.register_of(value))
 
     def write_objects(self) -> None:
@@ -98,6 +99,7 @@ class Effects:
             for index in changed:
                 self._store(register, now[index - len(copy)] if is_dict else index, now[index])
         else:
+            self.has_writes = True
             self._world.apply(_refill, register, self._pack(copy.items() if is_dict else copy))
 
     def write_tensors(self) -> list[int]:

@@ -2,12 +2,13 @@
 
 import builtins
 import collections
+import dis
 import functools
 import itertools
 import math
 import operator
 import sys
-from types import BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType
+from types import BuiltinFunctionType, CodeType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 import torch
@@ -70,7 +71,28 @@ def is_constant(value: Any) -> bool:
     kind = type(value)
     if kind is tuple or kind is frozenset:
         return all(map(is_constant, value))
+    if kind is slice:
+        return is_constant((value.start, value.stop, value.step))
     return kind in _CONSTANT_TYPES or is_of_numpy(kind, "number")
+
+
+_HANDLING = dis.opmap["PUSH_EXC_INFO" if sys.version_info >= (3, 11) else "SETUP_FINALLY"]
+_MATCHING = {dis.opmap[f"MATCH_{name}"] for name in ("CLASS", "MAPPING", "SEQUENCE")}
+
+
+@functools.lru_cache(1024)
+def misleads(code: CodeType) -> str:
+    """What in the code would tell a proxy from its object, without asking it."""
+    if not _MATCHING.isdisjoint(code.co_code[::2]):
+        return "a `match` on classes, sequences or mappings"
+    if _HANDLING in code.co_code[::2]:
+        steps = [*dis.get_instructions(code)]
+        handlers = {step.argval for step in steps if step.opname == "SETUP_FINALLY"}
+        handlers |= {step.offset + 2 for step in steps if step.opname == "PUSH_EXC_INFO"}
+        if any(step.opname == "POP_TOP" and step.offset in handlers for step in steps):
+            return "a bare `except`"
+    inner = (misleads(each) for each in code.co_consts if isinstance(each, CodeType))
+    return next(filter(None, inner), "")
 
 
 TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -114,7 +136,7 @@ _CASTS = ["float", "double", "half", "bfloat16", "long", "int", "bool", "byte"]
 
 @functools.cache
 def _op_names() -> frozenset[str]:
-    return frozenset({*native.aten_names(), *_CASTS} - {"requires_grad_", "retain_grad"})
+    return frozenset({*native.aten_names(), *_CASTS} - {"requires_grad_", "retain_grad", "range"})
 
 
 def pytorch_name(function: Any) -> str:
@@ -132,7 +154,7 @@ def is_op(name: str) -> bool:
     return name in _op_names() or (name.startswith("__") and name.strip("_") in OPERATORS)
 
 
-_BINARY = [
+BINARY = [
     "add",
     "sub",
     "mul",
@@ -149,7 +171,7 @@ _BINARY = [
     "rshift",
 ]
 COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge"]
-ARITHMETIC = [side + name for name in _BINARY for side in ("", "r", "i")]
+ARITHMETIC = [side + name for name in BINARY for side in ("", "r", "i")]
 OPERATORS = [*ARITHMETIC, *COMPARISONS, *["neg", "pos", "abs", "invert", "getitem", "setitem"]]
 # The rest of the special methods that Python looks up in an object's class.
 PROTOCOLS = [

@@ -1,6 +1,7 @@
 """Python's rules for attributes and calls, applied to proxies."""
 
 import functools
+import sys
 import types
 from collections import OrderedDict, namedtuple
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import torch
 
 from .. import _C as native
 from . import known
-from .proxies import Proxy, State, state_of
+from .proxies import Proxy, State, operate, settled, state_of
 from .tensors import Tensors
 from .world import World
 
@@ -32,6 +33,7 @@ _PLAIN_BASES = (
     OrderedDict,
     types.ModuleType,
     types.SimpleNamespace,
+    functools.partial,
     FunctionType,
 )
 # They call no method that a subclass may have replaced.
@@ -46,6 +48,7 @@ _DICT_METHODS = [
     "items",
     "get",
 ]
+_SYMMETRIC = {*known.BINARY, *known.COMPARISONS}
 _NAMES = ("__name__", "__qualname__", "__module__")
 
 
@@ -214,6 +217,10 @@ class Objects:
     def special(self, proxy: Any, name: str, *args: object) -> object:
         kind = state_of(proxy).kind
         method = self.inherited(kind, name)
+        if len(args) == 1 and type(args[0]) is Proxy and name[2:-2] in _SYMMETRIC:
+            own, other = self._world.type_of(proxy), self._world.type_of(args[0])
+            if own in other.__mro__[1:] and other not in known.TENSOR_TYPES:
+                self._world.refuse("a subclass would get the first turn at an operator")
         if method is not MISSING:
             return self.bind(method, proxy, kind)(*args)
         if name == "__bool__":
@@ -246,10 +253,13 @@ class Objects:
             return world.tensors.call(self.identify(proxy), name, args, kwargs)
         if kind in _C_METHODS and real.__objclass__ in _PLAIN_BASES:
             return self._call_on_base(proxy, *args, **kwargs)
+        if real is set.__len__:
+            return world.ask(self.identify(proxy), world.register_of(args[0]))
         if real is set.__contains__ or real is frozenset.__contains__:
             return world.ask(self.identify(proxy), world.register_of(args[0]), self._key(args[1]))
         if known.is_of_numpy(kind, "ufunc") and not kwargs and known.is_constant(args):
-            return self.identify(proxy)(*args)
+            with sys.modules["numpy"].errstate(all="raise"):  # A warning would be lost.
+                return self.identify(proxy)(*args)
         if kind in (*_C_METHODS, types.BuiltinFunctionType):
             world.refuse(f"it calls {real.__qualname__}, which is not known to be pure")
         method = self.bind(self.inherited(state.kind, "__call__"), proxy, state.kind)
@@ -272,11 +282,13 @@ class Objects:
         return register
 
     def _plain(self, value: Any) -> object:
-        """The str or int of a subclass, such as an enum."""
+        """The str, int or tuple of a subclass, such as an enum."""
+        if type(value) is Proxy and issubclass(self._world.type_of(value), tuple):
+            return self._world.items_of(value)
         for base, convert in ((str, str.__str__), (int, int.__int__)):
             if type(value) is Proxy and issubclass(self._world.type_of(value), base):
                 return self._world.ask(convert, self._world.register_of(value))
-        return value
+        return settled(value)
 
     def _call_on_base(self, method: Proxy, owner: Proxy, /, *args: Any, **kwargs: Any) -> object:
         """A method that a class has from a built-in one."""
@@ -286,10 +298,10 @@ class Objects:
         if real.__name__ == "__setattr__":
             self.set_in_c(owner, *args)
             return None
-        if real.__objclass__ in (str, int):
-            return real(*map(self._plain, (owner, *args)), **kwargs)
-        if real.__objclass__ is tuple:
-            return real(self._world.items_of(owner), *args, **kwargs)
+        if real.__objclass__ in (str, int, tuple):
+            plain = [*map(self._plain, (owner, *args))]
+            result = real(*plain, **kwargs)
+            return operate(real.__name__, *plain) if result is NotImplemented else result
         has_default = self.inherited(state_of(owner).kind, "__missing__") is not MISSING
         is_empty_start = real.__name__ == "__init__" and not args and not kwargs
         if (

@@ -1,7 +1,7 @@
 """What rehearsed code holds in place of the objects from outside."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
@@ -69,6 +69,14 @@ class Lazy:
     __slots__ = ()
     kind: type
 
+    def __init_subclass__(cls) -> None:
+        """It gets the special methods of its kind."""
+        for word in (*known.OPERATORS, *known.PROTOCOLS):
+            is_reflected = word[0] == "r" and word[1:] in known.BINARY
+            name = f"__{word}__"
+            if getattr(cls.kind, f"__{word[is_reflected:]}__", None) and name not in vars(cls):
+                setattr(cls, name, _settling(name))
+
     def settle(self) -> Any:
         """The value. The capture then holds for no other."""
         raise NotImplementedError
@@ -81,18 +89,22 @@ def settled(value: object) -> Any:
     return value.settle() if issubclass(type(value), Lazy) else value  # type: ignore[attr-defined]
 
 
-def _settling(name: str) -> Callable[..., object]:
-    def method(self: Lazy, *args: object) -> object:
-        if not hasattr(self.kind, name):
-            return NotImplemented
-        return getattr(self.settle(), name)(*map(settled, args))
+def operate(name: str, a: object, b: object) -> object:
+    """As `a.__name__(b)`, but `b` gets its turn too."""
+    name = name.strip("_")
+    if name in known.ARITHMETIC and name not in known.BINARY:
+        return operate(name[1:], *((b, a) if name[0] == "r" else (a, b)))
+    return getattr(operator, f"__{name}__")(a, b)
 
-    return method
+
+def _settling(name: str) -> Callable[..., object]:
+    if name.strip("_") in (*known.ARITHMETIC, *known.COMPARISONS):
+        return lambda self, other: operate(name, self.settle(), settled(other))
+    return lambda self, *args: getattr(self.settle(), name)(*map(settled, args))
 
 
 for _name in (*known.OPERATORS, *known.PROTOCOLS):
     setattr(Proxy, f"__{_name}__", _special(f"__{_name}__"))
-    setattr(Lazy, f"__{_name}__", _settling(f"__{_name}__"))
 
 
 class Shape(Lazy):
@@ -118,9 +130,6 @@ class Shape(Lazy):
         if isinstance(axes, range):
             return torch.Size(self.ask(torch._C.TensorBase.size, axis) for axis in axes)
         return self.ask(torch._C.TensorBase.size, axes)
-
-
-Sequence.register(Shape)  # For `match`.
 
 
 class Counter(Lazy):

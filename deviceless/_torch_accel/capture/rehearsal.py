@@ -73,6 +73,7 @@ def _finish(world: Scene, result: object) -> native.Capture:
         tensors.inputs,
         written,
         returned,
+        effects.has_writes or bool(written),
         [*tensors.stage.anchors()],
         functools.partial(replay, tensors.steps, effects.results),
     )

@@ -4,6 +4,7 @@ Each takes the Scene before the arguments of its original.
 """
 
 import abc
+import functools
 import sys
 import types
 import typing
@@ -78,6 +79,22 @@ def _text(world: Scene, value: Proxy) -> object:
 stands_in_for(vars(type)["__repr__"])(
     lambda world, kind: world.ask(vars(type)["__repr__"], world.objects.class_register(kind))
 )
+
+
+@stands_in_for(id)
+def _id(world: Scene, value: object) -> object:
+    if type(value) is not Proxy or state_of(value).register is None:
+        world.refuse("it takes the id of something that is not from outside")
+    return world.ask(id, world.register_of(value))
+
+
+@stands_in_for(functools.partial.__call__)
+def _call_partial(world: Scene, partial: Proxy, /, *args: object, **kwargs: object) -> object:
+    parts = (
+        world.member(world.register_of(partial), name) for name in ("func", "args", "keywords")
+    )
+    function, first, keywords = parts
+    return function(*first, *args, **(keywords | kwargs))
 
 
 @stands_in_for(hash)
@@ -282,12 +299,18 @@ def _set_of_module(world: Scene, module: Any, name: str, value: object) -> None:
     buffers[name] = value
 
 
-@stands_in_for(torch.tensor)
-def _tensor(world: Scene, data: object, **options: object) -> object:
-    def is_numbers(value: Any) -> bool:
-        is_nested = type(value) in (list, tuple)
-        return all(map(is_numbers, value)) if is_nested else known.is_constant(value)
+stands_in_for(torch.tensor)(
+    lambda world, *args, **options: world.tensors.constant(*args, **options)
+)
 
-    if not is_numbers(data) or not options.keys() <= {"dtype", "device"}:
-        world.refuse("it makes a tensor of something else than numbers")
-    return world.tensors.constant(data, **options)
+
+@stands_in_for(torch.as_tensor)
+def _as_tensor(world: Scene, data: Any, dtype: object = None, device: object = None) -> object:
+    if world.tensors.is_tensor(data):
+        return world.tensors.to(data, dtype=dtype, device=device)
+    return world.tensors.constant(data, dtype=dtype, device=device)
+
+
+@stands_in_for(torch._C.TensorBase.new_tensor)
+def _new_tensor(world: Scene, like: Any, data: object, dtype: object = None) -> object:
+    return world.tensors.constant(data, dtype=dtype or like.dtype, device=like.device)

@@ -21,6 +21,10 @@ _VALUE_QUERIES = ("item", "__bool__", "__int__", "__float__", "__index__")
 _RESHAPING_IN_PLACE = ("squeeze_", "unsqueeze_", "transpose_", "t_")
 
 
+def _nested(value: Any) -> object:
+    return tuple(map(_nested, value)) if type(value) in (list, tuple) else value
+
+
 class Tensors:
     def __init__(self, world: World, device: torch.device) -> None:
         self._world = world
@@ -100,7 +104,11 @@ class Tensors:
         if name in _VALUE_QUERIES:
             return self._value_of(function, *args)
         if name in ("to", "cpu"):
-            return self._to(*args, **kwargs) if name == "to" else self._to(args[0], "cpu", **kwargs)
+            return self.to(*args, **kwargs) if name == "to" else self.to(args[0], "cpu", **kwargs)
+        if name == "type" and len(args) == 2 and type(args[1]) is torch.dtype and not kwargs:
+            return self.to(*args)
+        if kwargs.get("requires_grad"):
+            self._world.refuse(GRADIENTS_ARE_NEEDED)
         if name in _RESHAPING_IN_PLACE:
             return self._reshape_in_place(getattr(TensorBase, name[:-1]), *args, **kwargs)
         if name in ("__getitem__", "__setitem__"):
@@ -132,6 +140,9 @@ class Tensors:
 
     def constant(self, data: object, **options: Any) -> object:
         world = self._world
+        data = map_leaves(settled, data)
+        if not known.is_constant(_nested(data)) or not options.keys() <= {"dtype", "device"}:
+            world.refuse("it makes a tensor of something else than numbers")
         world.ask(torch.get_default_dtype)
         with torch.inference_mode(False):
             made = self._or_refuse(functools.partial(torch.tensor, data, **options))
@@ -145,7 +156,7 @@ class Tensors:
             self._world.refuse("it needs a tensor's values in Python")
         return self._world.ask(function, register)  # type: ignore[arg-type]
 
-    def _to(self, tensor: Proxy, *args: Any, copy: bool = False, **kwargs: Any) -> object:
+    def to(self, tensor: Proxy, *args: Any, copy: bool = False, **kwargs: Any) -> object:
         """Placeholders are all on the meta device, so PyTorch is only asked for the type."""
         if args and self.is_tensor(args[0]):
             args = (args[0].device, args[0].dtype, *args[1:])
@@ -187,6 +198,7 @@ class Tensors:
         if not value or self.is_tensor(value[0]):
             return self.run(function, tensor, parts if type(key) is tuple else parts[0], *value)
         if any(map(self.is_tensor, parts)):
-            self._world.refuse("it assigns a number through a tensor of indices")
+            number = self.constant(*value, dtype=tensor.dtype, device=tensor.device)
+            return self.run(function, tensor, parts, number)
         self.run(TensorBase.fill_, self.run(TensorBase.__getitem__, tensor, parts), *value)
         return None

@@ -16,7 +16,7 @@ from .refusal import Refusal, located
 MISSING = native.MISSING
 # Each item is checked on each call.
 MOST_ITEMS = 1024
-_COPIED = (list, dict, OrderedDict, deque, set)
+_COPIED = (list, dict, OrderedDict, deque)
 
 
 class Namespace:
@@ -138,7 +138,6 @@ class World:
         self.copies: list[tuple[int, Any, list[Any]]] = []  # With their registers and first items.
         self.origins: dict[int, int] = {}  # The register of each copy, by its id.
         self._seen: dict[int, tuple[int, Any]] = {}  # By the real object's id.
-        self._immutables: list[object] = []  # So that their ids stay theirs.
         self._globals: dict[Namespace, Globals] = {}
         self._cells: list[tuple[CellType, object]] = []
         self.modules: list[int] = []  # The registers of the objects that are being called.
@@ -207,8 +206,7 @@ class World:
         kind = type(real)
         if issubclass(kind, type):
             return self._enter_class(register)
-        if kind in (tuple, MethodType, functools.partial):
-            self.script.check(native.HAS_CLASS, register, kind)
+        if kind is tuple or kind is MethodType:
             return self._enter_immutable(register)
         if kind in _COPIED and len(real) <= MOST_ITEMS and _has_plain_keys(real):
             return self._enter_container(register)
@@ -262,17 +260,15 @@ class World:
 
     def _enter_immutable(self, register: int) -> object:
         kind = type(self.reals[register])
+        self.script.check(native.HAS_CLASS, register, kind)
         value: object
         if kind is tuple:
             value = tuple(self.items_in(register))
-        elif kind is MethodType:
-            value = MethodType(self.member(register, "__func__"), self.member(register, "__self__"))
         else:
-            function, args, keywords = (
-                self.member(register, n) for n in ("func", "args", "keywords")
-            )
-            value = functools.partial(lambda *a, **k: function(*args, *a, **(keywords | k)))
-        self._immutables.append(value)
+            value = MethodType(self.member(register, "__func__"), self.member(register, "__self__"))
+        if self.has_seen(register):  # It is among its own items.
+            return self._again(register)
+        self._note(register, value)
         self.origins[id(value)] = register
         return value
 
@@ -287,8 +283,6 @@ class World:
             self.script.check(native.HAS_KEYS, register, keys)
             for key in keys:
                 copy[key] = self.enter(self.fetch(native.KEY, register, key))
-        elif isinstance(copy, set):
-            copy |= {*self.ask(tuple, register)}
         else:
             copy.extend(self.items_in(register if kind is list else self.apply(tuple, register)))
         self.copies.append((register, copy, contents_of(copy)))
@@ -321,6 +315,8 @@ class World:
         """With the same code, which can reach nothing but proxies and copies."""
         real = self.reals[register]
         self.script.check(native.EQUALS, self.fetch(native.CODE, register), real.__code__)
+        if construct := known.misleads(real.__code__):
+            self.refuse(f"{real.__qualname__} has {construct}")
         names = self.namespace(self.fetch(native.GLOBALS, register))
         if names not in self._globals:
             self._globals[names] = Globals(self, names)
@@ -343,11 +339,16 @@ class World:
         return copy
 
     def _copy_cell(self, register: int) -> CellType:
+        if self.has_seen(register):
+            return self._again(register)  # type: ignore[return-value]
+        cell = CellType()
+        self._note(register, cell)
         contents = self.enter(self.fetch(native.CELL_CONTENTS, register))
         if contents is MISSING:
             self.refuse("it reads a variable that has no value yet")
-        self._cells.append((CellType(contents), contents))
-        return self._cells[-1][0]
+        cell.cell_contents = contents
+        self._cells.append((cell, contents))
+        return cell
 
     def require_variables_unchanged(self) -> None:
         if any(len(names) != 1 for names in self._globals.values()):

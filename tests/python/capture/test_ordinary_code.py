@@ -70,6 +70,8 @@ EXPRESSIONS = statements("""
     y[:, [2, 0]]; y[:, y.argmax(1)]; y.unsqueeze_(0).squeeze_(1); y.T.diagonal(); y * np.sqrt(8)
     y.clamp(min=torch.finfo(y.dtype).eps); y / torch.tensor([2.0]); y.reshape(*y.shape[:-1], 2, -1)
     [part.sum() for part in y.split(3, 1)]; {"rows": y.shape[0], "max": y.max(1)}; Pair(y, y.dim())
+    y.pow_(2); y.type(torch.float64); torch.as_tensor(y) + y.new_tensor(2); F.one_hot(y.argmax(), 8)
+    (y.__setitem__(y > 0, 0), y); y * torch.tensor(y.shape).sum(); F.dropout(y, 0.0, True)
     F.normalize(y); y.std(1, keepdim=True); F.pad(y, (1, 2), value=1); y.cumsum(1).flip(1)
 """)
 

@@ -1,7 +1,10 @@
 """Python behaves as if nothing were captured."""
 
+import collections
 import concurrent.futures
 import copy
+import enum
+import functools
 import gc
 import io
 import pickle
@@ -140,11 +143,30 @@ def _sets_a_global(self, y):
     GAIN = 1.0
 
 
-def _hides_a_print(self, y):
-    try:  # noqa: SIM105
-        print(end="")
-    except:  # noqa: E722
+class _Swallow:
+    def __enter__(self):
         pass
+
+    def __exit__(self, *_):
+        return True
+
+
+def _hides_a_print(self, y):
+    with _Swallow():
+        print(end="")
+
+
+def _has_a_bare_except(self, y):
+    try:
+        return (1,) + self.log  # noqa: RUF005
+    except:  # noqa: E722
+        return None
+
+
+def _matches(self, y):
+    match y.shape:
+        case tuple():
+            return True
 
 
 IMPURE = {
@@ -157,6 +179,9 @@ IMPURE = {
     "the data decide the shape": lambda self, y: y[y > 0],
     "it assigns to a global": _sets_a_global,
     "print, which is not known": _hides_a_print,
+    "a bare `except`": _has_a_bare_except,
+    "a `match` on classes": _matches,
+    "gradients are needed": lambda self, y: torch.zeros(1, requires_grad=True),
     "it changes the length of a list": lambda self, y: self.log.append(0),
     "it replaces the parameter": lambda self, y: setattr(self, "layer", self.layer),
     "it calls type.__setattr__": lambda self, y: setattr(type(self), "count", 1),
@@ -174,6 +199,81 @@ def test_what_is_not_known_to_be_pure_is_not_captured(words):
     model = Around(body, log=[])
     assert not is_whole(follows_stock(model, row()))
     assert words in reason_for(model, row())
+
+
+Pair = collections.namedtuple("Pair", "first second")
+Level = enum.IntEnum("Level", "LOW HIGH")
+QUESTIONS = statements("""
+    self.calls % 4 == 0.0; self.calls > 2.5; 0.5 * self.calls < 3; hasattr(self.calls, "__len__")
+    self.pairs[0] == self.pairs[1]; self.pairs[0] == x.shape; x.shape == self.pairs[0]
+    (0,) + x.shape == (0, 1, 8); Level.LOW == 1.0; Level.HIGH > Level.LOW
+    self.act.func is F.elu; self.act.keywords["alpha"] == 2; self.act(x).dim() == 2; 3 in self.few
+    next(self.parameters()).device == x.device; id(self.layer) == self.address
+    self.same[0] is self.same[1]
+""")
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_a_rehearsal_gets_pythons_answer(question):
+    ask = eval(f"lambda self, x: {question}")
+
+    def body(self, x):
+        self.calls += 1
+        return self.layer(x).tanh(), ask(self, x)
+
+    model = Around(body, calls=0, pairs=[Pair(1, 8), Pair(1, 8)], same=[(row(),)] * 2, few={3})
+    model.act, model.address = functools.partial(F.elu, alpha=2), id(model.layer)
+    calls = []
+    for _ in range(CALLS):
+        calls.append(counted(model, x := row()))
+        assert calls[-1][0][1] is ask(model, x)
+    assert any(is_whole(counts) for _, counts in calls)
+
+
+def test_functions_share_a_variable_of_their_closure():
+    scale = 1
+
+    def scaled(y):
+        return y * scale
+
+    def body(self, x):
+        nonlocal scale
+        before, scale = scale, 5
+        y, scale = scaled(self.layer(x)), before
+        return y
+
+    assert is_whole(follows_stock(Around(body), row()))
+
+
+def test_only_what_was_detached_needs_no_gradient():
+    def body(self, x):
+        weight = self.layer.weight
+        return self.layer(x).tanh(), weight.detach()[0], weight.detach().diagonal(), weight[0]
+
+    model = Around(body)
+    assert is_whole(follows_stock(model, row()))
+    assert [each.requires_grad for each in model(row())] == [False, False, False, True]
+
+
+def test_an_op_warns_once_in_each_call():
+    model = Around(lambda self, x: self.layer(x).tanh().std(0))
+    for _ in range(5):
+        with pytest.warns(UserWarning, match="degrees of freedom") as heard:
+            counts = counted(model, row())[1]
+        assert len(heard) == 1
+    assert is_whole(counts)
+
+
+def test_threads_lose_no_count():
+    def body(self, x):
+        self.calls += 1
+        return self.layer(x).tanh()
+
+    model, x = Around(body, calls=0), row()
+    assert is_whole([counted(model, x)[1] for _ in range(4)][-1])
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert len([*pool.map(torch.no_grad()(model), [x] * 2000)]) == 2000
+    assert model.calls == 2004
 
 
 def test_explain_gives_the_line():

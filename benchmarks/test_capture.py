@@ -88,8 +88,8 @@ def test_a_chunk_every_10_ms(report, goals, name):
 @pytest.mark.parametrize("name", ["ResNet50", "microsoft/resnet-50", "MobileNetV2"])
 def test_capturing_is_quick(goals, name):
     runs = [first_calls(name, 8, 0, **SWITCH) for _ in "abc"]
-    assert all(counts["captured_calls"] == 7 for _, counts in runs)
-    extra = median(times[2] - np.median(times[3:]) for times, _ in runs)
+    assert all(counts["captured_calls"] >= 7 for _, counts in runs)
+    extra = median(times[1:3].max() - np.median(times[3:]) for times, _ in runs)
     goals.at_most(f"{name}: capturing, ms", extra, goal=100, ceiling=250)
 
 

@@ -15,9 +15,9 @@ constexpr double kHarmlessSeconds = 1.5e-3;
 
 }  // namespace
 
-bool CaptureSchedule::note_miss(bool hurries) {
-  ++calls_;
-  ++misses_;
+bool CaptureSchedule::note_misses(int count, bool hurries) {
+  calls_ += count;
+  misses_ += count;
   if (hurries && patience_ <= kPatienceAfterRefusal) return true;
   return misses_ > patience_ && !waits_for_a_stream();
 }

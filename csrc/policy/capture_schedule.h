@@ -10,8 +10,8 @@ namespace torch_accel::policy {
 // has not paid makes the next one wait twice as long.
 class CaptureSchedule {
  public:
-  // A call that no capture fits. Returns whether to make an attempt.
-  bool note_miss(bool hurries);
+  // Calls that no capture fits. Returns whether to make an attempt.
+  bool note_misses(int count, bool hurries);
   // The `count`th call that one capture has served.
   void note_hit(int64_t count);
   void note_attempt(double seconds, bool was_refused);

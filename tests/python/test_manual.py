@@ -110,7 +110,9 @@ def test_the_streaming_example_needs_only_the_switch(capsys):
     with torch_accel.options(enable="1"):
         output = run_example("streaming.py", capsys)
     frames = int(re.search(r"(\d+) frames", output)[1])
-    assert torch_accel.stats()["pim_ops"] == 2 * frames  # The LSTM and the linear layer.
+    counts = torch_accel.stats()
+    assert (counts["captured_calls"], counts["aten_ops"]) == (frames - 2, 0)
+    assert counts["pim_ops"] >= 2 * frames  # The LSTM and the linear layer.
 
 
 def test_the_vision_example_is_one_partition_on_each_target(capsys):

@@ -112,6 +112,10 @@ Finding find(const Call& call, c10::Device device, uint64_t summary) {
   }
   py::list arguments;
   for (PyObject* argument : call.arguments()) arguments.append(argument);
+  // The collector would walk the whole heap several times, and find nothing.
+  const auto collect = c10::make_scope_exit([was_on = PyGC_Disable()] {
+    if (was_on != 0) PyGC_Enable();
+  });
   Finding finding{py::reinterpret_borrow<py::object>(call.keywords), nullptr, "", nullptr, summary};
   const py::object answer = rehearse(py::handle(call.function), py::tuple(arguments),
                                      finding.keywords ? finding.keywords : py::tuple(), device);
@@ -134,22 +138,32 @@ Finding find(const Call& call, c10::Device device, uint64_t summary) {
 // The calls of one module in one gradient mode. The GIL guards it, but is let go while a plan runs.
 class Site {
  public:
+  // Once calls keep gaining nothing, most are not even looked at.
+  bool skips_a_call() {
+    constexpr int kCallsPerLook = 16;
+    if (futile_calls_ < kCallsPerLook || skipped_ + 1 == kCallsPerLook || compiled_ ||
+        runtime::is_observed() || runtime::DryRun::current() != nullptr) {
+      return false;
+    }
+    ++skipped_;
+    return true;
+  }
+
   // Returns a new reference, or null with an exception.
   PyObject* call(const Call& call, const at::Tensor* input) {
     if (open_calls_++ > 0) is_shared_ = true;
     const auto close = c10::make_scope_exit([this] { --open_calls_; });
     const uint64_t summary = input == nullptr ? 1 : runtime::summarize(*input);
     const c10::Device device = input == nullptr ? c10::Device(c10::kCPU) : input->device();
-    const bool looks = runtime::is_observed() || lookups_.allows_a_lookup(summary);
     Found found;
-    if (looks) look_up(call, found);
-    if (!found.fits && (looks || refusal_) && is_due(call, summary)) {
+    look_up(call, found);
+    if (!found.fits && is_due(call, summary, 1 + std::exchange(skipped_, 0))) {
       attempt(call, device, summary);
       look_up(call, found);
     }
-    if (looks)
-      lookups_.note_lookup(summary,
-                           !found.result && !found.outcome.timed && (found.fits || refusal_));
+    const bool is_futile = !found.result && !found.outcome.timed && (found.fits || refusal_);
+    futile_calls_ = is_futile ? futile_calls_ + 1 : 0;
+    if (found.fits) skipped_ = 0;
     if (found.result) {
       core::count(core::Counter::kCapturedCalls);
       call.note("");
@@ -205,13 +219,13 @@ class Site {
     }
   }
 
-  bool is_due(const Call& call, uint64_t summary) {
+  bool is_due(const Call& call, uint64_t summary, int misses) {
     runtime::DryRun* dry_run = runtime::DryRun::current();
     if (dry_run != nullptr && !schedule_.has_attempted()) dry_run->is_unsettled = true;
     // A plan rounds differently, so whoever wants the same bits in each call gets it at once.
     const bool hurries =
         (dry_run != nullptr && dry_run->hurries) || at::globalContext().deterministicAlgorithms();
-    if (is_attempting_ || !schedule_.note_miss(hurries)) return false;
+    if (is_attempting_ || !schedule_.note_misses(misses, hurries)) return false;
     if (const auto refusal = refusal_; refusal && call.repeats(*refusal, summary)) {
       schedule_.postpone();
       return false;
@@ -254,7 +268,8 @@ class Site {
   std::vector<std::shared_ptr<Known>> known_;
   std::optional<Finding> refusal_;
   policy::CaptureSchedule schedule_;
-  policy::Budget lookups_{0};
+  int64_t futile_calls_ = 0;  // In a row.
+  int skipped_ = 0;
   bool is_attempting_ = false;
   int open_calls_ = 0;
   bool is_shared_ = false;
@@ -277,18 +292,21 @@ PyObject* forget(PyObject* address, PyObject* /*reference*/) {
   Py_RETURN_NONE;
 }
 
+Site* known_site_of(const PyObject* module) {
+  const auto found = all_sites().find(module);
+  if (found == all_sites().end()) return nullptr;
+  return &found->second.by_gradient_mode.at(static_cast<size_t>(c10::GradMode::is_enabled()));
+}
+
 Site& site_of(PyObject* module) {
-  auto found = all_sites().find(module);
-  if (found == all_sites().end()) {
-    static PyMethodDef definition{"forget", forget, METH_O, nullptr};
-    const py::int_ address(reinterpret_cast<uintptr_t>(module));
-    const auto callback =
-        py::reinterpret_steal<py::object>(PyCFunction_New(&definition, address.ptr()));
-    py::object watch = py::weakref(module, callback);
-    found = all_sites().try_emplace(module).first;
-    found->second.watch = std::move(watch);
-  }
-  return found->second.by_gradient_mode.at(static_cast<size_t>(c10::GradMode::is_enabled()));
+  if (Site* site = known_site_of(module)) return *site;
+  static PyMethodDef definition{"forget", forget, METH_O, nullptr};
+  const py::int_ address(reinterpret_cast<uintptr_t>(module));
+  const auto callback =
+      py::reinterpret_steal<py::object>(PyCFunction_New(&definition, address.ptr()));
+  py::object watch = py::weakref(module, callback);
+  all_sites()[module].watch = std::move(watch);
+  return *known_site_of(module);
 }
 
 PyObject* call_module(PyObject* function, PyObject* const* arguments, size_t count,
@@ -300,6 +318,8 @@ PyObject* call_module(PyObject* function, PyObject* const* arguments, size_t cou
     return stock_call(function, arguments, count, keywords);
   }
   const Call call{function, arguments, count, keywords};
+  if (Site* site = known_site_of(call.module()); site != nullptr && site->skips_a_call())
+    return call.pass_to(function);
   try {
     const at::Tensor* input = tensor_among(call.arguments());
     const bool on_accel =

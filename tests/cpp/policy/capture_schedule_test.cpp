@@ -9,7 +9,7 @@ namespace {
 
 int misses_until_due(CaptureSchedule& schedule) {
   int count = 1;
-  while (!schedule.note_miss(false)) ++count;
+  while (!schedule.note_misses(1, false)) ++count;
   return count;
 }
 
@@ -31,7 +31,7 @@ TEST(CaptureSchedule, ARareWayThroughTheCodeIsNotCaptured) {
     if (call % 10 != 0) {
       schedule.note_hit(call);
     } else {
-      ASSERT_FALSE(schedule.note_miss(false));
+      ASSERT_FALSE(schedule.note_misses(1, false));
     }
   }
 }
@@ -40,7 +40,7 @@ TEST(CaptureSchedule, ALongAttemptIsNotRepeatedOnAPacedStream) {
   CaptureSchedule schedule;
   schedule.note_attempt(0.1, true);
   for (int call = 0; call < 60; ++call) {
-    ASSERT_FALSE(schedule.note_miss(false));
+    ASSERT_FALSE(schedule.note_misses(1, false));
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   EXPECT_LE(misses_until_due(schedule), 18);

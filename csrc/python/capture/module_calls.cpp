@@ -161,6 +161,8 @@ class Site {
       attempt(call, device, summary);
       look_up(call, found);
     }
+    if (!schedule_.has_attempted() && runtime::DryRun::current() != nullptr)
+      runtime::DryRun::current()->is_unsettled = true;
     const bool is_futile = !found.result && !found.outcome.timed && (found.fits || refusal_);
     futile_calls_ = is_futile ? futile_calls_ + 1 : 0;
     if (found.fits) skipped_ = 0;
@@ -220,8 +222,7 @@ class Site {
   }
 
   bool is_due(const Call& call, uint64_t summary, int misses) {
-    runtime::DryRun* dry_run = runtime::DryRun::current();
-    if (dry_run != nullptr && !schedule_.has_attempted()) dry_run->is_unsettled = true;
+    const runtime::DryRun* dry_run = runtime::DryRun::current();
     // A plan rounds differently, so whoever wants the same bits in each call gets it at once.
     const bool hurries =
         (dry_run != nullptr && dry_run->hurries) || at::globalContext().deterministicAlgorithms();
@@ -230,7 +231,6 @@ class Site {
       schedule_.postpone();
       return false;
     }
-    if (dry_run != nullptr) dry_run->is_unsettled = true;
     return true;
   }
 

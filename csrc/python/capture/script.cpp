@@ -67,6 +67,17 @@ bool has_keys(PyObject* dict, PyObject* keys) {
   return true;
 }
 
+// No other state of any dict, or of any class, has had the same. Zero if that is not known.
+uint64_t version_of(Script::Fetch kind, PyObject* source) {
+  if (kind == Script::Fetch::kInherited && PyType_Check(source))
+    return reinterpret_cast<PyTypeObject*>(source)->tp_version_tag;
+#if PY_VERSION_HEX < 0x030C0000
+  if (kind == Script::Fetch::kKey && PyDict_Check(source))
+    return reinterpret_cast<PyDictObject*>(source)->ma_version_tag;
+#endif
+  return 0;
+}
+
 bool is_sequence(PyObject* object) { return PyTuple_Check(object) || PyList_Check(object); }
 
 }  // namespace
@@ -124,6 +135,11 @@ py::object Script::fetch(Fetch kind, int source, py::object operand, std::vector
 
 void Script::check(Check kind, int source, py::object operand) {
   if (has_ended_guards_) throw std::logic_error("a guard comes after the plan");
+  if (kind == Check::kEquals && source + 1 == examples_.size() && !guards_.empty() &&
+      !guards_.back().is_check && !guards_.back().expected) {
+    guards_.back().expected = std::move(operand);
+    return;
+  }
   if (kind == Check::kIsClass || kind == Check::kHasClass)
     operand = py::weakref(py::handle(operand));
   std::vector<int> numbers;
@@ -173,6 +189,25 @@ PyObject* Script::fetched(const Instruction& step, const Registers& registers) {
   }
 }
 
+bool Script::fetch_and_compare(const Instruction& step, Registers& registers) {
+  const auto kind = static_cast<Fetch>(step.kind);
+  if (step.version != 0 && step.version == version_of(kind, registers[step.source])) {
+    registers.add(Py_NewRef(step.last));
+    return true;
+  }
+  PyObject* object = fetched(step, registers);
+  if (object == nullptr) {
+    if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw py::error_already_set();
+    PyErr_Clear();
+    return false;
+  }
+  registers.add(object);
+  if (step.expected && !is_same_constant(object, step.expected.ptr())) return false;
+  step.version = version_of(kind, registers[step.source]);
+  step.last = object;
+  return true;
+}
+
 bool Script::passes(const Instruction& step, const Registers& registers) {
   PyObject* source = registers[step.source];
   PyObject* operand = step.operand.ptr();
@@ -210,15 +245,8 @@ bool Script::holds(std::span<PyObject* const> arguments, Registers& registers) c
   if (arguments.size() != argument_count_) return false;
   registers.start(arguments, argument_count_ + guards_.size() + effects_.size());
   for (const Instruction& step : guards_) {
-    if (step.is_check) {
-      if (!passes(step, registers)) return false;
-    } else if (PyObject* object = fetched(step, registers)) {
-      registers.add(object);
-    } else {
-      if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw py::error_already_set();
-      PyErr_Clear();
+    if (!(step.is_check ? passes(step, registers) : fetch_and_compare(step, registers)))
       return false;
-    }
   }
   return are_distinct(registers);
 }

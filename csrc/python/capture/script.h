@@ -18,6 +18,7 @@ class Registers {
   Registers& operator=(const Registers&) = delete;
 
   PyObject* operator[](int index) const { return objects_[index]; }
+  [[nodiscard]] int size() const { return static_cast<int>(objects_.size()); }
   // Takes over the reference.
   void add(PyObject* object) { objects_.push_back(object); }
   void start(std::span<PyObject* const> arguments, size_t capacity);
@@ -80,10 +81,15 @@ class Script {
     int source;
     py::object operand;
     std::vector<int> others;
+    py::object expected{};  // A check for kEquals that was merged into this fetch.
+    // What was last fetched, which holds while the dict or class keeps that version.
+    mutable uint64_t version = 0;
+    mutable PyObject* last = nullptr;
   };
 
   // A new reference, or null with an exception.
   static PyObject* fetched(const Instruction& step, const Registers& registers);
+  static bool fetch_and_compare(const Instruction& step, Registers& registers);
   static bool passes(const Instruction& step, const Registers& registers);
   [[nodiscard]] bool are_distinct(const Registers& registers) const;
 

@@ -158,6 +158,7 @@ def intercept_module_calls(
     function: Callable[..., object],
     rehearse: Callable[..., object],
     compile: Callable[..., object],
+    dynamo_callback: Callable[[], object],
     /,
 ) -> None: ...
 def with_journal(

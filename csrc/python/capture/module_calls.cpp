@@ -4,6 +4,7 @@
 #include <ATen/Context.h>
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <c10/core/GradMode.h>
+#include <dlfcn.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/pybind.h>
@@ -26,7 +27,7 @@ constexpr size_t kMostFreshFindings = 256;
 
 // Set once, and never freed.
 vectorcallfunc stock_call = nullptr;
-py::handle rehearse, compile;
+py::handle rehearse, compile, dynamo_callback;
 
 thread_local int depth = 0;                // Of module calls within module calls.
 thread_local PyObject* running = nullptr;  // The module whose plan runs.
@@ -96,11 +97,28 @@ const at::Tensor* tensor_among(std::span<PyObject* const> objects, int levels = 
   return nullptr;
 }
 
+const void* library_of(const void* address) {
+  Dl_info found{};
+  return dladdr(address, &found) != 0 ? found.dli_fbase : nullptr;
+}
+
+// Dynamo's evaluator serves all threads, and stays after an error. So it is asked about this one.
+bool evaluates_frames(_PyFrameEvalFunction evaluator) {
+  if (evaluator == _PyEval_EvalFrameDefault) return false;
+  static _PyFrameEvalFunction of_dynamo = nullptr;
+  if (evaluator != of_dynamo) {
+    if (library_of(reinterpret_cast<const void*>(evaluator)) != library_of(&THPVariableClass))
+      return true;
+    of_dynamo = evaluator;
+  }
+  return !dynamo_callback().is_none();
+}
+
 // Null if nothing on this thread would miss the Python that a capture skips.
 const char* why_python_must_run() {
   PyThreadState* thread = PyThreadState_Get();
   if (thread->c_tracefunc != nullptr) return "a debugger or another trace function is set";
-  if (_PyInterpreterState_GetEvalFrameFunc(thread->interp) != _PyEval_EvalFrameDefault)
+  if (evaluates_frames(_PyInterpreterState_GetEvalFrameFunc(thread->interp)))
     return "torch.compile or a debugger is evaluating frames";
   if (at::impl::torch_function_mode_enabled()) return "a function mode is on";
   return runtime::dispatch_is_plain() ? nullptr : runtime::kDispatchIsUnusual;
@@ -337,10 +355,12 @@ PyObject* call_module(PyObject* function, PyObject* const* arguments, size_t cou
   }
 }
 
-void intercept(const py::function& function, py::function rehearser, py::function compiler) {
+void intercept(const py::function& function, py::function rehearser, py::function compiler,
+               py::function asker) {
   if (stock_call != nullptr || !PyFunction_Check(function.ptr())) return;
   rehearse = rehearser.release();
   compile = compiler.release();
+  dynamo_callback = asker.release();
   auto* target = reinterpret_cast<PyFunctionObject*>(function.ptr());
   stock_call = target->vectorcall;
 #if PY_VERSION_HEX >= 0x030C0000

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import nn
 
 from .. import _C as native
@@ -15,4 +16,5 @@ def _compile(module: nn.Module) -> Callable[..., object]:
 
 
 def install() -> None:
-    native.intercept_module_calls(nn.Module._wrapped_call_impl, rehearse, _compile)
+    callback = torch._C._dynamo.eval_frame.get_eval_frame_callback
+    native.intercept_module_calls(nn.Module._wrapped_call_impl, rehearse, _compile, callback)

@@ -126,6 +126,16 @@ def test_a_mode_sees_every_op(mode):
         assert follows_stock(model, x)["captured_calls"] == 0
 
 
+def test_dynamo_sees_the_python_and_an_error_in_it_ends_no_capture():
+    model, x, graphs = Scaled(), row(), []
+    assert is_whole(follows_stock(model, x))
+    compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph.forward)
+    assert (counted(compiled, x)[1]["captured_calls"], len(graphs)) == (0, 1)
+    with pytest.raises(RuntimeError):
+        torch.compile(model, backend="eager", fullgraph=True)(torch.ones(1, 3))
+    assert is_whole(follows_stock(model, x, calls=1))
+
+
 def test_a_debugger_sees_every_line():
     model, x, names = Scaled(), row(), set()
     assert is_whole(follows_stock(model, x))

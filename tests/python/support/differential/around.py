@@ -146,7 +146,7 @@ RESULTS = _lines("""
     {"y": y, "rest": (z, self.gain, None)}
     Pair(y, y.shape)
     Box(y), self.items
-    y.max(1), y[0], y.t()
+    y.aminmax(dim=1), y[0], y.t()
     y, self.window, self.state
 """)
 CHANGES = _lines("""

@@ -70,7 +70,7 @@ def test_peak_memory_is_stock_s_and_the_packs(report, goals, name, batch, form):
     label = f"{name}, batch {batch}, {form}"
     report(f"{label}: a peak of {ours:.0f} MB; on stock {theirs:.0f}, and weights of {packs:.0f}")
     goals.at_most(
-        f"{label}: peak over stock's and the packs", ours / (theirs + packs), goal=1.1, ceiling=2
+        f"{label}: peak over stock's and the packs", ours / (theirs + packs), goal=1.1, ceiling=1.6
     )
 
 

@@ -107,7 +107,8 @@ bool evaluates_frames(_PyFrameEvalFunction evaluator) {
   if (evaluator == _PyEval_EvalFrameDefault) return false;
   static _PyFrameEvalFunction of_dynamo = nullptr;
   if (evaluator != of_dynamo) {
-    if (library_of(reinterpret_cast<const void*>(evaluator)) != library_of(&THPVariableClass))
+    if (library_of(reinterpret_cast<const void*>(evaluator)) !=
+        library_of(static_cast<const void*>(&THPVariableClass)))
       return true;
     of_dynamo = evaluator;
   }
@@ -332,7 +333,7 @@ PyObject* call_module(PyObject* function, PyObject* const* arguments, size_t cou
   const core::Settings settings = core::settings();
   if (settings.capture == core::Capture::kOff || PyVectorcall_NARGS(count) == 0 ||
       !(settings.enabled(core::EngineKind::kPim) || settings.enabled(core::EngineKind::kTexture)) ||
-      !PyType_SUPPORTS_WEAKREFS(Py_TYPE(*arguments))) {
+      PyType_SUPPORTS_WEAKREFS(Py_TYPE(*arguments)) == 0) {
     return stock_call(function, arguments, count, keywords);
   }
   const Call call{function, arguments, count, keywords};
@@ -342,8 +343,8 @@ PyObject* call_module(PyObject* function, PyObject* const* arguments, size_t cou
     const at::Tensor* input = tensor_among(call.arguments());
     const bool on_accel =
         input != nullptr && input->is_privateuseone() && runtime::accel_is_registered;
-    if (!on_accel && !(settings.cpu_tensors && (input == nullptr || input->is_cpu())))
-      return call.pass_to(function);
+    const bool on_cpu = settings.cpu_tensors && (input == nullptr || input->is_cpu());
+    if (!on_accel && !on_cpu) return call.pass_to(function);
     if (const char* reason = why_python_must_run()) {
       call.note(reason);
       return call.pass_to(function);

@@ -80,7 +80,8 @@ struct Call {
 
 // The first one, which tells where the call's data is.
 const at::Tensor* tensor_among(std::span<PyObject* const> objects, int levels = 3) {
-  for (PyObject* object : objects) {
+  constexpr size_t kMostObjects = 32;
+  for (PyObject* object : objects.first(std::min(objects.size(), kMostObjects))) {
     if (THPVariable_CheckExact(object)) return &THPVariable_Unpack(object);
     const at::Tensor* found = nullptr;
     if (levels > 0 && (PyTuple_Check(object) || PyList_Check(object))) {
@@ -350,7 +351,7 @@ PyObject* call_module(PyObject* function, PyObject* const* arguments, size_t cou
       return call.pass_to(function);
     }
     return site_of(call.module()).call(call, input);
-  } catch (...) {
+  } catch (const std::exception&) {  // Not the unwinding that ends a daemon thread at exit.
     torch::translate_exception_to_python(std::current_exception());
     return nullptr;
   }

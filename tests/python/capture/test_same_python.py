@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from _torch_accel import _C as native
 from captures import CALLS, Around, follows_stock, is_whole, reason_for, row, streams_like_stock
 from differential import around
-from helpers import assert_same, counted, statements, stock
+from helpers import assert_same, counted, run_python, statements, stock
 from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -397,6 +397,23 @@ def test_threads_share_a_model_while_it_changes():
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         assert all(pool.map(call, range(1500)))
     assert torch_accel.stats()["captured_calls"] > 1000
+
+
+def test_a_daemon_thread_may_be_inside_a_module_at_exit():
+    run_python(
+        """
+        import threading, time, torch
+        class Waiting(torch.nn.Module):
+            def forward(self):
+                inside.set()
+                while True:
+                    time.sleep(0.001)
+        inside = threading.Event()
+        threading.Thread(target=Waiting(), daemon=True).start()
+        inside.wait()
+        """,
+        TORCH_ACCEL_ENABLE="1",
+    )
 
 
 def test_random_programs_match_stock():

@@ -43,7 +43,7 @@ def test_measuring_gives_right_results_and_counts_each_call_once(device, wins):
     model, x = nn.GRU(128, 128).eval().to(device), torch.randn(4, 50 + wins, 128).to(device)
     want, on_pim = stock(model, x), []
     with fake_clock(stock_seconds=0.002, plan_seconds=0.001 if wins else 0.004):
-        for _ in range(40):
+        for _ in range(60):  # The module is measured, and if it loses, its op.
             got, counts = counted(model, x)
             assert_same(got, want)
             assert counts["pim_ops"] + counts["aten_ops"] == 1

@@ -39,7 +39,7 @@ def test_pins_hold_through_a_move_and_every_front_end(device, form):
     place(model.lstm, "aten")
     model = compiled(form, model.to(device), x.to(device))
     counts = check(reference, model, device, x, warm_up=WARM_UP_CALLS)
-    assert (counts["texture_ops"], counts["pim_ops"]) == ({"eager": 1, "frozen": 3}.get(form, 4), 1)
+    assert (counts["texture_ops"], counts["pim_ops"]) == ({"frozen": 3}.get(form, 4), 1)
     found = engines(model, x.to(device))
     assert [found[name] for name in ("features.0", "features.4", "lstm", "head")] == [
         "texture",

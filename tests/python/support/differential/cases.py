@@ -144,8 +144,8 @@ def draw_case(seed):
     rng.shuffle(changes)
     route = ROUTES[seed % len(ROUTES)]
     if route == "traced" and any("LSTM" in (step.layer or "") for step in steps):
-        # The trace drops the check of the width, and stock's kernel then reads out of bounds.
-        changes = [change for change in changes if change != "wider"]
+        # The trace drops the checks of the shape, and stock's kernel then reads out of bounds.
+        changes = [change for change in changes if change not in ("wider", "longer")]
     return Case(
         seed, shape, steps, (*sorted(results),), route, device, (*options.items(),), (*changes,)
     )

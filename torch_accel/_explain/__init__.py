@@ -13,7 +13,7 @@ from torch.jit._recursive import wrap_cpp_module
 
 from .._native import WARM_UP_CALLS, native
 from .assembly import Record, assemble, captures_in
-from .names import Names
+from .names import Names, module_paths
 from .plan import Capture, Partition, Plan
 from .state import Snapshot
 
@@ -47,7 +47,7 @@ def _root_of(model: object) -> nn.Module | None:
 
 def _locator(root: nn.Module | None) -> Callable[[], tuple[str, str]]:
     """It reads Python's stack, because a hook would change the route that some modules take."""
-    paths = {id(module): path for path, module in root.named_modules()} if root is not None else {}
+    paths = module_paths(root)
 
     def locate() -> tuple[str, str]:
         fusion = sys.modules.get("_torch_accel.dynamo.fusion")

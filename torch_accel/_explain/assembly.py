@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .names import Names
+from .names import Names, module_paths
 from .plan import Block, Capture, Node, Partition, Plan, Value
 
 Record = dict[str, Any]
@@ -115,7 +115,7 @@ def _tensor_blocks(
 
 
 def captures_in(journal: list[tuple[nn.Module, str]], root: nn.Module | None) -> list[Capture]:
-    paths = {id(module): path for path, module in root.named_modules()} if root is not None else {}
+    paths = module_paths(root)
     captures = (
         Capture(paths.get(id(module), f"<{type(module).__name__}>"), reason)
         for module, reason in journal

@@ -12,6 +12,11 @@ from .._scripts import constant_tensors, script_attributes
 from .data import common_module
 
 
+def module_paths(root: nn.Module | None) -> dict[int, str]:
+    """By the id of each module."""
+    return {id(module): path for path, module in root.named_modules()} if root is not None else {}
+
+
 def _attributes(root: nn.Module | None) -> Iterator[tuple[str, torch.Tensor]]:
     for path, module in root.named_modules() if root is not None else ():
         if isinstance(module, torch.jit.ScriptModule):

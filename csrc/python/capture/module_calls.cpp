@@ -175,9 +175,10 @@ class Site {
     const auto close = c10::make_scope_exit([this] { --open_calls_; });
     const uint64_t summary = input == nullptr ? 1 : runtime::summarize(*input);
     const c10::Device device = input == nullptr ? c10::Device(c10::kCPU) : input->device();
+    const int calls = 1 + std::exchange(skipped_, 0);
     Found found;
     look_up(call, found);
-    if (!found.fits && is_due(call, summary, 1 + std::exchange(skipped_, 0))) {
+    if (!found.fits && is_due(call, summary, calls)) {
       attempt(call, device, summary);
       look_up(call, found);
     }
@@ -185,7 +186,6 @@ class Site {
       runtime::DryRun::current()->is_unsettled = true;
     const bool is_futile = !found.result && !found.outcome.timed && (found.fits || refusal_);
     futile_calls_ = is_futile ? futile_calls_ + 1 : 0;
-    if (found.fits) skipped_ = 0;
     if (found.result) {
       core::count(core::Counter::kCapturedCalls);
       call.note("");
@@ -318,8 +318,7 @@ Site* known_site_of(const PyObject* module) {
   return &found->second.by_gradient_mode.at(static_cast<size_t>(c10::GradMode::is_enabled()));
 }
 
-Site& site_of(PyObject* module) {
-  if (Site* site = known_site_of(module)) return *site;
+Site& new_site_of(PyObject* module) {
   static PyMethodDef definition{"forget", forget, METH_O, nullptr};
   const py::int_ address(reinterpret_cast<uintptr_t>(module));
   const auto callback =
@@ -338,8 +337,8 @@ PyObject* call_module(PyObject* function, PyObject* const* arguments, size_t cou
     return stock_call(function, arguments, count, keywords);
   }
   const Call call{function, arguments, count, keywords};
-  if (Site* site = known_site_of(call.module()); site != nullptr && site->skips_a_call())
-    return call.pass_to(function);
+  Site* site = known_site_of(call.module());
+  if (site != nullptr && site->skips_a_call()) return call.pass_to(function);
   try {
     const at::Tensor* input = tensor_among(call.arguments());
     const bool on_accel =
@@ -350,7 +349,7 @@ PyObject* call_module(PyObject* function, PyObject* const* arguments, size_t cou
       call.note(reason);
       return call.pass_to(function);
     }
-    return site_of(call.module()).call(call, input);
+    return (site != nullptr ? *site : new_site_of(call.module())).call(call, input);
   } catch (const std::exception&) {  // Not the unwinding that ends a daemon thread at exit.
     torch::translate_exception_to_python(std::current_exception());
     return nullptr;

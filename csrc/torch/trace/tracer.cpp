@@ -194,12 +194,14 @@ Trace Tracer::finish(Values results) && {
     ids.push_back(entry->second);
     returned.push_back({ids.back(), is_detached(tensor)});
   }
-  std::unordered_set<ValueId> read(ids.begin(), ids.end());
-  for (const auto& [output, step] : stock_steps_) {
-    for (const ValueId id : step.operands) read.insert(builder_.graph().root(id));
+  if (!kept_.empty()) {
+    std::unordered_set<ValueId> read(ids.begin(), ids.end());
+    for (const auto& [output, step] : stock_steps_) {
+      for (const ValueId id : step.operands) read.insert(builder_.graph().root(id));
+    }
+    std::ranges::copy_if(kept_, std::back_inserter(ids),
+                         [&](ValueId id) { return !read.contains(id); });
   }
-  std::ranges::copy_if(kept_, std::back_inserter(ids),
-                       [&](ValueId id) { return !read.contains(id); });
   return {std::move(builder_).finish(ids), std::move(stock_steps_), std::move(results), returned,
           takes_any_op_};
 }

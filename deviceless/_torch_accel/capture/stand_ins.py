@@ -33,7 +33,7 @@ def _is_stock(function: Any) -> bool:
         return True
     home = sys.modules.get(function.__module__)
     return function.__code__.co_filename == getattr(home, "__file__", None) and (
-        function.__module__.startswith(("torch.", "typing"))
+        function.__module__.startswith("torch.")
     )
 
 
@@ -138,10 +138,9 @@ def _type(world: Scene, value: object) -> object:
     return world.enter(world.objects.class_of(value))
 
 
-def _alternatives(classes: object) -> tuple[object, ...]:
-    if type(classes) is types.UnionType:
-        return classes.__args__
-    return classes if type(classes) is tuple else ()
+def _alternatives(classes: Any) -> tuple[object, ...]:
+    """Of a union or a tuple."""
+    return tuple(classes.__args__ if type(classes) is types.UnionType else classes)
 
 
 @stands_in_for(issubclass)

@@ -1,4 +1,4 @@
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from race import Contender
@@ -20,10 +20,19 @@ def contender(**variables):
 
 STOCK = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
 stock, optimized, onnxruntime, openvino, probe = (contender(**STOCK) for _ in range(5))
+# It packs weights only where it has chosen MKL. On AMD's CPUs, forcing MKL is slower even so.
+ctranslate2 = contender(**STOCK, CT2_USE_EXPERIMENTAL_PACKED_GEMM="1")
 # An unchanged script with the one variable set.
 switched, switched_too = (contender(TORCH_ACCEL_ENABLE="1") for _ in range(2))
 switched_fp16 = contender(TORCH_ACCEL_ENABLE="1", TORCH_ACCEL_PRECISION="fp16")
 switched_compare = contender(TORCH_ACCEL_ENABLE="1", TORCH_ACCEL_WEIGHTS="compare")
+
+
+@pytest.fixture
+def fresh():
+    """Start a process with those variables, which ends with the test."""
+    with ExitStack() as stack:
+        yield lambda variables: stack.enter_context(closing(Contender(**variables)))
 
 
 @pytest.fixture

@@ -56,12 +56,16 @@ def onnxruntime(model, example, threads):
 
 
 def openvino(model, example, threads):
-    """The same. Filling the request's own tensors avoids most of its Python layer."""
+    """The same. Filling the request's own tensors avoids most of its Python layer.
+
+    Without an example, the shapes may change from call to call.
+    """
     import openvino as ov
 
     core = ov.Core()
     graph = core.read_model(model)
-    graph.reshape({name: list(value.shape) for name, value in example.items()})
+    if example:
+        graph.reshape({name: list(value.shape) for name, value in example.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
@@ -69,6 +73,8 @@ def openvino(model, example, threads):
     }
     compiled = core.compile_model(graph, "CPU", settings)
     request = compiled.create_infer_request()
+    if not example:
+        return lambda inputs: request.infer(inputs, share_inputs=True).to_tuple()
     buffers = {name: request.get_tensor(name).data for name in example}
     outputs = [request.get_tensor(port) for port in compiled.outputs]
     infer = super(ov.InferRequest, request).infer

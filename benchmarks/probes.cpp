@@ -4,12 +4,12 @@
 
 // The fastest way known here to read a working set again and again: four streams of whole vectors,
 // and blocks in alternating order, so that each pass starts with what the cache still holds.
-extern "C" float read_passes(const float* data, int64_t floats, int64_t passes) {
+static float read_passes(const float* data, int64_t floats, int64_t passes) {
   using Vector = float __attribute__((vector_size(__BIGGEST_ALIGNMENT__), aligned(4)));
   constexpr int64_t kStreams = 4;
   constexpr int64_t kStreamVectors = 16384 / sizeof(Vector);
   const int64_t blocks = floats * sizeof(float) / (kStreams * kStreamVectors * sizeof(Vector));
-  static bool descending = false;
+  thread_local bool descending = false;
   Vector sums[2 * kStreams] = {};
   for (int64_t visit = 0; visit < passes * blocks; ++visit) {
     if (visit % blocks == 0) descending = !descending;
@@ -22,6 +22,17 @@ extern "C" float read_passes(const float* data, int64_t floats, int64_t passes) 
   }
   for (int k = 1; k < 2 * kStreams; ++k) sums[0] += sums[k];
   return sums[0][0];
+}
+
+// Each thread reads a share of its own.
+extern "C" float read_shares(const float* data, int64_t floats, int64_t passes, int threads) {
+  const int64_t share = floats / threads / 16 * 16;  // Whole cache lines.
+  float total = 0;
+#pragma omp parallel for num_threads(threads) reduction(+ : total)
+  for (int index = 0; index < threads; ++index) {
+    total += read_passes(data + index * share, share, passes);
+  }
+  return total;
 }
 
 // Twelve independent chains of whole vectors, which keep two pipelines of latency 6 full.

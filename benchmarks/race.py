@@ -75,9 +75,14 @@ def race(entries, rounds=15, seconds_per_turn=SECONDS_PER_TURN):
         want = got if want is None else want
         if entry.atol is not None:
             np.testing.assert_allclose(got, want, rtol=1e-3, atol=entry.atol)
+    return take_turns(entries, rounds, "time", seconds_per_turn)
+
+
+def take_turns(entries, rounds, *request):
+    """The request gives the seconds of each call in a turn."""
     for index in range(rounds):
         for entry in entries if index % 2 else reversed(entries):
-            entry.turns.append(entry.contender.ask("time", seconds_per_turn))
+            entry.turns.append(entry.contender.ask(*request))
             if entry.threads > 1:
                 time.sleep(SECONDS_BETWEEN_TURNS)
     return entries

@@ -52,12 +52,12 @@ class Session:
         output = np.ravel(output.detach() if torch.is_tensor(output) else output).copy()
         return output, {name: n - before[name] for name, n in counters().items()}, seconds
 
-    def time(self, seconds):
+    def time(self, seconds, *arguments):
         """The time of each call for that long, after one that brings the model back into cache."""
-        self.job()
+        self.job(*arguments)
         stamps = [time.perf_counter()]
         while stamps[-1] < stamps[0] + seconds:
-            self.job()
+            self.job(*arguments)
             stamps.append(time.perf_counter())
         return np.diff(stamps)
 
@@ -66,10 +66,14 @@ class Session:
         torch.set_num_threads(threads or torch.get_num_threads())
         self.job = getattr(workloads, workload)(**arguments)
 
-    def time_once(self):
+    def time_once(self, *arguments):
         start = time.perf_counter()
-        self.job()
+        self.job(*arguments)
         return time.perf_counter() - start
+
+    def time_each(self, calls):
+        """The seconds of a call with each tuple of arguments."""
+        return np.array([self.time_once(*arguments) for arguments in calls])
 
     def first_calls(self, workload, arguments, count):
         """The seconds of each of a new job's first calls, and the counters after them."""

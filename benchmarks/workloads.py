@@ -12,8 +12,17 @@ import eager_models
 import numpy as np
 import peers
 import torch
+import transformer_models
+import transformer_peers
 from torch import nn
 from training_models import Training
+from transformer_parts import (  # noqa: F401
+    attention,
+    decode_steps,
+    decoder_products,
+    sentences,
+    token_times,
+)
 from vision_models import assets, unit, with_random_weights
 
 
@@ -153,6 +162,10 @@ def eager(name, form="eager", peer=None):
     return lambda: model(*inputs)
 
 
+def transformer(name, peer=None, **settings):
+    return transformer_peers.job(name, peer) if peer else transformer_models.job(name, **settings)
+
+
 def small_filter(sides):
     """44 KB of weights, whose values take far more. Calls take the `sides` in turn."""
     model = nn.Sequential(
@@ -277,15 +290,15 @@ def _probes():
         flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC"]
         subprocess.run(["c++", *flags, source, "-o", library], check=True)
         probes = ctypes.CDLL(library)
-    probes.read_passes.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
+    probes.read_shares.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_int]
     probes.multiply_add.argtypes = [ctypes.c_int64, ctypes.c_int]
     return probes
 
 
 def read_memory(size, passes):
-    """Reads `size` bytes `passes` times on one thread."""
-    probe, data = _probes().read_passes, torch.ones(size // 4)
-    return lambda: probe(data.data_ptr(), data.numel(), passes)
+    """Reads `size` bytes `passes` times, over all threads."""
+    probe, data = _probes().read_shares, torch.ones(size // 4)
+    return lambda: probe(data.data_ptr(), data.numel(), passes, torch.get_num_threads())
 
 
 def multiply_add(count):

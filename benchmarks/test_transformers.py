@@ -52,14 +52,14 @@ def test_model(
     outputs = {label: each.contender.ask("output_and_counts") for label, each in entries.items()}
     want, _ = outputs["stock"]
     for label, (got, counts) in outputs.items():
-        assert counts["pim_ops"] > 0 if label in ours else not counts
+        assert any(counts.values()) == (label in ours), label
         rtol, atol = (0, 0) if generates else (1e-3, 5e-4)
         np.testing.assert_allclose(got, want, rtol, atol, err_msg=label)
 
     starts = {label: replace(each, turns=[]) for label, each in entries.items()}
     if generates:
         take_turns([*entries.values()], 5, "time_each", [()])
-        take_turns([*starts.values()], 3, "time_each", [one_token])
+        take_turns([*starts.values()], 3, "time", 0.03, *one_token)
     else:
         take_turns([*entries.values()], 11, "time", 0.05)
 

@@ -64,7 +64,7 @@ def decode_steps(longest):
         nonlocal cache
         if cache.get_seq_length() != cached:
             cache = DynamicCache((keys, values) for keys, values in made_up[..., :cached, :])
-        return model(token, past_key_values=cache).logits
+        return model(token, cache=cache).logits
 
     return step
 

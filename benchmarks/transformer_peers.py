@@ -120,7 +120,7 @@ class _Step(nn.Module):
             tokens,
             position_ids=positions,
             attention_mask=mask,
-            past_key_values=cache,
+            cache=cache,
             logits_to_keep=1,
         )
         return output.logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))

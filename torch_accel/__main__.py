@@ -35,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    show = commands.add_parser("demo", help="run three models beside stock PyTorch")
+    show = commands.add_parser("demo", help="run four models beside stock PyTorch")
     show.set_defaults(run=lambda _: demo.run())
     return parser
 

@@ -1,10 +1,10 @@
-"""`python -m torch_accel demo`: three models, each beside stock PyTorch."""
+"""`python -m torch_accel demo`: four models, each beside stock PyTorch."""
 
 import warnings
 
 import torch
 
-from . import speech, stream, vision
+from . import speech, stream, text, vision
 from .assets import UnavailableError
 
 
@@ -16,6 +16,7 @@ def run() -> int:
         ("Silero VAD finds the speech in a recording", speech.run),
         ("ResNet-18 names the subject of a photo", vision.run),
         ("An nn.LSTM runs one frame at a time", stream.run),
+        ("SmolLM2 continues a text", text.run),
     ):
         print(f"\n{title}", flush=True)
         try:

@@ -62,6 +62,14 @@ def resnet_weights(depth: int) -> dict[str, torch.Tensor]:
     return load_file(_download(f"timm/resnet{depth}.a1_in1k", "model.safetensors"))
 
 
+def smollm2_folder() -> Path:
+    _package_folder("transformers", "transformers")
+    repository = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    for name in ("config", "generation_config", "tokenizer", "tokenizer_config"):
+        _download(repository, f"{name}.json")
+    return _download(repository, "model.safetensors").parent
+
+
 def imagenet_labels() -> list[str]:
     """ResNet-18's repository has none, so they come from another ImageNet model's."""
     labels = json.loads(_download("microsoft/resnet-50", "config.json").read_bytes())["id2label"]

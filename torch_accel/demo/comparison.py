@@ -15,7 +15,7 @@ Job = Callable[[], torch.Tensor]
 @dataclass(frozen=True)
 class Outcome:
     answer: str
-    difference: float
+    difference: str
     agrees: bool
     stock_seconds: float
     seconds: float
@@ -26,7 +26,7 @@ class Outcome:
         return "\n".join(
             (
                 f"  answer      {self.answer}",
-                f"  difference  at most {self.difference:.1e} from stock PyTorch"
+                f"  difference  {self.difference} from stock PyTorch"
                 + ("" if self.agrees else ", which is TOO MUCH"),
                 f"  time        {self.seconds * 1e3:.3f} ms {self.unit}, stock "
                 f"{self.stock_seconds * 1e3:.3f} ms: {self.stock_seconds / self.seconds:.2f}x "
@@ -53,10 +53,16 @@ def compare(
     with options(**settings):
         timing = time_in_turns(stock, accelerated)
         got, counts = counted(accelerated)
+    if got.is_floating_point():
+        difference = f"at most {(got - want).abs().max():.1e}"
+        agrees = torch.allclose(got, want, *TOLERANCES["fp32"])
+    else:
+        difference = f"{(got != want).sum()} of {got.numel()} tokens"
+        agrees = torch.equal(got, want)
     return Outcome(
         answer=describe(got),
-        difference=float((got - want).abs().max()),
-        agrees=torch.allclose(got, want, *TOLERANCES["fp32"]),
+        difference=difference,
+        agrees=agrees,
         stock_seconds=timing.stock_seconds / units_per_job,
         seconds=timing.seconds / units_per_job,
         unit=unit,

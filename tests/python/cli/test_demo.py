@@ -40,9 +40,10 @@ def test_silero_vad_by_the_switch_alone(tmp_path):
 def test_offline_demo_says_what_is_missing_and_runs_the_rest(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
-    _, vision, stream = command("demo").stdout.strip().split("\n\n")
+    _, vision, stream, text = command("demo").stdout.strip().split("\n\n")
     assert "skipped: " in vision
     assert "100 on pim" in stream
+    assert "skipped: " in text
 
 
 @pytest.mark.parametrize(("ci", "outcome"), [("", pytest.skip), ("true", pytest.fail)])

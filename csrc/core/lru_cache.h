@@ -14,6 +14,12 @@ namespace torch_accel::core {
 
 using Key = std::vector<int64_t>;
 
+struct KeyHash {
+  size_t operator()(const Key& key) const {
+    return hash_bytes(key.data(), key.size() * sizeof(int64_t));
+  }
+};
+
 // A thread-safe map that drops its least recently used entries to stay within a budget.
 template <typename Value>
 class LruCache {
@@ -51,11 +57,6 @@ class LruCache {
     Key key;
     std::shared_ptr<Value> value;
     size_t cost;
-  };
-  struct KeyHash {
-    size_t operator()(const Key& key) const {
-      return hash_bytes(key.data(), key.size() * sizeof(int64_t));
-    }
   };
 
   std::unique_lock<ForkProof<>> locked() {

@@ -11,7 +11,9 @@ namespace torch_accel::policy {
 // moves the moment of a lookup or a plan.
 class Budget {
  public:
-  explicit Budget(int64_t most_plans) : most_plans_(most_plans) {}
+  // Making a plan costs about as much as `calls_per_plan` calls gain.
+  Budget(int64_t most_plans, int64_t calls_per_plan)
+      : most_plans_(most_plans), calls_per_plan_(calls_per_plan) {}
 
   // A call like the latest ones, which were all left to ATen, is looked up only now and then.
   // `summary` should differ between calls that get different plans.
@@ -24,24 +26,14 @@ class Budget {
     declined_.store(was_declined ? summary : 0, kRelaxed);
   }
 
-  // Shapes that never repeat, as those of a growing cache, must not cost a plan each. So a plan is
-  // a debt, which calls pay off.
+  // Shapes that never repeat must not cost a plan each. So a plan is a debt, which calls pay off.
   bool spend_on_a_plan() {
-    if (calls_owed_ >= kCallsPerPlan * most_plans_) return false;
-    calls_owed_ += kCallsPerPlan;
+    if (calls_owed_ >= calls_per_plan_ * most_plans_) return false;
+    calls_owed_ += calls_per_plan_;
     return true;
   }
-  // One that gains more in one call than it has cost is no debt.
-  void note_plan(bool pays_at_once) {
-    last_plan_has_paid_ = pays_at_once;
-    if (pays_at_once) calls_owed_ -= std::min(kCallsPerPlan, calls_owed_.load(kRelaxed));
-  }
-  // Whether a call with this key has come lately, or plans here pay even if none comes again.
-  bool may_come_again(uint64_t key) {
-    if (last_plan_has_paid_ || std::count(recent_.begin(), recent_.end(), key) > 0) return true;
-    recent_.at(next_recent_++ % recent_.size()) = key;
-    return false;
-  }
+  // One that gains more on one shape than it has cost is no debt.
+  void forgive_a_plan() { calls_owed_ -= std::min(calls_per_plan_, calls_owed_.load(kRelaxed)); }
   void note_call() {
     if (calls_owed_.load(kRelaxed) > 0) --calls_owed_;
   }
@@ -49,15 +41,63 @@ class Budget {
  private:
   static constexpr auto kRelaxed = std::memory_order_relaxed;
   static constexpr uint32_t kCallsPerLookup = 16;
-  // Making a plan costs about as much as this many calls gain.
-  static constexpr int64_t kCallsPerPlan = 256;
 
   int64_t most_plans_;
+  int64_t calls_per_plan_;
   std::atomic<uint64_t> declined_{0};
   std::atomic<uint32_t> repeats_{0};
   std::atomic<int64_t> calls_owed_{0};
+};
+
+// When a module's new shapes get their plan. Until then its parts run by themselves, and reach
+// their engines too. Threads may race on it, as on a Budget.
+class Newcomers {
+ public:
+  static constexpr size_t kRemembered = 256;
+
+  // One that repeats blocks gains little over them, and its plan costs as much as all of theirs.
+  explicit Newcomers(bool repeats_blocks) : sightings_needed_(repeats_blocks ? 16 : 2) {}
+
+  // For a call without a plan. `caller` tells apart the modules that share the plans.
+  bool admits(uint64_t key, const void* caller) {
+    if (last_plan_has_paid_) return true;
+    auto* seen = std::ranges::find_if(recent_, [&](const auto& each) { return each.key == key; });
+    if (seen == recent_.end()) {
+      seen = &recent_.at(next_recent_++ % kRemembered);
+      seen->key = key;
+      seen->count = 0;
+      maker_ = caller;
+      newest_key_ = key;
+    }
+    // The next block has the same shapes.
+    return (key == newest_key_ && caller != maker_) || ++seen->count >= sightings_needed_;
+  }
+  void note_plan(const void* plan, uint64_t key, const void* caller, bool pays_at_once) {
+    last_plan_has_paid_ = pays_at_once;
+    if (newest_key_.exchange(key) != key) maker_ = caller;
+    newest_plan_ = pays_at_once ? nullptr : plan;
+  }
+  // Returns whether the newest plan has just paid, by serving a second module. The next shapes are
+  // then likely to do the same.
+  bool note_use(const void* plan, const void* caller) {
+    if (plan != newest_plan_.load(std::memory_order_relaxed) || caller == maker_) return false;
+    newest_plan_ = nullptr;
+    last_plan_has_paid_ = true;
+    return true;
+  }
+
+ private:
+  struct Sighting {
+    std::atomic<uint64_t> key{0};
+    std::atomic<int> count{0};
+  };
+
+  int sightings_needed_;
   std::atomic<bool> last_plan_has_paid_{true};
-  std::array<std::atomic<uint64_t>, 8> recent_{};
+  std::atomic<uint64_t> newest_key_{0};
+  std::atomic<const void*> newest_plan_{nullptr};
+  std::atomic<const void*> maker_{nullptr};  // Who first came with the newest key.
+  std::array<Sighting, kRemembered> recent_{};
   std::atomic<size_t> next_recent_{0};
 };
 

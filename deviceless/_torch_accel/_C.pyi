@@ -137,20 +137,33 @@ class Stage:
     ) -> object: ...
     def anchors(self) -> set[int]: ...
 
-class Capture:
+class Tape:
     def __init__(
         self,
         name: str,
+        anchors: list[int],
+        repeats_blocks: bool,
+        start: tuple[object, ...],
+        inputs: list[int],
+        steps: list[Any],
+        results: list[int],
+        /,
+    ) -> None: ...
+
+class Capture:
+    def __init__(
+        self,
         script: Script,
         inputs: list[int],
         written: list[int],
         returned: int,
         has_state: bool,
-        anchors: list[int],
-        replay: Callable[..., object],
+        tape: Tape,
         /,
     ) -> None: ...
 
+def capture_totals() -> tuple[int, float, int]: ...
+def set_ration(advance_seconds: float, share: float, /) -> None: ...
 def traced_device(placeholder: torch.Tensor, /) -> torch.device: ...
 def written_inputs(inputs: list[torch.Tensor], results: list[torch.Tensor], /) -> list[int]: ...
 def aten_names() -> set[str]: ...

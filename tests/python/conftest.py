@@ -1,3 +1,4 @@
+import math
 import os
 import tempfile
 
@@ -33,6 +34,8 @@ def pytest_unconfigure():
 def _fresh_start():
     torch.manual_seed(0)
     torch_accel.reset_stats()
+    # The clock must not decide which call is captured.
+    torch_accel._native.native.set_ration(math.inf, 1)
 
 
 @pytest.fixture

@@ -99,15 +99,11 @@ std::set<std::string> aten_names() {
 
 }  // namespace
 
-Capture::Capture(std::string name, std::shared_ptr<Script> script, Signature signature,
-                 const std::vector<int>& anchors, py::function replay)
+Capture::Capture(std::shared_ptr<Script> script, Signature signature, py::object tape)
     : script_(std::move(script)),
       signature_(std::move(signature)),
-      call_({std::move(name), runtime::Source::Kind::kModule, as_ops(anchors),
-             [replay = std::move(replay)](trace::Tracer& tracer, const Values& in) {
-               tracer.take_any_op();
-               return trace_in_python(replay, tracer, in);
-             }}) {}
+      tape_(std::move(tape)),
+      call_(&tape_.cast<const Tape&>().call()) {}
 
 runtime::Outcome Capture::run(const Registers& registers) const {
   Values inputs;
@@ -121,7 +117,7 @@ runtime::Outcome Capture::run(const Registers& registers) const {
   HANDLE_TH_ERRORS
   return passing_interruptions([&] {
     const py::gil_scoped_release without_gil;
-    return call_.run(inputs, true);
+    return call_->run(inputs, true, registers[0]);
   });
   END_HANDLE_TH_ERRORS_PYBIND
 }
@@ -140,13 +136,12 @@ py::object Capture::finish(const Values& results, Registers& registers) const {
 
 void bind_captures(py::module_& module) {
   py::class_<Capture, std::shared_ptr<Capture>>(module, "Capture")
-      .def(py::init([](std::string name, std::shared_ptr<Script> script, std::vector<int> inputs,
-                       std::vector<int> written, int returned, bool has_state,
-                       const std::vector<int>& anchors, py::function replay) {
+      .def(py::init([](std::shared_ptr<Script> script, std::vector<int> inputs,
+                       std::vector<int> written, int returned, bool has_state, py::object tape) {
         return std::make_shared<Capture>(
-            std::move(name), std::move(script),
-            Capture::Signature{std::move(inputs), std::move(written), returned, has_state}, anchors,
-            std::move(replay));
+            std::move(script),
+            Capture::Signature{std::move(inputs), std::move(written), returned, has_state},
+            std::move(tape));
       }));
   py::class_<Stage>(module, "Stage")
       .def(py::init<c10::Device>())

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "python/capture/script.h"
-#include "torch/runtime/guarded_call.h"
+#include "python/capture/tape.h"
 
 namespace torch_accel::capture {
 
@@ -15,9 +14,7 @@ class Capture {
     bool has_state;            // Whether it writes to anything from outside.
   };
 
-  // `replay` runs the ops on placeholders for the inputs, and returns a tuple.
-  Capture(std::string name, std::shared_ptr<Script> script, Signature signature,
-          const std::vector<int>& anchors, py::function replay);
+  Capture(std::shared_ptr<Script> script, Signature signature, py::object tape);
 
   [[nodiscard]] std::shared_ptr<const Script> script() const { return script_; }
   [[nodiscard]] bool has_state() const { return signature_.has_state; }
@@ -31,7 +28,8 @@ class Capture {
  private:
   std::shared_ptr<Script> script_;
   Signature signature_;
-  runtime::GuardedCall call_;
+  py::object tape_;  // Other captures can find it while this keeps it.
+  const runtime::GuardedCall* call_;
 };
 
 void bind_captures(py::module_& module);

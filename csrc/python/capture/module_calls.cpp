@@ -29,9 +29,25 @@ constexpr size_t kMostFreshFindings = 256;
 vectorcallfunc stock_call = nullptr;
 py::handle rehearse, compile, dynamo_callback;
 
+policy::Ration ration;  // The GIL guards it.
+
+double now() {
+  static const core::Stopwatch clock;
+  return clock.seconds();
+}
+
 thread_local int depth = 0;                // Of module calls within module calls.
+thread_local bool outer_waits = false;     // For its turn to be rehearsed, with all its parts.
 thread_local PyObject* running = nullptr;  // The module whose plan runs.
 thread_local PyObject* journal = nullptr;  // A list of (module, why it was not captured).
+
+// What `capture="full"` wants to know of this thread's calls.
+struct Totals {
+  int64_t captured_calls = 0;
+  double captured_seconds = 0;
+  int64_t attempts = 0;  // Also those that have had to wait.
+};
+thread_local Totals totals;
 
 // What an attempt has found. Its guards name no object, so they may hold for other modules too.
 struct Finding {
@@ -63,9 +79,14 @@ struct Call {
     if (--depth == 0) fresh_findings.clear();
     return result;
   }
-  [[nodiscard]] bool meets(const Finding& finding, Registers& registers) const {
+  [[nodiscard]] bool meets(const Finding& finding, Registers& registers,
+                           Script::Memory& memory) const {
     return finding.guards && is_same_constant(keywords, finding.keywords.ptr()) &&
-           finding.guards->holds(arguments(), registers);
+           finding.guards->holds(arguments(), registers, memory);
+  }
+  [[nodiscard]] bool meets(const Finding& finding, Registers& registers) const {
+    Script::Memory none;
+    return meets(finding, registers, none);
   }
   [[nodiscard]] bool repeats(const Finding& finding, uint64_t summary) const {
     Registers registers;
@@ -126,10 +147,16 @@ const char* why_python_must_run() {
   return runtime::dispatch_is_plain() ? nullptr : runtime::kDispatchIsUnusual;
 }
 
-Finding find(const Call& call, c10::Device device, uint64_t summary) {
-  for (const Finding& finding : fresh_findings) {
-    if (call.repeats(finding, summary)) return finding;
+std::optional<Finding> find_fresh(const Call& call, uint64_t summary) {
+  for (size_t i = fresh_findings.size(); i-- > 0 && i < fresh_findings.size();) {
+    // A copy, since a guard can run Python.
+    if (Finding finding = fresh_findings[i]; call.repeats(finding, summary)) return finding;
   }
+  return std::nullopt;
+}
+
+Finding find(const Call& call, c10::Device device, uint64_t summary) {
+  const auto pay = c10::make_scope_exit([start = now()] { ration.spend(now() - start, now()); });
   py::list arguments;
   for (PyObject* argument : call.arguments()) arguments.append(argument);
   // The collector would walk the whole heap several times, and find nothing.
@@ -176,22 +203,33 @@ class Site {
     const uint64_t summary = input == nullptr ? 1 : runtime::summarize(*input);
     const c10::Device device = input == nullptr ? c10::Device(c10::kCPU) : input->device();
     const int calls = 1 + std::exchange(skipped_, 0);
+    const bool is_metered = core::settings().capture == core::Capture::kFull;
+    const double start = is_metered ? now() : 0;
     Found found;
     look_up(call, found);
+    bool waits = false;
     if (!found.fits && is_due(call, summary, calls)) {
-      attempt(call, device, summary);
-      look_up(call, found);
+      ++totals.attempts;
+      waits = !attempt(call, device, summary);
+      if (!waits) look_up(call, found);
     }
     if (!schedule_.has_attempted() && runtime::DryRun::current() != nullptr)
       runtime::DryRun::current()->is_unsettled = true;
     const bool is_futile = !found.result && !found.outcome.timed && (found.fits || refusal_);
-    futile_calls_ = is_futile ? futile_calls_ + 1 : 0;
+    // Shapes that are not looked at cannot be seen to come again.
+    constexpr double kShareOfANewShape = 1.0 / 16;
+    const double futility = found.outcome.is_deferred ? kShareOfANewShape : 1;
+    futile_calls_ = is_futile ? futile_calls_ + futility : 0;
     if (found.result) {
       core::count(core::Counter::kCapturedCalls);
+      ++totals.captured_calls;
+      if (is_metered) totals.captured_seconds += now() - start;
       call.note("");
       return found.result.release().ptr();
     }
     if (journal != nullptr) call.note(reason_for(found));
+    const auto reset = c10::make_scope_exit(
+        [outer = std::exchange(outer_waits, outer_waits || waits)] { outer_waits = outer; });
     return found.outcome.run_stock(
         [&] { return call.pass_to(found.fits ? call.function : successor(call)); });
   }
@@ -199,6 +237,7 @@ class Site {
  private:
   struct Known : Finding {
     int64_t hits = 0;
+    Script::Memory memory{};
   };
   struct Found {
     bool fits = false;  // Whether a capture does, even if it has no plan.
@@ -210,7 +249,7 @@ class Site {
     Registers registers;
     for (size_t i = 0; i < known_.size() && !found.result && !found.outcome.timed; ++i) {
       const std::shared_ptr<Known> known = known_[i];
-      if (!call.meets(*known, registers)) continue;
+      if (!call.meets(*known, registers, known->memory)) continue;
       runtime::Outcome outcome = run(call, known, registers);
       if (!outcome.is_traced) continue;
       found.fits = true;
@@ -241,12 +280,15 @@ class Site {
     }
   }
 
-  bool is_due(const Call& call, uint64_t summary, int misses) {
+  // A plan rounds differently, so whoever wants the same bits in each call gets it at once.
+  static bool hurries() {
     const runtime::DryRun* dry_run = runtime::DryRun::current();
-    // A plan rounds differently, so whoever wants the same bits in each call gets it at once.
-    const bool hurries =
-        (dry_run != nullptr && dry_run->hurries) || at::globalContext().deterministicAlgorithms();
-    if (is_attempting_ || !schedule_.note_misses(misses, hurries)) return false;
+    return (dry_run != nullptr && dry_run->hurries) ||
+           at::globalContext().deterministicAlgorithms();
+  }
+
+  bool is_due(const Call& call, uint64_t summary, int misses) {
+    if (is_attempting_ || !schedule_.note_misses(misses, hurries())) return false;
     if (const auto refusal = refusal_; refusal && call.repeats(*refusal, summary)) {
       schedule_.postpone();
       return false;
@@ -254,11 +296,17 @@ class Site {
     return true;
   }
 
-  void attempt(const Call& call, c10::Device device, uint64_t summary) {
+  // False if it has to wait.
+  bool attempt(const Call& call, c10::Device device, uint64_t summary) {
+    const bool is_rationed =
+        schedule_.can_wait() && runtime::DryRun::current() == nullptr && !hurries();
+    if (is_rationed && outer_waits) return false;
     is_attempting_ = true;
     const auto reset = c10::make_scope_exit([this] { is_attempting_ = false; });
     const core::Stopwatch timer;
-    Finding finding = find(call, device, summary);
+    std::optional<Finding> fresh = find_fresh(call, summary);
+    if (!fresh && is_rationed && !ration.allows(now())) return false;
+    Finding finding = fresh ? std::move(*fresh) : find(call, device, summary);
     std::erase_if(known_, [](const auto& known) { return known->hits == 0; });
     refusal_.reset();
     if (finding.capture) {
@@ -268,6 +316,7 @@ class Site {
       refusal_ = std::move(finding);
     }
     schedule_.note_attempt(timer.seconds(), refusal_.has_value());
+    return true;
   }
 
   [[nodiscard]] std::string reason_for(const Found& found) const {
@@ -288,7 +337,7 @@ class Site {
   std::vector<std::shared_ptr<Known>> known_;
   std::optional<Finding> refusal_;
   policy::CaptureSchedule schedule_;
-  int64_t futile_calls_ = 0;  // In a row.
+  double futile_calls_ = 0;  // In a row.
   int skipped_ = 0;
   bool is_attempting_ = false;
   int open_calls_ = 0;
@@ -384,8 +433,16 @@ namespace torch_accel {
 
 void bind_module_calls(pybind11::module_& module) {
   capture::bind_script(module);
+  capture::bind_tapes(module);
   capture::bind_captures(module);
+  module.def("set_ration", [](double advance_seconds, double share) {
+    capture::ration = {advance_seconds, share};
+  });
   module.def("intercept_module_calls", capture::intercept);
+  module.def("capture_totals", [] {
+    const auto [calls, seconds, attempts] = capture::totals;
+    return std::tuple(calls, seconds, attempts);
+  });
   module.def("with_journal", capture::with_journal);
   module.def("running_module", [] {
     return pybind11::handle(capture::running != nullptr ? capture::running : Py_None);

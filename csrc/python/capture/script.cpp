@@ -106,7 +106,8 @@ bool is_same_constant(PyObject* a, PyObject* b) {
     };
     return std::ranges::equal(items(a), items(b), is_same_constant);
   }
-  return (PyLong_CheckExact(a) || PyUnicode_CheckExact(a) || THPDevice_Check(a)) &&
+  return (PyLong_CheckExact(a) || PyUnicode_CheckExact(a) || PyBytes_CheckExact(a) ||
+          THPDevice_Check(a)) &&
          PyObject_RichCompareBool(a, b, Py_EQ) == 1;
 }
 
@@ -119,9 +120,16 @@ Script::Script(const py::tuple& arguments) : argument_count_(arguments.size()) {
   examples_.start({PySequence_Fast_ITEMS(arguments.ptr()), argument_count_}, 0);
 }
 
-py::object Script::fetch(Fetch kind, int source, py::object operand, std::vector<int> others) {
-  Instruction step{false, static_cast<uint8_t>(kind), source, std::move(operand),
-                   std::move(others)};
+py::object Script::fetch(Fetch kind, int source, py::object operand,
+                         const std::vector<int>& others) {
+  Instruction step{false,
+                   static_cast<uint8_t>(kind),
+                   kind == Fetch::kKey || kind == Fetch::kInherited,
+                   source,
+                   static_cast<int>(others_.size()),
+                   static_cast<int>(others.size()),
+                   std::move(operand)};
+  others_.insert(others_.end(), others.begin(), others.end());
   if (has_ended_guards_) {
     effects_.push_back(std::move(step));
     return py::none();
@@ -129,6 +137,7 @@ py::object Script::fetch(Fetch kind, int source, py::object operand, std::vector
   PyObject* object = fetched(step, examples_);
   if (object == nullptr) throw py::error_already_set();
   examples_.add(object);
+  versioned_count_ += static_cast<size_t>(step.has_version);
   guards_.push_back(std::move(step));
   return py::reinterpret_borrow<py::object>(object);
 }
@@ -142,9 +151,10 @@ void Script::check(Check kind, int source, py::object operand) {
   }
   if (kind == Check::kIsClass || kind == Check::kHasClass)
     operand = py::weakref(py::handle(operand));
-  std::vector<int> numbers;
-  if (kind == Check::kIsRegister || kind == Check::kHasLength) numbers = {operand.cast<int>()};
-  guards_.push_back({true, static_cast<uint8_t>(kind), source, std::move(operand), numbers});
+  const bool has_number = kind == Check::kIsRegister || kind == Check::kHasLength;
+  const int number = has_number ? operand.cast<int>() : 0;
+  guards_.push_back(
+      {true, static_cast<uint8_t>(kind), false, source, number, 0, std::move(operand)});
 }
 
 void Script::end_guards() {
@@ -152,9 +162,10 @@ void Script::end_guards() {
   examples_.clear();
 }
 
-PyObject* Script::fetched(const Instruction& step, const Registers& registers) {
+PyObject* Script::fetched(const Instruction& step, const Registers& registers) const {
   PyObject* source = registers[step.source];
   PyObject* operand = step.operand.ptr();
+  const auto others = std::span(others_).subspan(step.first, step.count);
   switch (const auto kind = static_cast<Fetch>(step.kind)) {
     case Fetch::kConstant:
       return Py_NewRef(operand);
@@ -163,7 +174,7 @@ PyObject* Script::fetched(const Instruction& step, const Registers& registers) {
       return found == nullptr && PyErr_Occurred() != nullptr ? nullptr : or_missing(found);
     }
     case Fetch::kIndex: {
-      const int index = step.others.front();
+      const int index = others.front();
       const bool exists = is_sequence(source) && index < PySequence_Fast_GET_SIZE(source);
       return or_missing(exists ? PySequence_Fast_GET_ITEM(source, index) : nullptr);
     }
@@ -176,25 +187,19 @@ PyObject* Script::fetched(const Instruction& step, const Registers& registers) {
     case Fetch::kInherited: {
       if (!PyType_Check(source)) return or_missing(nullptr);
       auto* type = reinterpret_cast<PyTypeObject*>(source);
-      return or_missing(step.others.empty()
-                            ? _PyType_Lookup(type, operand)
-                            : inherited_after(type, registers[step.others.front()], operand));
+      return or_missing(others.empty() ? _PyType_Lookup(type, operand)
+                                       : inherited_after(type, registers[others.front()], operand));
     }
     case Fetch::kCellContents:
       return or_missing(PyCell_Check(source) ? PyCell_GET(source) : nullptr);
     case Fetch::kApply:
-      return apply(operand, step.others, registers);
+      return apply(operand, others, registers);
     default:
       return or_missing(part_of_function(kind, source));
   }
 }
 
-bool Script::fetch_and_compare(const Instruction& step, Registers& registers) {
-  const auto kind = static_cast<Fetch>(step.kind);
-  if (step.version != 0 && step.version == version_of(kind, registers[step.source])) {
-    registers.add(Py_NewRef(step.last));
-    return true;
-  }
+bool Script::fetch_and_compare(const Instruction& step, Registers& registers) const {
   PyObject* object = fetched(step, registers);
   if (object == nullptr) {
     if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw py::error_already_set();
@@ -202,10 +207,7 @@ bool Script::fetch_and_compare(const Instruction& step, Registers& registers) {
     return false;
   }
   registers.add(object);
-  if (step.expected && !is_same_constant(object, step.expected.ptr())) return false;
-  step.version = version_of(kind, registers[step.source]);
-  step.last = object;
-  return true;
+  return !step.expected || is_same_constant(object, step.expected.ptr());
 }
 
 bool Script::passes(const Instruction& step, const Registers& registers) {
@@ -219,17 +221,17 @@ bool Script::passes(const Instruction& step, const Registers& registers) {
     case Check::kHasClass:
       return reinterpret_cast<PyObject*>(Py_TYPE(source)) == referent(operand);
     case Check::kIsRegister:
-      return source == registers[step.others.front()];
+      return source == registers[step.first];
     case Check::kHasKeys:
       return has_keys(source, operand);
     default:
-      return is_sequence(source) && PySequence_Fast_GET_SIZE(source) == step.others.front();
+      return is_sequence(source) && PySequence_Fast_GET_SIZE(source) == step.first;
   }
 }
 
 bool Script::are_distinct(const Registers& registers) const {
   const size_t size = std::bit_ceil(2 * distinct_.size() + 1);
-  std::vector<const PyObject*> table(size);
+  c10::SmallVector<const PyObject*, 1024> table(size);
   for (const int source : distinct_) {
     const PyObject* object = registers[source];
     size_t place = (reinterpret_cast<uintptr_t>(object) * 0x9e3779b97f4a7c15U) >> 40U;
@@ -241,12 +243,26 @@ bool Script::are_distinct(const Registers& registers) const {
   return true;
 }
 
-bool Script::holds(std::span<PyObject* const> arguments, Registers& registers) const {
+bool Script::holds(std::span<PyObject* const> arguments, Registers& registers,
+                   Memory& memory) const {
   if (arguments.size() != argument_count_) return false;
   registers.start(arguments, argument_count_ + guards_.size() + effects_.size());
+  memory.resize(versioned_count_);
+  auto next = memory.begin();
   for (const Instruction& step : guards_) {
-    if (!(step.is_check ? passes(step, registers) : fetch_and_compare(step, registers)))
-      return false;
+    if (!step.has_version) {
+      if (!(step.is_check ? passes(step, registers) : fetch_and_compare(step, registers)))
+        return false;
+      continue;
+    }
+    Recollection& last = *next++;
+    const auto kind = static_cast<Fetch>(step.kind);
+    if (last.version != 0 && last.version == version_of(kind, registers[step.source])) {
+      registers.add(Py_NewRef(last.object));
+      continue;
+    }
+    if (!fetch_and_compare(step, registers)) return false;
+    last = {version_of(kind, registers[step.source]), registers[registers.size() - 1]};
   }
   return are_distinct(registers);
 }
@@ -254,7 +270,7 @@ bool Script::holds(std::span<PyObject* const> arguments, Registers& registers) c
 void Script::finish(const py::tuple& results, Registers& registers) const {
   for (const Instruction& step : effects_) {
     PyObject* object = static_cast<Fetch>(step.kind) == Fetch::kResult
-                           ? py::object(results[step.others.front()]).release().ptr()
+                           ? py::object(results[others_[step.first]]).release().ptr()
                            : fetched(step, registers);
     if (object == nullptr) throw py::error_already_set();
     registers.add(object);
@@ -292,9 +308,10 @@ void bind_script(py::module_& module) {
   py::class_<Script, std::shared_ptr<Script>>(module, "Script")
       .def(py::init<const py::tuple&>())
       .def("fetch",
-           [](Script& self, int kind, int source, py::object operand, std::vector<int> others) {
+           [](Script& self, int kind, int source, py::object operand,
+              const std::vector<int>& others) {
              return self.fetch(static_cast<Script::Fetch>(kind), source, std::move(operand),
-                               std::move(others));
+                               others);
            })
       .def("check",
            [](Script& self, int kind, int source, py::object operand) {

@@ -59,43 +59,52 @@ class Script {
     kHasLength,
   };
 
+  // What a fetch last gave, which holds while its dict or class keeps that version. Each module
+  // that shares the script has its own.
+  struct Recollection {
+    uint64_t version = 0;
+    PyObject* object = nullptr;
+  };
+  using Memory = std::vector<Recollection>;
+
   static PyObject* missing();
 
   explicit Script(const py::tuple& arguments);
 
   // While it is being written, it runs along, and this returns what was fetched.
-  py::object fetch(Fetch kind, int source, py::object operand, std::vector<int> others);
+  py::object fetch(Fetch kind, int source, py::object operand, const std::vector<int>& others);
   void check(Check kind, int source, py::object operand);
   // All registers that are named here must hold different objects.
   void keep_distinct(int source) { distinct_.push_back(source); }
   // What is fetched from now on comes after the plan.
   void end_guards();
 
-  [[nodiscard]] bool holds(std::span<PyObject* const> arguments, Registers& registers) const;
+  [[nodiscard]] bool holds(std::span<PyObject* const> arguments, Registers& registers,
+                           Memory& memory) const;
   void finish(const py::tuple& results, Registers& registers) const;
 
  private:
   struct Instruction {
     bool is_check;
     uint8_t kind;
+    bool has_version;
     int source;
+    int first = 0;  // Its number, or where its other registers are in `others_`,
+    int count = 0;  // and how many.
     py::object operand;
-    std::vector<int> others;
     py::object expected{};  // A check for kEquals that was merged into this fetch.
-    // What was last fetched, which holds while the dict or class keeps that version.
-    mutable uint64_t version = 0;
-    mutable PyObject* last = nullptr;
   };
 
   // A new reference, or null with an exception.
-  static PyObject* fetched(const Instruction& step, const Registers& registers);
-  static bool fetch_and_compare(const Instruction& step, Registers& registers);
+  [[nodiscard]] PyObject* fetched(const Instruction& step, const Registers& registers) const;
+  bool fetch_and_compare(const Instruction& step, Registers& registers) const;
   static bool passes(const Instruction& step, const Registers& registers);
   [[nodiscard]] bool are_distinct(const Registers& registers) const;
 
   size_t argument_count_;
   std::vector<Instruction> guards_, effects_;
-  std::vector<int> distinct_;
+  std::vector<int> others_, distinct_;
+  size_t versioned_count_ = 0;
   bool has_ended_guards_ = false;
   Registers examples_;
 };

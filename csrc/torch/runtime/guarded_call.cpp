@@ -21,7 +21,17 @@ using trace::Arguments;
 using trace::Values;
 
 // All layers of a process share an eager op's plans.
-int most_plans_of(const Source& source) { return source.is_region() ? 64 : 512; }
+int most_plans_of(const Source& source) {
+  if (source.kind == Kind::kModule) return policy::Newcomers::kRemembered;
+  return source.is_region() ? 64 : 512;
+}
+
+policy::Budget budget_of(const Source& source) {
+  if (source.kind != Kind::kModule) return {most_plans_of(source), 256};
+  // A module's plan spares its Python as well, unless the plans of its blocks do that already.
+  if (source.repeats_blocks) return {16, 64};
+  return {most_plans_of(source), 4};
+}
 
 void append_pins(core::Key& key, const Pins& pins) {
   if (pins.by_default) key.push_back(static_cast<int64_t>(*pins.by_default));
@@ -80,7 +90,10 @@ trace::Trace trace_call(const Source& source, Arguments arguments, trace::Tracer
 GuardedCall::GuardedCall(Source source)
     : source_(std::move(source)),
       entries_(most_plans_of(source_)),
-      budget_(most_plans_of(source_)) {
+      declined_(most_plans_of(source_)),
+      budget_(budget_of(source_)) {
+  if (source_.kind == Kind::kModule)
+    newcomers_ = std::make_unique<policy::Newcomers>(source_.repeats_blocks);
   std::ranges::copy_if(machine().engines, std::back_inserter(candidates_), [&](const auto* engine) {
     return std::ranges::any_of(source_.anchors, [&](graph::Op op) { return engine->attracts(op); });
   });
@@ -130,11 +143,11 @@ Outcome GuardedCall::decline(const policy::FallbackReason& reason, Arguments arg
   return outcome;
 }
 
-Outcome GuardedCall::run(Arguments arguments, bool may_measure) const {
+Outcome GuardedCall::run(Arguments arguments, bool may_measure, const void* caller) const {
   const Observer::Pause pause;
   if (!dispatch_is_plain()) return decline({kDispatchIsUnusual}, arguments);
   Guard guard;
-  guard.key.reserve(8 * arguments.size() + 8);
+  guard.key.reserve(11 * arguments.size() + 8);
   guard.tensors.reserve(2 * arguments.size());
   for (const c10::IValue& argument : arguments) {
     if (!guard.add(argument)) return decline({"an argument is no plain dense tensor"}, arguments);
@@ -151,22 +164,39 @@ Outcome GuardedCall::run(Arguments arguments, bool may_measure) const {
 
   budget_.note_call();
   auto entry = entries_.find(guard.key);
+  if (!entry) entry = declined_.find(guard.key);
   if (!entry) {
     // A recurrent op gains more than its plan costs in one call.
     const bool is_free =
         source_.kind == Kind::kRecurrentOp || policy::is_forced(now) || pins.of_layer();
-    // The parts of a module get their engines without its plan too.
-    const bool is_new = source_.kind == Kind::kModule && !is_free && may_measure &&
-                        !budget_.may_come_again(
-                            core::hash_bytes(guard.key.data(), guard.key.size() * sizeof(int64_t)));
-    if (is_new && DryRun::current() != nullptr) DryRun::current()->is_unsettled = true;
-    if (is_new || (!is_free && !budget_.spend_on_a_plan())) {
-      return decline({"its shapes change too often for a plan to pay"}, arguments);
+    DryRun* dry_run = DryRun::current();
+    const bool may_wait =
+        newcomers_ && !is_free && may_measure && (dry_run == nullptr || !dry_run->hurries);
+    const uint64_t hash = newcomers_ ? core::KeyHash{}(guard.key) : 0;
+    const bool waits = may_wait && !newcomers_->admits(hash, caller);
+    if (waits && dry_run != nullptr) dry_run->is_unsettled = true;
+    if (waits || (!is_free && !budget_.spend_on_a_plan())) {
+      Outcome outcome = decline({"its shapes change too often for a plan to pay"}, arguments);
+      outcome.is_deferred = waits;
+      return outcome;
     }
-    entry = entries_.insert(guard.key, make_entry(arguments, guard, pins, may_measure));
-    if (!is_free) budget_.note_plan(entry->decision.pays_at_once());
+    entry = keep(guard.key, make_entry(arguments, guard, pins, may_measure));
+    const bool pays_at_once = entry->decision.pays_at_once();
+    if (!is_free && pays_at_once) budget_.forgive_a_plan();
+    if (!is_free && newcomers_) newcomers_->note_plan(entry.get(), hash, caller, pays_at_once);
   }
+  if (newcomers_ && newcomers_->note_use(entry.get(), caller)) budget_.forgive_a_plan();
   return take_turn(entry, arguments, guard);
+}
+
+std::shared_ptr<const GuardedCall::Entry> GuardedCall::keep(
+    const core::Key& key, std::shared_ptr<const Entry> entry) const {
+  if (!entry->decision.may_have_a_plan()) return declined_.insert(key, std::move(entry));
+  // A large graph counts as several plans, but a few of them must fit.
+  constexpr size_t kValuesPerPlan = 256;
+  constexpr size_t kMostCost = 32;
+  const size_t cost = newcomers_ ? std::min(1 + entry->value_count / kValuesPerPlan, kMostCost) : 1;
+  return entries_.insert(key, std::move(entry), cost);
 }
 
 Outcome GuardedCall::run_region(Arguments arguments) const {
@@ -189,6 +219,7 @@ std::shared_ptr<const GuardedCall::Entry> GuardedCall::make_entry(Arguments argu
       .sides = sides_of(guard.tensors)};
   trace::Trace trace;
   bool is_traced = true;
+  size_t value_count = 0;
   policy::Decision decision = [&] {
     const bool below_autograd = source_.kind == Kind::kConvOp || source_.kind == Kind::kProductOp;
     if (records_gradients(guard) && !below_autograd) return policy::Decision(kGradientsAreNeeded);
@@ -199,6 +230,7 @@ std::shared_ptr<const GuardedCall::Entry> GuardedCall::make_entry(Arguments argu
       is_traced = false;
       return policy::Decision(core::first_line(error.what()));
     }
+    value_count = trace.graph.values.size();
     apply_pins(trace.graph, pins.inputs, pins.by_default);
     return policy::Decision(
         std::move(trace.graph), context, machine(),
@@ -209,7 +241,8 @@ std::shared_ptr<const GuardedCall::Entry> GuardedCall::make_entry(Arguments argu
                                                   decision.description()));
   }
   if (!decision.may_have_a_plan()) trace = {};
-  return std::make_shared<const Entry>(Entry{std::move(trace), std::move(decision), is_traced});
+  return std::make_shared<const Entry>(
+      Entry{std::move(trace), std::move(decision), is_traced, value_count});
 }
 
 Outcome GuardedCall::take_turn(const std::shared_ptr<const Entry>& entry, Arguments arguments,

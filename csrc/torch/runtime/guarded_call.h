@@ -25,6 +25,7 @@ struct Source {
   std::vector<graph::Op> anchors;  // The anchor ops that it may hold.
   // Runs the piece on placeholders. Any std::exception leaves the call to stock PyTorch.
   std::function<trace::Values(trace::Tracer&, trace::Values arguments)> trace;
+  bool repeats_blocks = false;  // Of a module whose blocks could share one plan.
 
   [[nodiscard]] bool is_region() const { return kind >= Kind::kModule; }
 };
@@ -40,7 +41,9 @@ class GuardedCall {
   [[nodiscard]] bool may_use_engines(bool on_accel) const;
 
   // With `may_measure`, `auto` may time the stock ops against the engines. Throws graph::UnmetPin.
-  [[nodiscard]] Outcome run(trace::Arguments arguments, bool may_measure = false) const;
+  // `caller` tells apart the modules that share this.
+  [[nodiscard]] Outcome run(trace::Arguments arguments, bool may_measure = false,
+                            const void* caller = nullptr) const;
   // The same, behind the quick tests that suit a region.
   [[nodiscard]] Outcome run_region(trace::Arguments arguments) const;
   // Leaves the call to the stock ops. Throws graph::UnmetPin if a lone layer must not run there.
@@ -62,12 +65,15 @@ class GuardedCall {
     trace::Trace trace;  // Without its graph.
     policy::Decision decision;
     bool is_traced;
+    size_t value_count;  // Of that graph.
   };
 
   [[nodiscard]] core::Settings settings() const;
   [[nodiscard]] std::shared_ptr<const Entry> make_entry(trace::Arguments arguments,
                                                         const Guard& guard, const Pins& pins,
                                                         bool may_measure) const;
+  [[nodiscard]] std::shared_ptr<const Entry> keep(const core::Key& key,
+                                                  std::shared_ptr<const Entry> entry) const;
   Outcome take_turn(const std::shared_ptr<const Entry>& entry, trace::Arguments arguments,
                     Guard& guard) const;
   trace::Values run(const graph::Plan& plan, const Entry& entry, Guard& guard) const;
@@ -75,7 +81,9 @@ class GuardedCall {
   Source source_;
   std::vector<const graph::Engine*> candidates_;  // The engines that an anchor attracts.
   mutable core::LruCache<const Entry> entries_;
+  mutable core::LruCache<const Entry> declined_;  // Apart, so that they evict no plan.
   mutable policy::Budget budget_;
+  std::unique_ptr<policy::Newcomers> newcomers_;  // Of a module.
 };
 
 }  // namespace torch_accel::runtime

@@ -37,7 +37,8 @@ struct Outcome {
   std::optional<trace::Values> results{};
   std::optional<policy::FallbackReason> reason{};  // Only if `is_observed`.
   std::optional<TimedTurn> timed{};
-  bool is_traced = true;  // False if tracing has failed on such arguments.
+  bool is_traced = true;     // False if tracing has failed on such arguments.
+  bool is_deferred = false;  // Such arguments get a plan if they come again.
 
   // Without results, the front end passes its stock ops through this.
   template <typename Stock>

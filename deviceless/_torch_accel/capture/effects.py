@@ -8,9 +8,9 @@ import torch
 
 from .. import _C as native
 from . import known
+from .lazy_numbers import Counter, Shape, Size, Total
 from .objects import Scene
-from .proxies import Counter, Proxy, settled, state_of
-from .tape import Slot
+from .proxies import Proxy, settled, state_of
 from .world import contents_of
 
 
@@ -22,9 +22,10 @@ def _refill(container: Any, items: tuple[Any, ...]) -> None:
 class Effects:
     def __init__(self, world: Scene) -> None:
         self._world = world
-        self.results: list[Slot] = []  # What the plan must give.
+        self.results: list[int] = []  # The slots that the plan must give.
         self.has_writes = False
         self._made: dict[int, tuple[int, object]] = {}  # By id, with the value so that this stays.
+        world.is_guarding = False
         world.script.end_guards()
 
     def register_of(self, value: Any) -> int:
@@ -36,11 +37,19 @@ class Effects:
         if id(value) in self._world.origins:
             return self._world.origins[id(value)]
         if id(value) not in self._made:
-            self._made[id(value)] = self._make(settled(value)), value
+            self._made[id(value)] = self._make(value), value
         return self._made[id(value)][0]
 
     def _make(self, value: Any) -> int:
-        world, kind = self._world, type(value)
+        world = self._world
+        if type(value) is Size:
+            return self._result(value.slot())
+        if type(value) is Total:
+            return world.apply(value.function, *map(self.register_of, value.sides))
+        if type(value) is Shape:
+            return world.apply(torch.Size, self._pack(value.sizes))
+        value = settled(value)
+        kind = type(value)
         if known.is_constant(value):
             return world.constant(value)
         if world.tensors.is_tensor(value):
@@ -49,6 +58,8 @@ class Effects:
             return self._make_object(value)
         if kind is tuple:
             return self._pack(value)
+        if kind is slice:
+            return world.apply(slice, *map(self.register_of, (value.start, value.stop, value.step)))
         if kind is list or kind.__module__ == "torch.return_types":
             return world.apply(kind, self._pack(value))
         if kind not in (dict, OrderedDict):
@@ -58,7 +69,7 @@ class Effects:
     def _pack(self, items: Any) -> int:
         return self._world.apply(None, *map(self.register_of, items))
 
-    def _result(self, slot: Slot) -> int:
+    def _result(self, slot: int) -> int:
         self.results.append(slot)
         return self._world.fetch(native.RESULT, 0, None, len(self.results) - 1)
 
@@ -105,9 +116,8 @@ class Effects:
     def write_tensors(self) -> list[int]:
         """Return the indices of the inputs that the ops write. This comes after all the rest."""
         tensors = self._world.tensors
-        inputs = [Slot(-1 - index) for index in range(len(tensors.inputs))]
-        written: list[int] = tensors.run(native.written_inputs, inputs, self.results)
+        written = tensors.written_inputs(self.results)
         for index in written:
-            result = self._result(inputs[index])
+            result = self._result(tensors.tape.inputs[index])
             self._world.apply(torch._C.TensorBase.copy_, tensors.inputs[index], result)
         return written

@@ -1,6 +1,6 @@
 """`capture="full"`: Dynamo traces the outermost module that a rehearsal could not take whole."""
 
-import statistics
+import operator
 import sys
 import threading
 import time
@@ -9,13 +9,15 @@ from types import FunctionType
 from typing import Any
 
 import torch
-import torch._dynamo
 from torch import nn
-from torch._dynamo.callback import callback_handler
-from torch._dynamo.utils import counters
 
+from .. import _C as native
 from .rehearsal import is_hopeless
 
+# Dynamo cannot beat plans, so it is not asked where they take this share of a call's time.
+CAPTURED_SHARE = 0.7
+# Of a module with many captured parts, whose first calls still make plans and packs.
+WATCHED_CALLS = 32
 MOST_TRACING_CALLS = 4
 WARM_UP_CALLS = 3
 TIMED_CALLS = 8  # Of each of the two ways.
@@ -39,6 +41,10 @@ def _shapes_in(value: object, levels: int = 6) -> Iterator[torch.Size]:
             yield from _shapes_in(part, levels - 1)
 
 
+def _median(values: list[float]) -> float:
+    return sorted(values)[len(values) // 2]
+
+
 def _say(text: str) -> None:
     if sys.stderr is not None and sys.stderr.isatty():
         print(f"torch_accel: {text}", file=sys.stderr, flush=True)
@@ -55,9 +61,12 @@ class Compiled:
 
     def __init__(self, module: nn.Module) -> None:
         self._name = type(module).__name__
-        is_compiled = isinstance(module, (torch.jit.ScriptModule, torch._dynamo.OptimizedModule))
+        # Importing Dynamo takes a second, so that waits until it is needed.
+        wrapper = getattr(sys.modules.get("torch._dynamo"), "OptimizedModule", ())
+        is_compiled = isinstance(module, (torch.jit.ScriptModule, wrapper))
         self._is_given_up = is_compiled or bool(is_hopeless(module))
-        self._first_shapes: list[torch.Size] | None = None
+        self._last_shapes: list[torch.Size] = []
+        self._calls_to_watch = WATCHED_CALLS
         self._compiled: Callable[..., object] | None = None
         self._tracing_calls = self._calls = 0
         self._seconds: dict[bool, list[float]] = {True: [], False: []}  # By whether compiled.
@@ -66,7 +75,11 @@ class Compiled:
         if module._compiled_call_impl is not None:
             return module._compiled_call_impl(*args, **kwargs)
         if self._compiled is None and not self._is_given_up:
-            self._watch([*_shapes_in((args, kwargs))])
+            shapes = [*_shapes_in((args, kwargs))]
+            if self._calls_to_watch > 0:
+                self._last_shapes = shapes
+                return self._watch(module, args, kwargs)
+            self._compile(shapes)
         if self._compiled is None:
             return _call(module, args, kwargs)
         self._calls += 1
@@ -77,19 +90,33 @@ class Compiled:
             self._note_time(compiles, time.perf_counter() - start)
         return result
 
-    def _watch(self, shapes: list[torch.Size]) -> None:
-        """Dynamo would trace once for fixed sizes before it finds that they change."""
-        if self._first_shapes is None:
-            self._first_shapes = shapes
-            return
+    def _watch(
+        self, module: nn.Module, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> object:
+        before, start = native.capture_totals(), time.perf_counter()
+        result = _call(module, args, kwargs)
+        seconds = time.perf_counter() - start
+        calls, captured_seconds, attempts = map(operator.sub, native.capture_totals(), before)
+        self._calls_to_watch -= 1
+        if not attempts and captured_seconds > CAPTURED_SHARE * seconds:
+            self._is_given_up = True
+        elif not attempts and calls <= 2:
+            self._calls_to_watch = 0
+        return result
+
+    def _compile(self, shapes: list[torch.Size]) -> None:
         # Dynamo keeps its graphs with the code, so this module gets a copy of its own.
         own = FunctionType(_call.__code__.replace(co_name=self._name), globals())
-        dynamic = True if shapes != self._first_shapes else None
+        # It would trace once for fixed sizes before it finds that they change.
+        dynamic = True if shapes != self._last_shapes else None
         self._compiled = torch.compile(own, backend="accel", dynamic=dynamic)
 
     def _run(
         self, module: nn.Module, args: tuple[object, ...], kwargs: dict[str, object]
     ) -> object:
+        from torch._dynamo.callback import callback_handler
+        from torch._dynamo.utils import counters
+
         compiled, graphs = self._compiled or _call, counters["stats"]["unique_graphs"]
         if _note_tracing not in callback_handler.start_callbacks:  # A reset clears them.
             callback_handler.register_start_callback(_note_tracing)
@@ -114,7 +141,7 @@ class Compiled:
     def _note_time(self, compiled: bool, seconds: float) -> None:
         self._seconds[compiled].append(seconds)
         if not compiled and len(self._seconds[False]) == TIMED_CALLS:
-            traced, plain = (statistics.median(self._seconds[way] or [0]) for way in (True, False))
+            traced, plain = (_median(self._seconds[way] or [0]) for way in (True, False))
             if traced > plain:
                 self._give_up("it is slower when it is traced")
 

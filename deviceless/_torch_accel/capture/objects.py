@@ -1,5 +1,6 @@
 """Python's rules for attributes and calls, applied to proxies."""
 
+import contextvars
 import functools
 import sys
 import types
@@ -13,6 +14,7 @@ import torch
 from .. import _C as native
 from . import known
 from .proxies import Proxy, State, operate, settled, state_of
+from .tape import map_leaves
 from .tensors import Tensors
 from .world import World
 
@@ -35,6 +37,7 @@ _PLAIN_BASES = (
     types.SimpleNamespace,
     functools.partial,
     FunctionType,
+    contextvars.ContextVar,
 )
 # They call no method that a subclass may have replaced.
 _DICT_METHODS = [
@@ -72,7 +75,9 @@ class Objects:
         self._world = world
         self._inherited: dict[tuple[int, str, int | None], Any] = {}
         self._getters: dict[int, Callable[[Proxy, str], object]] = {}  # By class.
-        self._pinned: set[int] = set()
+
+    def is_tensor(self, value: object) -> bool:
+        return self._world.tensors.is_tensor(value)
 
     def class_register(self, kind: object) -> int:
         """Of a proxy for a class, or of one of the classes that need none."""
@@ -98,9 +103,7 @@ class Objects:
         """The real thing, with a guard on which one it is. It must not refer to the model."""
         register = state_of(proxy).register
         assert register is not None
-        if register not in self._pinned:
-            self._pinned.add(register)
-            self._world.script.check(native.EQUALS, register, self._world.real(proxy))
+        self._world.pin(register)
         return self._world.real(proxy)
 
     def _getter(self, kind: int) -> Callable[[Proxy, str], object]:
@@ -247,6 +250,9 @@ class Objects:
             return state.body(*args, **kwargs)
         if id(real) in STAND_INS:
             return STAND_INS[id(self.identify(proxy))](world, *args, **kwargs)
+        is_ufunc = known.is_of_numpy(kind, "ufunc")
+        if is_ufunc or id(real) in known.QUESTIONS:
+            args = map_leaves(settled, args)
         if id(real) in known.QUESTIONS and not kwargs and known.is_constant(args):
             return world.ask(self.identify(proxy), *map(world.constant, args))
         if name := known.pytorch_name(real):
@@ -257,7 +263,7 @@ class Objects:
             return world.ask(self.identify(proxy), world.register_of(args[0]))
         if real is set.__contains__ or real is frozenset.__contains__:
             return world.ask(self.identify(proxy), world.register_of(args[0]), self._key(args[1]))
-        if known.is_of_numpy(kind, "ufunc") and not kwargs and known.is_constant(args):
+        if is_ufunc and not kwargs and known.is_constant(args):
             with sys.modules["numpy"].errstate(all="raise"):  # A warning would be lost.
                 return self.identify(proxy)(*args)
         if kind in (*_C_METHODS, types.BuiltinFunctionType):
@@ -271,6 +277,7 @@ class Objects:
 
     def _key(self, value: object) -> int:
         """The register of a constant or a class, for looking it up in a real set."""
+        value = map_leaves(settled, value)
         if known.is_constant(value):
             return self._world.constant(value)
         register, metaclass = self.class_register(value), self.class_of(value)

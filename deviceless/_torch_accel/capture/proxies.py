@@ -4,8 +4,6 @@ import operator
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import torch
-
 from . import known
 
 
@@ -15,12 +13,7 @@ class Director(Protocol):
     def get(self, proxy: "Proxy", name: str) -> object: ...
     def special(self, proxy: "Proxy", name: str, *args: object) -> object: ...
     def call(self, proxy: "Proxy", args: tuple[Any, ...], kwargs: dict[str, Any]) -> object: ...
-
-
-class Guards(Protocol):
-    def constant(self, value: object) -> int: ...
-    def apply(self, function: Callable[..., object], *sources: int) -> int: ...
-    def enter(self, register: int) -> object: ...
+    def is_tensor(self, value: object) -> bool: ...
 
 
 class State:
@@ -68,9 +61,12 @@ class Lazy:
 
     __slots__ = ()
     kind: type
+    __array_ufunc__ = None  # NumPy's numbers then leave an operator to it.
 
     def __init_subclass__(cls) -> None:
         """It gets the special methods of its kind."""
+        if "kind" not in vars(cls):
+            return
         for word in (*known.OPERATORS, *known.PROTOCOLS):
             is_reflected = word[0] == "r" and word[1:] in known.BINARY
             name = f"__{word}__"
@@ -80,6 +76,10 @@ class Lazy:
     def settle(self) -> Any:
         """The value. The capture then holds for no other."""
         raise NotImplementedError
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.kind
 
     def __getattr__(self, name: str) -> object:
         return getattr(self.settle(), name)
@@ -105,62 +105,3 @@ def _settling(name: str) -> Callable[..., object]:
 
 for _name in (*known.OPERATORS, *known.PROTOCOLS):
     setattr(Proxy, f"__{_name}__", _special(f"__{_name}__"))
-
-
-class Shape(Lazy):
-    """Of a tensor. Code that reads only the channels is captured once for all image sizes."""
-
-    __slots__ = ("ask",)
-    kind = torch.Size
-
-    def __init__(self, ask: Callable[..., Any]) -> None:
-        self.ask = ask
-
-    def settle(self) -> torch.Size:
-        return torch.Size(self.ask(torch._C.TensorBase.size))
-
-    def __len__(self) -> int:
-        return int(self.ask(torch._C.TensorBase.dim))
-
-    def __bool__(self) -> bool:
-        return len(self) > 0
-
-    def __getitem__(self, index: Any) -> object:
-        axes = range(len(self))[index]
-        if isinstance(axes, range):
-            return torch.Size(self.ask(torch._C.TensorBase.size, axis) for axis in axes)
-        return self.ask(torch._C.TensorBase.size, axes)
-
-
-class Counter(Lazy):
-    """An int that the call changes. The guards do its arithmetic again."""
-
-    __slots__ = ("register", "world")
-    kind = int
-
-    def __init__(self, world: Guards, register: int) -> None:
-        self.world, self.register = world, register
-
-    def settle(self) -> object:
-        return self.world.enter(self.register)
-
-    def __bool__(self) -> bool:
-        return bool(self.world.enter(self.world.apply(bool, self.register)))
-
-    def combine(self, name: str, other: object, is_reflected: bool) -> object:
-        world = self.world
-        if type(other) not in (int, Counter):
-            return _settling(f"__{'r' * is_reflected}{name}__")(self, other)
-        sides = [self.register, other.register if type(other) is Counter else world.constant(other)]
-        register = world.apply(getattr(operator, name), *sides[:: -1 if is_reflected else 1])
-        return world.enter(register) if name in known.COMPARISONS else Counter(world, register)
-
-
-def _combining(name: str, is_reflected: bool) -> Callable[..., object]:
-    return lambda self, other: self.combine(name, other, is_reflected)
-
-
-for _name in ("add", "sub", "mul", "floordiv", "mod", *known.COMPARISONS):
-    setattr(Counter, f"__{_name}__", _combining(_name, False))
-    if _name not in known.COMPARISONS:
-        setattr(Counter, f"__r{_name}__", _combining(_name, True))

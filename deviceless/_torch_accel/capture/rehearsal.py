@@ -5,10 +5,7 @@ real. Each thing that it reads becomes a guard, each tensor op a step of a tape,
 effect. Anything that is not in `known` or `stand_ins` ends the attempt.
 """
 
-import functools
 import traceback
-from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import nn
@@ -18,32 +15,24 @@ from . import stand_ins as stand_ins  # It registers them.
 from .effects import Effects
 from .objects import Scene
 from .refusal import Refusal, located
-from .tape import replay
-from .tensors import GRADIENTS_ARE_NEEDED
+from .tensors import GRADIENTS_ARE_NEEDED, tree_of
 from .world import is_rehearsed
 
 NO_LAYER = "it holds no layer that an engine takes"
 
 
-def _tree(module: object, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """As `named_modules`, which a subclass may have replaced."""
-    if isinstance(module, nn.Module) and id(module) not in seen:
-        seen.add(id(module))
-        yield path, module
-        for name, child in vars(module).get("_modules", {}).items():
-            yield from _tree(child, f"{path}.{name}".lstrip("."), seen)
-
-
 def is_hopeless(root: object) -> str:
     """The usual reasons, found without a rehearsal."""
     has_matrix = False
-    for _, module in _tree(root, "", set()):
+    for _, module in tree_of(root):
         for weight in vars(module).get("_parameters", {}).values():
             if type(weight) is nn.Parameter:
                 if weight.requires_grad and torch.is_grad_enabled():
                     return GRADIENTS_ARE_NEEDED
                 has_matrix = has_matrix or weight.dim() > 1
         has_matrix = has_matrix or not type(module).__module__.startswith("torch.nn.modules.")
+        if has_matrix and not torch.is_grad_enabled():
+            break
     return "" if has_matrix else NO_LAYER
 
 
@@ -67,16 +56,10 @@ def _finish(world: Scene, result: object) -> native.Capture:
     returned = effects.register_of(result)
     effects.write_objects()
     written = effects.write_tensors()
-    return native.Capture(
-        f"the module {type(world.reals[0]).__name__}",
-        world.script,
-        tensors.inputs,
-        written,
-        returned,
-        effects.has_writes or bool(written),
-        [*tensors.stage.anchors()],
-        functools.partial(replay, tensors.steps, effects.results),
-    )
+    name, anchors = f"the module {type(world.reals[0]).__name__}", [*tensors.stage.anchors()]
+    tape = tensors.tape.finish(name, anchors, tensors.repeats_blocks(), effects.results)
+    has_state = effects.has_writes or bool(written)
+    return native.Capture(world.script, tensors.inputs, written, returned, has_state, tape)
 
 
 def _changed_ints(world: Scene) -> set[tuple[int, str]]:
@@ -108,7 +91,6 @@ def rehearse(
     if reason := is_hopeless(arguments[0]):
         return reason, None
     world = Scene(arguments, device, counters)
-    world.tensors.paths = {id(module): path for path, module in _tree(arguments[0], "", set())}
     try:
         result = _run(world, function, keywords)
         if not counters and (found := _changed_ints(world)):

@@ -4,13 +4,16 @@ Each takes the Scene before the arguments of its original.
 """
 
 import abc
+import contextvars
 import functools
+import inspect
+import os
 import sys
 import types
 import typing
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -19,7 +22,8 @@ from torch import nn
 from .. import _C as native
 from . import known
 from .objects import STAND_INS, Scene
-from .proxies import Proxy, State, state_of
+from .proxies import Lazy, Proxy, State, settled, state_of
+from .tape import map_leaves
 
 MISSING = native.MISSING
 _ORIGINALS: list[object] = []  # So that their ids stay theirs.
@@ -31,10 +35,9 @@ def _is_stock(function: Any) -> bool:
     """False for a patch that was made before this import."""
     if not isinstance(function, types.FunctionType):
         return True
-    home = sys.modules.get(function.__module__)
-    return function.__code__.co_filename == getattr(home, "__file__", None) and (
-        function.__module__.startswith("torch.")
-    )
+    name, file = function.__module__, function.__code__.co_filename
+    files = getattr(sys.modules.get(name), "__file__", None), f"<frozen {name}>"
+    return file in files and (name.startswith("torch.") or name in ("inspect", "os"))
 
 
 def stands_in_for(*originals: object) -> Callable[[Function], Function]:
@@ -99,9 +102,122 @@ def _call_partial(world: Scene, partial: Proxy, /, *args: object, **kwargs: obje
 
 @stands_in_for(hash)
 def _hash(world: Scene, value: object) -> int:
+    value = map_leaves(settled, value)
     if not known.is_constant(value):
         world.refuse("it takes the hash of an object")
     return hash(value)
+
+
+class _Token(Lazy):
+    __slots__ = ("_world",)
+    kind = contextvars.Token
+
+    def __init__(self, world: Scene) -> None:
+        self._world = world
+
+    def settle(self) -> typing.NoReturn:
+        self._world.refuse("it looks into the token of a context variable")
+
+
+@stands_in_for(contextvars.ContextVar.set)
+def _set_of_context(world: Scene, variable: Proxy, value: object) -> _Token:
+    world.contexts.append((variable, value, token := _Token(world)))
+    return token
+
+
+@stands_in_for(contextvars.ContextVar.reset)
+def _reset_of_context(world: Scene, variable: Proxy, token: object) -> None:
+    own = [index for index, entry in enumerate(world.contexts) if entry[0] is variable]
+    if not own or world.contexts[own[-1]][2] is not token:
+        world.refuse("it resets a context variable out of turn")
+    del world.contexts[own[-1]]
+
+
+@stands_in_for(contextvars.ContextVar.get)
+def _get_of_context(world: Scene, variable: Proxy, *default: object) -> object:
+    for each, value, _ in reversed(world.contexts):
+        if each is variable:
+            return value
+    sources = world.register_of(variable), *(world.constant(MISSING) for _ in default)
+    try:
+        value = world.ask(contextvars.ContextVar.get, *sources)
+    except LookupError:
+        world.refuse("it reads a context variable that has no value")
+    return default[0] if value is MISSING else value
+
+
+@stands_in_for(vars(os._Environ)["__getitem__"])
+def _get_of_environment(world: Scene, environment: Any, name: object) -> object:
+    """The original would make a guard of every variable."""
+    own = world.names_of(environment)
+    if own.register is None or own.written:
+        world.refuse("it changes the environment")
+    table = world.fetch(native.KEY, own.register, "_data")
+    world.script.check(native.HAS_CLASS, table, dict)
+    value = world.namespace(table).get(environment.encodekey(name))
+    if value is MISSING:
+        raise KeyError(name)
+    return environment.decodevalue(value)
+
+
+class _Signature(Lazy):
+    """It has only the names of the parameters, which follow from the function's code."""
+
+    __slots__ = ("_world", "parameters")
+    kind = inspect.Signature
+
+    def __init__(self, world: Scene, names: tuple[str, ...]) -> None:
+        self._world, self.parameters = world, _Parameters(world, names)
+
+    def settle(self) -> typing.NoReturn:
+        self._world.refuse("it uses more of a signature than its names")
+
+
+class _Parameters(Lazy):
+    __slots__ = ("_names", "_world")
+    kind = types.MappingProxyType
+
+    def __init__(self, world: Scene, names: tuple[str, ...]) -> None:
+        self._world, self._names = world, OrderedDict.fromkeys(names)
+
+    def settle(self) -> typing.NoReturn:
+        self._world.refuse("it uses more of a signature than its names")
+
+    def keys(self) -> object:
+        return self._names.keys()
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+
+_SIGNATURE = inspect.signature
+_OWN_SIGNATURES = ("__signature__", "__text_signature__", "_partialmethod", "__partialmethod__")
+
+
+@stands_in_for(inspect.signature)
+def _signature(world: Scene, given: Any, **options: object) -> _Signature:
+    is_bound = type(given) is types.MethodType
+    wrapped, chain = given.__func__ if is_bound else given, list[Any]()
+    while wrapped is not MISSING:
+        is_plain = type(wrapped) is Proxy and world.type_of(wrapped) is types.FunctionType
+        if options or not is_plain or any(wrapped is each for each in chain):
+            world.refuse("it takes the signature of something else than a plain function")
+        chain.append(wrapped)
+        names = world.names_of(wrapped)
+        if names.written or any(names.get(name) is not MISSING for name in _OWN_SIGNATURES):
+            world.refuse("it takes the signature of a function that has one of its own")
+        wrapped = names.get("__wrapped__")
+    real = world.real(chain[-1])
+    code = world.fetch(native.CODE, world.register_of(chain[-1]))
+    world.script.check(native.EQUALS, code, real.__code__)
+    signature = _SIGNATURE(types.MethodType(real, object()) if is_bound else real)
+    return _Signature(world, tuple(signature.parameters))
 
 
 @stands_in_for(object.__ne__)

@@ -2,21 +2,29 @@
 
 import functools
 import importlib.util
+import operator
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from types import CellType, FrameType, FunctionType, MethodType
 from typing import Any, NoReturn
 
+from torch import Tensor, nn
+
 from .. import _C as native
 from . import known
-from .proxies import Counter, Director, Lazy, Proxy, State, state_of
+from .lazy_numbers import Counter, Number
+from .proxies import Director, Lazy, Proxy, State, state_of
 from .refusal import Refusal, located
 
 MISSING = native.MISSING
 # Each item is checked on each call.
 MOST_ITEMS = 1024
 _COPIED = (list, dict, OrderedDict, deque)
+# The last value of each int attribute of modules, by the names of the class and the attribute. None
+# once it has gone up by one from module to module. It decides only how far a capture can be shared.
+_LAST_INTS: dict[tuple[str, str], int | None] = {}
+_NUMBERED: set[str] = set()  # The classes whose rehearsals have met such a number.
 
 
 class Namespace:
@@ -24,6 +32,7 @@ class Namespace:
 
     def __init__(self, world: "World", register: int | None) -> None:
         self.world, self.register = world, register
+        self.module_class = ""  # Its name, if this is the dict of an nn.Module.
         self._read: dict[str, Any] = {}
         self._empty: dict[str, int] = {}
         self.written: dict[str, Any] = {}
@@ -34,12 +43,24 @@ class Namespace:
         if name not in self._read:
             world = self.world
             register = world.fetch(native.KEY, self.register, name)
-            if (id(world.reals[self.register]), name) in world.counters:
+            is_counted = (id(world.reals[self.register]), name) in world.counters
+            if is_counted or self._numbers_blocks(name, world.reals[register]):
                 world.script.check(native.HAS_CLASS, register, int)
                 self._read[name] = Counter(world, register)
             else:
                 self._read[name] = world.enter(register)
         return self._read[name]
+
+    def _numbers_blocks(self, name: str, value: object) -> bool:
+        if type(value) is not int or not self.module_class:
+            return False
+        last = _LAST_INTS.get((self.module_class, name), value)
+        is_numbering = last is None or last + 1 == value
+        _LAST_INTS[self.module_class, name] = None if is_numbering else value
+        if is_numbering:
+            self.world.has_numbered_blocks = True
+            _NUMBERED.add(type(self.world.reals[0]).__qualname__)
+        return is_numbering
 
     def is_empty(self, name: str) -> bool:
         """Whether it names a dict without items. Such a one is guarded, but not copied."""
@@ -60,10 +81,46 @@ class Namespace:
         return _DictView(self)
 
     def changed_ints(self) -> list[str]:
-        ints = [name for name in self.written if type(self._read.get(name)) is int]
-        return [
-            n for n in ints if type(self.written[n]) is int and self.written[n] != self._read[n]
-        ]
+        def differs(old: object, new: object) -> bool:
+            is_lazy = issubclass(type(new), Number)
+            return type(old) is int and (is_lazy or (type(new) is int and new != old))
+
+        return [name for name, new in self.written.items() if differs(self._read.get(name), new)]
+
+
+class _Row(Lazy):
+    """A list of objects, of which a numbered block takes its own. Any other use makes the copy."""
+
+    __slots__ = ("_copy", "_register", "_world")
+    kind = list
+
+    def __init__(self, world: "World", register: int) -> None:
+        self._world, self._register = world, register
+        self._copy: list[Any] | None = None
+
+    def settle(self) -> list[Any]:
+        if self._copy is None:
+            self._copy = []
+            self._world.fill(self._register, self._copy)
+        return self._copy
+
+    def __len__(self) -> int:
+        return len(self._world.reals[self._register] if self._copy is None else self._copy)
+
+    def __getitem__(self, index: Any) -> object:
+        world = self._world
+        is_lazy = self._copy is None and type(index) is Counter
+        if is_lazy and 0 <= world.reals[index.register] < len(self):
+            return world.ask(operator.getitem, self._register, index.register)
+        return self.settle()[index]
+
+    def __iadd__(self, items: Any) -> "_Row":
+        self.settle().extend(items)
+        return self
+
+    def __imul__(self, count: int) -> "_Row":
+        self.settle().__imul__(count)
+        return self
 
 
 class _DictView(Lazy):
@@ -133,6 +190,12 @@ class World:
         self.reals: list[Any] = [*arguments]  # By register.
         self.argument_count = len(arguments)
         self.counters = counters  # Attributes, by the id of their dict.
+        # Each context variable that is set and not yet reset, with its value and its token.
+        self.contexts: list[tuple[Proxy, object, object]] = []
+        self.has_numbered_blocks = type(arguments[0]).__qualname__ in _NUMBERED
+        self.is_guarding = True  # Until the effects begin.
+        self._fetched: dict[tuple[object, ...], int] = {}
+        self._compared: set[int] = set()
         self.refusal: str | None = None
         self.namespaces: list[Namespace] = []
         self.copies: list[tuple[int, Any, list[Any]]] = []  # With their registers and first items.
@@ -153,11 +216,17 @@ class World:
         return next(_rehearsed_frames(sys._getframe()))
 
     def fetch(self, kind: int, source: int, operand: object = None, *others: int) -> int:
-        self.reals.append(self.script.fetch(kind, source, operand, others))
-        return len(self.reals) - 1
+        key = kind, source, id(operand), others
+        # Guards change nothing, so they need read nothing twice. The script keeps the operand.
+        if not self.is_guarding or key not in self._fetched:
+            self.reals.append(self.script.fetch(kind, source, operand, others))
+            self._fetched[key] = len(self.reals) - 1
+        return self._fetched[key]
 
     def constant(self, value: object) -> int:
-        return self.fetch(native.CONSTANT, 0, value)
+        register = self.fetch(native.CONSTANT, 0, value)
+        self._compared.add(register)
+        return register
 
     def apply(self, function: Callable[..., object] | None, *sources: int) -> int:
         return self.fetch(native.APPLY, 0, function, *sources)
@@ -201,7 +270,7 @@ class World:
                 self.refuse("it uses an object's __dict__ as a dict")
             return value
         if real is MISSING or id(real) in known.PURE or known.is_constant(real):
-            self.script.check(native.EQUALS, register, real)
+            self.pin(register)
             return real
         kind = type(real)
         if issubclass(kind, type):
@@ -213,6 +282,12 @@ class World:
         proxy = Proxy(State(self.objects, register, self.class_in(register)))
         self._note(register, proxy)
         return proxy
+
+    def pin(self, register: int) -> None:
+        """It must hold the same again. That must not refer to the model."""
+        if register not in self._compared:
+            self._compared.add(register)
+            self.script.check(native.EQUALS, register, self.reals[register])
 
     def has_seen(self, register: int) -> bool:
         return id(self.reals[register]) in self._seen
@@ -276,8 +351,20 @@ class World:
         real = self.reals[register]
         kind = type(real)
         self.script.check(native.HAS_CLASS, register, kind)
+        if self.has_numbered_blocks and kind is list and real and all(map(_is_object, real)):
+            self.script.check(native.HAS_LENGTH, register, len(real))
+            row = _Row(self, register)
+            self._note(register, row)
+            self.origins[id(row)] = register
+            return row
         copy: Any = deque(maxlen=self.member(register, "maxlen")) if kind is deque else kind()
         self._note(register, copy)
+        self.fill(register, copy)
+        return copy
+
+    def fill(self, register: int, copy: Any) -> None:
+        """With the items of the container in the register."""
+        real, kind = self.reals[register], type(copy)
         if isinstance(copy, dict):
             keys = tuple(real)
             self.script.check(native.HAS_KEYS, register, keys)
@@ -287,7 +374,6 @@ class World:
             copy.extend(self.items_in(register if kind is list else self.apply(tuple, register)))
         self.copies.append((register, copy, contents_of(copy)))
         self.origins[id(copy)] = register
-        return copy
 
     def namespace(self, register: int) -> Namespace:
         """Of the dict in a register. An object may have none yet."""
@@ -306,6 +392,8 @@ class World:
         state = state_of(proxy)
         if state.names is None and state.register is not None:
             state.names = self.namespace(self.fetch(native.OWN_DICT, state.register))
+            if issubclass(kind := self.type_of(proxy), nn.Module):
+                state.names.module_class = kind.__qualname__
         elif state.names is None:
             state.names = Namespace(self, None)
         names: Namespace = state.names
@@ -353,6 +441,8 @@ class World:
     def require_variables_unchanged(self) -> None:
         if any(len(names) != 1 for names in self._globals.values()):
             self.refuse("it assigns to a global variable")
+        if self.contexts:
+            self.refuse("it leaves a context variable set")
         if any(cell.cell_contents is not first for cell, first in self._cells):
             self.refuse("it assigns to a variable of an enclosing function")
 
@@ -360,6 +450,11 @@ class World:
 def contents_of(container: Any) -> list[Any]:
     """A dict's keys come before its values."""
     return [*container, *container.values()] if isinstance(container, dict) else [*container]
+
+
+def _is_object(value: object) -> bool:
+    """Whether it is of a class written in Python, which no function of PyTorch takes."""
+    return type(value).__dictoffset__ != 0 and not issubclass(type(value), (Tensor, tuple))
 
 
 def _has_plain_keys(container: Any) -> bool:

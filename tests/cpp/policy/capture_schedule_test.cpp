@@ -25,15 +25,33 @@ TEST(CaptureSchedule, AttemptsThatDoNotPayComeEverMoreRarely) {
   EXPECT_EQ(misses_until_due(schedule), 17);
 }
 
-TEST(CaptureSchedule, ARareWayThroughTheCodeIsNotCaptured) {
+// How many of the calls miss until an attempt is due, if one in `period` does. Zero if none is.
+int rare_misses_until_due(int period, std::chrono::milliseconds pause) {
   CaptureSchedule schedule;
-  for (int call = 1; call < 1000; ++call) {
-    if (call % 10 != 0) {
-      schedule.note_hit(call);
-    } else {
-      ASSERT_FALSE(schedule.note_misses(1, false));
-    }
+  schedule.note_attempt(0, false);
+  for (int misses = 1, hits = 0; misses <= 10; ++misses) {
+    if (schedule.note_misses(1, false)) return misses;
+    if (pause.count() > 0) std::this_thread::sleep_for(pause);
+    for (int call = 1; call < period; ++call) schedule.note_hit(++hits);
   }
+  return 0;
+}
+
+TEST(CaptureSchedule, ARareWayThroughTheCodeIsCapturedOnlyInALoop) {
+  EXPECT_EQ(rare_misses_until_due(33, {}), 3);
+  EXPECT_EQ(rare_misses_until_due(33, std::chrono::milliseconds(2)), 0);
+  EXPECT_EQ(rare_misses_until_due(2000, {}), 0);
+}
+
+TEST(Ration, AttemptsGetAnAdvanceAndThenAShareOfTheTime) {
+  Ration ration(1, 0.25);
+  double spent = 0;
+  for (double now = 1000; now < 1100; now += 0.125) {
+    if (!ration.allows(now)) continue;
+    ration.spend(0.125, now + 0.125);
+    spent += 0.125;
+  }
+  EXPECT_NEAR(spent, 1 + 25, 0.25);
 }
 
 TEST(CaptureSchedule, ALongAttemptIsNotRepeatedOnAPacedStream) {

@@ -43,7 +43,7 @@ TEST(Rules, AConvThatTrainsOnTheDeviceIsNotMeasured) {
 }
 
 TEST(Budget, ADeclinedCallIsLookedUpOnlyNowAndThen) {
-  Budget budget(1);
+  Budget budget(1, 256);
   const auto lookups = [&](uint64_t summary, bool is_declined) {
     int count = 0;
     for (int call = 0; call < 160; ++call) {
@@ -58,13 +58,41 @@ TEST(Budget, ADeclinedCallIsLookedUpOnlyNowAndThen) {
 }
 
 TEST(Budget, CallsPayForFurtherPlans) {
-  Budget budget(4);
+  Budget budget(4, 256);
   int plans = 0;
   for (int call = 0; call < 2560; ++call) {
     budget.note_call();
     plans += static_cast<int>(budget.spend_on_a_plan());
   }
   EXPECT_EQ(plans, 4 + 10);
+}
+
+// How many calls get no plan, if each of `blocks` modules in turn comes `repeats` times with each
+// key.
+int calls_that_wait(int blocks, int repeats, bool repeats_blocks) {
+  Newcomers newcomers(repeats_blocks);
+  std::array<char, 100> plans{};
+  std::array<char, 8> callers{};
+  int count = 0;
+  for (uint64_t key = 0; key < plans.size(); ++key) {
+    bool has_plan = false;
+    for (int call = 0; call < blocks * repeats; ++call) {
+      const void* caller = &callers.at(call % blocks);
+      if (!has_plan && newcomers.admits(key + 1, caller)) {
+        newcomers.note_plan(&plans.at(key), key + 1, caller, false);
+        has_plan = true;
+      }
+      if (has_plan) newcomers.note_use(&plans.at(key), caller);
+      count += static_cast<int>(!has_plan);
+    }
+  }
+  return count;
+}
+
+TEST(Newcomers, OnlyBlocksThatSharePlansGetEachAtOnce) {
+  EXPECT_EQ(calls_that_wait(2, 1, false), 0);
+  EXPECT_EQ(calls_that_wait(1, 5, false), 99);
+  EXPECT_EQ(calls_that_wait(1, 20, true), 99 * 15);
 }
 
 class Deciding : public ::testing::Test {

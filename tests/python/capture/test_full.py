@@ -3,7 +3,9 @@
 import gc
 import io
 import re
+import sys
 import time
+import types
 import weakref
 
 import pytest
@@ -25,7 +27,9 @@ def terminal(monkeypatch):
     """It also sets the option, and lets no timing end the tracing."""
     torch.compiler.reset()
     monkeypatch.setattr(full, "TIMED_CALLS", 0)
-    monkeypatch.setattr(full, "sys", type("Streams", (), {"stderr": (terminal := Terminal())}))
+    monkeypatch.setattr(full, "CAPTURED_SHARE", 1)
+    terminal = Terminal()
+    monkeypatch.setattr(full, "sys", types.SimpleNamespace(stderr=terminal, modules=sys.modules))
     with torch_accel.options(capture="full"):
         yield terminal
 
@@ -54,6 +58,14 @@ def test_what_a_rehearsal_takes_is_not_traced(terminal):
     assert is_whole(follows_stock(Around(lambda self, x: self.layer(x).tanh()), row()))
     follows_stock(torch.nn.ReLU(), row())
     assert terminal.getvalue() == ""
+
+
+def test_a_module_whose_time_is_in_plans_is_not_traced(terminal, monkeypatch):
+    monkeypatch.setattr(full, "CAPTURED_SHARE", 0.7)
+    blocks = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(3)))
+    model = Around(lambda self, x: print(end="") or [f(x) for f in self.blocks], blocks=blocks)
+    counts = follows_stock(model, torch.randn(64, 256), calls=full.WATCHED_CALLS + 8)
+    assert (counts["captured_calls"], terminal.getvalue()) == (3, "")
 
 
 def test_a_new_hook_is_noticed(terminal):

@@ -60,7 +60,8 @@ def private_words(tree):
 
 
 def test_the_table_has_each_private_name_of_our_source():
-    others = {*OTHER_WORDS, "_fields"}  # Of a named tuple.
+    # Of a named tuple, of `os.environ` and of `functools`.
+    others = {*OTHER_WORDS, "_fields", "_Environ", "_data", "_partialmethod"}
     unlisted = {
         f"{word} in {name}"
         for name, _, tree in sources.modules()

@@ -8,7 +8,7 @@ import torch
 
 from .. import _C as native
 from . import known
-from .lazy_numbers import Counter, Shape, Size, Total
+from .lazy_numbers import Address, Counter, Shape, Size, Total
 from .objects import Scene
 from .proxies import Proxy, settled, state_of
 from .world import contents_of
@@ -30,7 +30,7 @@ class Effects:
 
     def register_of(self, value: Any) -> int:
         """Where the script will have the real counterpart of a value of the rehearsal."""
-        if type(value) is Counter:
+        if type(value) is Counter or type(value) is Address:
             return value.register
         if type(value) is Proxy and (register := state_of(value).register) is not None:
             return register

@@ -73,6 +73,28 @@ class Total(Number):
         return self.function(*map(settled, self.sides))
 
 
+class Address(Lazy):
+    """What `id` gives. As a key among others of its kind, it ties a capture to no object."""
+
+    __slots__ = ("register", "world")
+    kind = int
+
+    def __init__(self, world: Guards, register: int) -> None:
+        self.world, self.register = world, register
+
+    def settle(self) -> object:
+        return self.world.enter(self.register)
+
+    def __hash__(self) -> int:
+        return hash(self.world.reals[self.register])
+
+    def __eq__(self, other: Any) -> Any:
+        if type(other) is not Address:
+            return self.settle() == settled(other)
+        # The guards already see to which objects are the same one.
+        return self.world.reals[self.register] == self.world.reals[other.register]
+
+
 def _combine(name: str, a: Any, b: Any) -> object:
     function, kinds = getattr(operator, name), {type(a), type(b)} - {int}
     compares, divides = name in known.COMPARISONS, name in ("floordiv", "mod")

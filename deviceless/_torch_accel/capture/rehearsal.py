@@ -52,6 +52,7 @@ def _finish(world: Scene, result: object) -> native.Capture:
         world.refuse("it leaves the gradient mode changed")
     if not tensors.stage.anchors():
         world.refuse(NO_LAYER)
+    world.guard_addresses()
     effects = Effects(world)
     returned = effects.register_of(result)
     effects.write_objects()

@@ -21,6 +21,7 @@ from torch import nn
 
 from .. import _C as native
 from . import known
+from .lazy_numbers import Address
 from .objects import STAND_INS, Scene
 from .proxies import Lazy, Proxy, State, settled, state_of
 from .tape import map_leaves
@@ -88,7 +89,8 @@ stands_in_for(vars(type)["__repr__"])(
 def _id(world: Scene, value: object) -> object:
     if type(value) is not Proxy or state_of(value).register is None:
         world.refuse("it takes the id of something that is not from outside")
-    return world.ask(id, world.register_of(value))
+    world.addresses.append(Address(world, world.apply(id, world.register_of(value))))
+    return world.addresses[-1]
 
 
 @stands_in_for(functools.partial.__call__)
@@ -109,7 +111,6 @@ def _hash(world: Scene, value: object) -> int:
 
 
 class _Token(Lazy):
-    __slots__ = ("_world",)
     kind = contextvars.Token
 
     def __init__(self, world: Scene) -> None:
@@ -163,7 +164,6 @@ def _get_of_environment(world: Scene, environment: Any, name: object) -> object:
 class _Signature(Lazy):
     """It has only the names of the parameters, which follow from the function's code."""
 
-    __slots__ = ("_world", "parameters")
     kind = inspect.Signature
 
     def __init__(self, world: Scene, names: tuple[str, ...]) -> None:
@@ -174,7 +174,6 @@ class _Signature(Lazy):
 
 
 class _Parameters(Lazy):
-    __slots__ = ("_names", "_world")
     kind = types.MappingProxyType
 
     def __init__(self, world: Scene, names: tuple[str, ...]) -> None:

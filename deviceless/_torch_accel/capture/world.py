@@ -13,16 +13,17 @@ from torch import Tensor, nn
 
 from .. import _C as native
 from . import known
-from .lazy_numbers import Counter, Number
+from .lazy_numbers import Address, Counter, Number
 from .proxies import Director, Lazy, Proxy, State, state_of
 from .refusal import Refusal, located
 
 MISSING = native.MISSING
 # Each item is checked on each call.
 MOST_ITEMS = 1024
+_LOWEST_ADDRESS = 1 << 22  # Where Linux loads a program.
 _COPIED = (list, dict, OrderedDict, deque)
 # The last value of each int attribute of modules, by the names of the class and the attribute. None
-# once it has gone up by one from module to module. It decides only how far a capture can be shared.
+# once it has differed between rehearsals. It decides only how far a capture can be shared.
 _LAST_INTS: dict[tuple[str, str], int | None] = {}
 _NUMBERED: set[str] = set()  # The classes whose rehearsals have met such a number.
 
@@ -52,10 +53,10 @@ class Namespace:
         return self._read[name]
 
     def _numbers_blocks(self, name: str, value: object) -> bool:
-        if type(value) is not int or not self.module_class:
+        if type(value) is not int or not 0 <= value < MOST_ITEMS or not self.module_class:
             return False
         last = _LAST_INTS.get((self.module_class, name), value)
-        is_numbering = last is None or last + 1 == value
+        is_numbering = last != value
         _LAST_INTS[self.module_class, name] = None if is_numbering else value
         if is_numbering:
             self.world.has_numbered_blocks = True
@@ -91,7 +92,6 @@ class Namespace:
 class _Row(Lazy):
     """A list of objects, of which a numbered block takes its own. Any other use makes the copy."""
 
-    __slots__ = ("_copy", "_register", "_world")
     kind = list
 
     def __init__(self, world: "World", register: int) -> None:
@@ -114,11 +114,11 @@ class _Row(Lazy):
             return world.ask(operator.getitem, self._register, index.register)
         return self.settle()[index]
 
-    def __iadd__(self, items: Any) -> "_Row":
+    def __iadd__(self, items: Any) -> Lazy:
         self.settle().extend(items)
         return self
 
-    def __imul__(self, count: int) -> "_Row":
+    def __imul__(self, count: int) -> Lazy:
         self.settle().__imul__(count)
         return self
 
@@ -193,6 +193,7 @@ class World:
         # Each context variable that is set and not yet reset, with its value and its token.
         self.contexts: list[tuple[Proxy, object, object]] = []
         self.has_numbered_blocks = type(arguments[0]).__qualname__ in _NUMBERED
+        self.addresses: list[Address] = []
         self.is_guarding = True  # Until the effects begin.
         self._fetched: dict[tuple[object, ...], int] = {}
         self._compared: set[int] = set()
@@ -438,6 +439,15 @@ class World:
         self._cells.append((cell, contents))
         return cell
 
+    def guard_addresses(self) -> None:
+        """A dict that lacks one may hold the next call's, if such numbers have come in."""
+        if not self.addresses:
+            return
+        constants = [self.reals[register] for register in self._compared]
+        if _may_hold_an_address((*constants, *(tuple(items) for _, _, items in self.copies))):
+            for address in self.addresses:
+                address.settle()
+
     def require_variables_unchanged(self) -> None:
         if any(len(names) != 1 for names in self._globals.values()):
             self.refuse("it assigns to a global variable")
@@ -450,6 +460,12 @@ class World:
 def contents_of(container: Any) -> list[Any]:
     """A dict's keys come before its values."""
     return [*container, *container.values()] if isinstance(container, dict) else [*container]
+
+
+def _may_hold_an_address(value: Any) -> bool:
+    if type(value) in (tuple, frozenset):
+        return any(map(_may_hold_an_address, value))
+    return type(value) is int and value >= _LOWEST_ADDRESS
 
 
 def _is_object(value: object) -> bool:

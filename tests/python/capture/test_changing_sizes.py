@@ -147,7 +147,8 @@ USES = statements("""
 """)
 TYING_USES = statements("""
     y * n**0.5; y * len(str(n)); y * sum(range(n)); y * {n: 2}[len(y)]; y * np.sqrt(n); y[[n - 1]]
-    y * (type(TENTH * n) is type(TENTH)); y * (n % 2 == 0); y * (n in {2, 4}); y.split(2); y * hash(y.shape[:1])
+    y * (type(TENTH * n) is type(TENTH)); y * (n % 2 == 0); y * (n in {2, 4})
+    y.split(2); y * hash(y.shape[:1])
     y * (y.shape != (3, 8)); y * len([0] * n); y * divmod(7, n)[1]; y * (8 // (n - 1) if n else 0)
 """)
 
@@ -212,6 +213,20 @@ def test_a_context_variable_may_be_set_for_a_while(resets):
         return y + SCALE.get()
 
     assert is_whole(contextvars.copy_context().run(follows_stock, Around(body), row())) == resets
+
+
+@pytest.mark.parametrize("has_table", [False, True])
+def test_an_id_ties_a_capture_only_where_it_meets_numbers(has_table, rehearsed):
+    def body(self, x):
+        table = self.table or {id(x): 2}
+        return self.layer(x).tanh() * table.get(id(self), 1)
+
+    blocks = nn.ModuleList(Around(body, table=None) for _ in range(3))
+    for block in blocks if has_table else ():
+        block.table = {id(blocks[2]): 3}
+    model = Around(lambda self, x: print(end="") or [f(x) for f in self.blocks], blocks=blocks)
+    assert follows_stock(model, row())["captured_calls"] == 3
+    assert rehearsed.count(Around) == (3 if has_table else 1)
 
 
 def test_the_names_in_a_signature_are_guarded():

@@ -62,9 +62,9 @@ def test_what_a_rehearsal_takes_is_not_traced(terminal):
 
 def test_a_module_whose_time_is_in_plans_is_not_traced(terminal, monkeypatch):
     monkeypatch.setattr(full, "CAPTURED_SHARE", 0.7)
-    blocks = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(3)))
+    blocks = torch.nn.ModuleList(torch.nn.Linear(1024, 1024) for _ in range(3))
     model = Around(lambda self, x: print(end="") or [f(x) for f in self.blocks], blocks=blocks)
-    counts = follows_stock(model, torch.randn(64, 256), calls=full.WATCHED_CALLS + 8)
+    counts = follows_stock(model, torch.randn(1, 1024), calls=full.WATCHED_CALLS + 8)
     assert (counts["captured_calls"], terminal.getvalue()) == (3, "")
 
 

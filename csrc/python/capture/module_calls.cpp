@@ -440,8 +440,8 @@ void bind_module_calls(pybind11::module_& module) {
   });
   module.def("intercept_module_calls", capture::intercept);
   module.def("capture_totals", [] {
-    const auto [calls, seconds, attempts] = capture::totals;
-    return std::tuple(calls, seconds, attempts);
+    const capture::Totals& totals = capture::totals;
+    return pybind11::make_tuple(totals.captured_calls, totals.captured_seconds, totals.attempts);
   });
   module.def("with_journal", capture::with_journal);
   module.def("running_module", [] {

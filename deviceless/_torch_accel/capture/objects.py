@@ -225,7 +225,9 @@ class Objects:
             if own in other.__mro__[1:] and other not in known.TENSOR_TYPES:
                 self._world.refuse("a subclass would get the first turn at an operator")
         if method is not MISSING:
-            return self.bind(method, proxy, kind)(*args)
+            result = self.bind(method, proxy, kind)(*args)
+            # Python takes nothing but a real int from these.
+            return settled(result) if name in ("__hash__", "__int__", "__index__") else result
         if name == "__bool__":
             return self.inherited(kind, "__len__") is MISSING or len(proxy) > 0
         if name == "__reversed__":

@@ -211,7 +211,11 @@ class Site {
     if (!found.fits && is_due(call, summary, calls)) {
       ++totals.attempts;
       waits = !attempt(call, device, summary);
-      if (!waits) look_up(call, found);
+      // A new capture gets a plan at once, whatever shapes its tape has seen from other modules.
+      for (bool insists = !waits; insists; insists = !found.result && found.outcome.is_deferred) {
+        found = {};
+        look_up(call, found);
+      }
     }
     if (!schedule_.has_attempted() && runtime::DryRun::current() != nullptr)
       runtime::DryRun::current()->is_unsettled = true;

@@ -41,6 +41,14 @@ std::string_view isa_name(Isa isa) {
   return kNames.at(static_cast<size_t>(isa));
 }
 
+bool multiplies_narrow_floats() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return true;
+#endif
+}
+
 int64_t second_cache_bytes() {
   // A larger figure is that of a cache which several cores share.
   static const int64_t bytes = std::min<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 2 << 20);

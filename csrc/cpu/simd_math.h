@@ -7,6 +7,8 @@
 #define TORCH_ACCEL_CPU_SIMD_MATH_H
 #endif
 
+#include <cmath>
+
 #include "cpu/simd.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -118,6 +120,39 @@ HWY_INLINE Floats normal_cdf(Floats x) {
   const Floats tail = 0.5F * series * exp(-0.5F * x * x);
   return where(x < 0, tail, 1 - tail);
 }
+
+// Near zero the Taylor series, which keeps the relative error small.
+HWY_INLINE Floats erf(Floats x) {
+  const Floats z = x * x;
+  const Floats series =
+      (((z * (1.0F / 216) - 1.0F / 42) * z + 0.1F) * z - 1.0F / 3) * z * 1.12837917F + 1.12837917F;
+  return where(z < 0.16F, x * series, 2 * normal_cdf(1.41421356F * x) - 1);
+}
+
+// Of x plus so many right angles.
+HWY_INLINE Floats turned_sine(Floats x, uint32_t quarters) {
+  // Beyond this, reducing the angle takes more digits of pi.
+  if (HWY_UNLIKELY(!hn::AllTrue(kFloats, fabs(x) < 8192))) {
+    float lanes[kWidth];
+    store(lanes, x);
+    for (float& lane : lanes) lane = quarters == 0 ? std::sin(lane) : std::cos(lane);
+    return load(lanes);
+  }
+  constexpr float kRounder = 0x1.8p23F;
+  const Floats shifted = x * 0.636619772F + kRounder;
+  const Floats n = shifted - kRounder;
+  // A right angle in three parts, the first two short enough that their products are exact.
+  const Floats r = ((x - n * 0x1.92p0F) - n * 0x1.fb4p-12F) - n * 0x1.4442d2p-24F;
+  const Floats z = r * r;
+  const Floats sine =
+      (((z * (1.0F / 362880) - 1.0F / 5040) * z + 1.0F / 120) * z - 1.0F / 6) * z * r + r;
+  const Floats cosine = (((z * (1.0F / 40320) - 1.0F / 720) * z + 1.0F / 24) * z - 0.5F) * z + 1;
+  const Bits quadrant = to_bits(shifted) + splat(quarters);
+  return where(hn::RebindMask(kFloats, hn::TestBit(quadrant, splat(1U))), cosine, sine) ^
+         from_bits(hn::ShiftLeft<30>(quadrant & splat(2U)));
+}
+HWY_INLINE Floats sin(Floats x) { return turned_sine(x, 0); }
+HWY_INLINE Floats cos(Floats x) { return turned_sine(x, 1); }
 
 }  // namespace torch_accel::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -20,6 +20,8 @@ namespace {
 constexpr int64_t kMostSavings = 8'000'000;
 // Working alone this many times as long as a loss bounds what the next attempt can cost.
 constexpr int64_t kRestPerLoss = 60;
+// One busy moment says little, so a rest is only long after several in a row.
+constexpr int64_t kFirstRest = 20'000'000;
 constexpr int64_t kLongestRest = 1'000'000'000;
 // Leaves room for waking the workers.
 constexpr int64_t kLossBeforeStopping = 300'000;
@@ -27,6 +29,7 @@ constexpr int kSpinsBeforeYielding = 2000;
 
 std::atomic<int64_t> savings{0};
 std::atomic<int64_t> alone_until{0};
+std::atomic<int64_t> most_rest{kFirstRest};
 
 int64_t now() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
@@ -40,7 +43,11 @@ int64_t time_alone(int64_t time_per_share, int64_t shares) {
 void record_gain(int64_t gain) {
   const int64_t balance = savings.load(std::memory_order_relaxed) + gain;
   savings.store(std::clamp<int64_t>(balance, 0, kMostSavings), std::memory_order_relaxed);
-  if (balance < 0) alone_until = now() + std::min(-balance * kRestPerLoss, kLongestRest);
+  const int64_t most = most_rest.load(std::memory_order_relaxed);
+  if (balance >= kMostSavings && most != kFirstRest) most_rest = kFirstRest;
+  if (balance >= 0) return;
+  alone_until = now() + std::min(-balance * kRestPerLoss, most);
+  if (-balance * kRestPerLoss > most) most_rest = std::min(4 * most, kLongestRest);
 }
 
 template <typename Condition>

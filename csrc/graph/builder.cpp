@@ -6,7 +6,7 @@ namespace {
 // Whether the engines write the op's result through its strides, or else refuse it.
 bool writes_any_layout(Op op) {
   return is_conv(op) || op == Op::kBatchNorm || op == Op::kMap || is_resampling(op) ||
-         op == Op::kNormalize || op == Op::kCompare || op == Op::kWhere;
+         op == Op::kNormalize || op == Op::kCompare || op == Op::kWhere || op == Op::kAttention;
 }
 
 }  // namespace

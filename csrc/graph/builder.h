@@ -12,6 +12,7 @@ class Builder {
   // `offset` counts from the first element of `of`.
   ValueId view(ValueId of, Shape shape, Shape strides, int64_t offset = 0);
   // kAssemble and kOpaque need their results declared; adaptive pools and kUpsample, their size.
+  // kSoftmax may be given a wider type.
   // `strides`, if any, are those that ATen gives the first result, and replace the inferred ones.
   std::vector<ValueId> step(Op op, std::vector<ValueId> inputs, Params params = {},
                             const std::vector<Value>& declared = {}, std::string_view name = "",

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 
 #include "core/settings.h"
@@ -93,6 +94,12 @@ class Executable {
   [[nodiscard]] virtual Layout layout() const { return {}; }
   // The engine's own choices, a line each.
   [[nodiscard]] virtual std::string details() const { return ""; }
+};
+
+// A run has met an index that its table does not have. It has written nothing that anyone has seen.
+class IndexOutOfRange : public std::out_of_range {
+ public:
+  IndexOutOfRange() : std::out_of_range("index out of range in self") {}
 };
 
 // Why not, or nothing if it is all right.

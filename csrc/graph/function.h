@@ -27,6 +27,10 @@ namespace torch_accel::graph {
   X(kMish, x * tanh(log1p(exp(x)))) \
   X(kAbs, fabs(x)) \
   X(kSquare, x * x) \
+  X(kCube, x * x * x) \
+  X(kErf, erf(x)) \
+  X(kSin, sin(x)) \
+  X(kCos, cos(x)) \
   X(kSqrt, sqrt(x)) \
   X(kRsqrt, 1 / sqrt(x)) \
   X(kReciprocal, 1 / x) \

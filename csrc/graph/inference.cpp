@@ -1,6 +1,7 @@
 #include "graph/inference.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace torch_accel::graph {
@@ -19,10 +20,19 @@ class Operands {
     require(condition, step_.name, " ", problem);
   }
 
-  // Lets the operands be half or bfloat16, if the first one is.
-  void allow_narrow_types() {
-    if (bytes_of(any(0).type) == 2) type_ = any(0).type;
+  // Lets the operands be half or bfloat16, if this one is.
+  void allow_narrow_types(size_t index = 0) {
+    if (is_narrow(any(index).type)) type_ = any(index).type;
   }
+
+  // ATen refuses some constants that would overflow the type.
+  void expect_in_range(float constant) const {
+    const float largest = type_ == Type::kHalf ? 65504 : 0x1.fep127F;
+    check(!is_narrow(type_) || std::isinf(constant) || std::abs(constant) <= largest,
+          "has a constant that its type cannot hold");
+  }
+
+  [[nodiscard]] Type type() const { return type_; }
 
   [[nodiscard]] size_t count() const { return step_.inputs.size(); }
   [[nodiscard]] bool given(size_t index) const {
@@ -34,9 +44,10 @@ class Operands {
     return graph_[step_.inputs[index]];
   }
 
-  [[nodiscard]] const Value& floats(size_t index) const {
+  // With `may_differ`, of any of the engines' types.
+  [[nodiscard]] const Value& floats(size_t index, bool may_differ = false) const {
     const Value& value = any(index);
-    check(value.type == type_ && !value.foreign,
+    check((may_differ ? is_float(value.type) : value.type == type_) && !value.foreign,
           "has an operand that is not float32, or on another device");
     check(value.elements() > 0, "has an empty operand");
     return value;
@@ -188,17 +199,28 @@ Value infer_batch_norm(const Operands& in, const NormParams& params) {
   return in.result(x.shape, is_channels_last(x));
 }
 
-Value infer_elementwise(const Operands& in) {
+Value infer_elementwise(const Operands& in, bool promotes = false) {
+  std::optional<Type> type;
   Shape shape;
   std::vector<const Value*> operands;
   for (size_t i = 0; i < in.count(); ++i) {
     // A scalar of any real type leaves the type of a larger operand as it is.
     const bool is_scalar = in.count() == 2 && in.any(i).shape.empty() &&
                            in.any(i).type < Type::kBool && !in.any(1 - i).shape.empty();
-    operands.push_back(is_scalar ? &in.any(i) : &in.floats(i));
+    operands.push_back(is_scalar ? &in.any(i) : &in.floats(i, promotes));
     shape = in.broadcast(shape, operands.back()->shape);
+    if (!is_scalar)
+      type = type.value_or(in.any(i).type) == in.any(i).type ? in.any(i).type : Type::kFloat32;
   }
-  return {shape, elementwise_strides(in.bounded(shape), operands)};
+  return {shape, elementwise_strides(in.bounded(shape), operands), type.value_or(Type::kFloat32)};
+}
+
+Value infer_map(Operands in, const Mapping& mapping) {
+  in.allow_narrow_types(in.any(0).shape.empty() ? in.count() - 1 : 0);
+  in.expect_in_range(mapping.a);
+  in.expect_in_range(mapping.b);
+  return infer_elementwise(
+      in, mapping.function >= Function::kAdd && mapping.function <= Function::kMinimum);
 }
 
 Value infer_compare(const Operands& in) {
@@ -207,7 +229,9 @@ Value infer_compare(const Operands& in) {
   return result;
 }
 
-Value infer_where(const Operands& in) {
+Value infer_where(Operands in, const WhereParams& params) {
+  in.allow_narrow_types(in.given(1) ? 1 : 2);
+  for (const float constant : params.constants) in.expect_in_range(constant);
   const Value& condition = in.any(0);
   in.check(condition.type == Type::kBool && !condition.foreign && condition.elements() > 0,
            "has an unusual condition");
@@ -218,7 +242,7 @@ Value infer_where(const Operands& in) {
     operands.push_back(&in.floats(choice));
     shape = in.broadcast(shape, operands.back()->shape);
   }
-  return {shape, elementwise_strides(in.bounded(shape), operands)};
+  return {shape, elementwise_strides(in.bounded(shape), operands), in.type()};
 }
 
 // The batch size, after checking that x has the axes of its form.
@@ -286,13 +310,57 @@ Value infer_matmul(Operands in, const MatMulParams& params) {
   return in.result(shape);
 }
 
+Value infer_batched_product(Operands in) {
+  in.allow_narrow_types();
+  const Shape& a = in.floats(0).shape;
+  const Shape& b = in.floats(1).shape;
+  in.check(a.size() > 2 && b.size() > 2 && a.back() == b[b.size() - 2],
+           "has shapes that cannot be multiplied");
+  Shape shape = in.broadcast({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
+  shape.insert(shape.end(), {a[a.size() - 2], b.back()});
+  return in.result(shape);
+}
+
+Value infer_attention(Operands in, const AttentionParams& params) {
+  in.allow_narrow_types();
+  Shape shape = in.floats(0).shape;
+  const size_t rank = shape.size();
+  in.check(rank == 3 || rank == 4, "has an operand with an unexpected number of axes");
+  const Shape& key = in.ranked(1, rank).shape;
+  const Shape& value = in.ranked(2, rank).shape;
+  in.check(std::equal(key.begin(), key.end() - 1, value.begin()) && key.back() == shape.back() &&
+               shape[rank - 3] % key[rank - 3] == 0 && (rank == 3 || key[0] == shape[0]),
+           "has operands whose shapes do not match");
+  if (in.given(3)) {
+    const Value& mask = in.any(3);
+    shape.back() = key[rank - 2];
+    in.check(!params.is_causal && !mask.foreign && mask.shape.size() > 1 && mask.elements() > 0 &&
+                 (mask.type == Type::kBool || mask.type == in.type()) &&
+                 in.broadcast(shape, mask.shape) == shape,
+             "has an unusual mask");
+  }
+  shape.back() = value.back();
+  return in.result(shape);
+}
+
+Value infer_gather(Operands in) {
+  in.allow_narrow_types();
+  const Value& indices = in.any(1);
+  in.check(indices.type == Type::kInt64 && !indices.foreign && indices.elements() > 0,
+           "has unusual indices");
+  Shape shape = indices.shape;
+  shape.push_back(in.ranked(0, 2).shape[1]);
+  return in.result(shape);
+}
+
 Value infer_assemble(const Operands& in, const AssembleParams& params, Value result) {
-  in.check(result.type == Type::kFloat32 && !result.foreign, "gives another type or device");
+  in.check(is_float(result.type) && !result.foreign, "gives another type or device");
+  in.check(!params.background || result.type == Type::kFloat32, "fills another type than float32");
   in.check(std::ranges::all_of(result.shape, [](int64_t size) { return size > 0; }),
            "has an empty output");
   if (result.strides.empty()) result.strides = row_major(in.bounded(result.shape));
   for (size_t i = 0; i < in.count(); ++i) {
-    const Shape& shape = in.floats(i).shape;
+    const Shape& shape = in.floats(i, true).shape;
     const auto& [offset, strides] = params.places.at(i);
     int64_t lowest = offset;
     int64_t highest = offset;
@@ -304,7 +372,8 @@ Value infer_assemble(const Operands& in, const AssembleParams& params, Value res
   return result;
 }
 
-Value infer_reduce(const Operands& in, const ReduceParams& params) {
+Value infer_reduce(Operands in, const ReduceParams& params) {
+  in.allow_narrow_types();
   const Shape& x = in.ranked(0, params.axes.size()).shape;
   Shape shape;
   for (size_t axis = 0; axis < x.size(); ++axis) {
@@ -313,17 +382,19 @@ Value infer_reduce(const Operands& in, const ReduceParams& params) {
   return in.result(shape);
 }
 
-Value infer_normalize(const Operands& in, const NormParams& params) {
+Value infer_normalize(Operands in, const NormParams& params) {
+  in.allow_narrow_types();
   const Value& x = in.floats(0);
   in.check(params.length > 0 && x.elements() % params.length == 0, "does not divide its input");
   for (const size_t affine : {1, 2}) in.expect_broadcast_if_given(affine, x.shape);
   return in.result(x.shape);
 }
 
-Value infer_softmax(const Operands& in, const SoftmaxParams& params) {
+Value infer_softmax(Operands in, const SoftmaxParams& params, const std::vector<Value>& declared) {
+  in.allow_narrow_types();
   const Shape& shape = in.floats(0).shape;
   in.check(params.axis >= 0 && params.axis < std::ssize(shape), "has no such axis");
-  return in.result(shape);
+  return {shape, row_major(shape), declared.empty() ? in.type() : declared.front().type};
 }
 
 }  // namespace
@@ -337,7 +408,7 @@ std::vector<Value> infer(const Graph& graph, const Step& step, const std::vector
     case Op::kBatchNorm:
       return {infer_batch_norm(in, std::get<NormParams>(step.params))};
     case Op::kMap:
-      return {infer_elementwise(in)};
+      return {infer_map(in, std::get<Mapping>(step.params))};
     case Op::kMaxPool2d:
     case Op::kAvgPool2d:
       return {infer_pool(in, std::get<PoolParams>(step.params))};
@@ -356,11 +427,17 @@ std::vector<Value> infer(const Graph& graph, const Step& step, const std::vector
     case Op::kNormalize:
       return {infer_normalize(in, std::get<NormParams>(step.params))};
     case Op::kSoftmax:
-      return {infer_softmax(in, std::get<SoftmaxParams>(step.params))};
+      return {infer_softmax(in, std::get<SoftmaxParams>(step.params), declared)};
     case Op::kCompare:
       return {infer_compare(in)};
     case Op::kWhere:
-      return {infer_where(in)};
+      return {infer_where(in, std::get<WhereParams>(step.params))};
+    case Op::kBatchedProduct:
+      return {infer_batched_product(in)};
+    case Op::kAttention:
+      return {infer_attention(in, std::get<AttentionParams>(step.params))};
+    case Op::kGather:
+      return {infer_gather(in)};
     case Op::kOpaque:
       break;
   }

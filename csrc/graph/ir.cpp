@@ -26,10 +26,27 @@ std::vector<ValueId> Graph::reads(const Node& node) const {
 }
 
 std::string_view op_name(Op op) {
-  constexpr auto kNames = std::to_array<std::string_view>(
-      {"conv2d", "batch_norm", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d",
-       "adaptive_max_pool2d", "upsample", "recurrent", "matmul", "conv1d", "map", "copy", "reduce",
-       "normalize", "softmax", "compare", "where", "opaque"});
+  constexpr auto kNames = std::to_array<std::string_view>({"conv2d",
+                                                           "batch_norm",
+                                                           "max_pool2d",
+                                                           "avg_pool2d",
+                                                           "adaptive_avg_pool2d",
+                                                           "adaptive_max_pool2d",
+                                                           "upsample",
+                                                           "recurrent",
+                                                           "matmul",
+                                                           "conv1d",
+                                                           "map",
+                                                           "copy",
+                                                           "reduce",
+                                                           "normalize",
+                                                           "softmax",
+                                                           "compare",
+                                                           "where",
+                                                           "bmm",
+                                                           "attention",
+                                                           "embedding",
+                                                           "opaque"});
   static_assert(kNames.size() == static_cast<size_t>(Op::kOpaque) + 1);
   return kNames.at(static_cast<size_t>(op));
 }

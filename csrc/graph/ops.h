@@ -24,12 +24,15 @@ enum class Op : uint8_t {
   kMatMul,             // x[..., K], weight[O, K], bias? -> y[..., O]
   kConv1d,             // x, weight, bias? -> y
   kMap,                // x, y? -> function(x, y), broadcast
-  kAssemble,           // pieces... -> a new tensor made of them
+  kAssemble,           // pieces... -> a new tensor made of them, in its own type
   kReduce,             // x -> y
   kNormalize,          // x, weight?, bias? -> y; the weight and the bias broadcast
   kSoftmax,            // x -> y
   kCompare,            // x, y? -> function(x, y) as bools; without y, the mapping's `a` stands in
   kWhere,              // condition, yes?, no? -> y, broadcast
+  kBatchedProduct,     // a[..., M, K], b[..., K, N] -> y[..., M, N], broadcast
+  kAttention,          // query, key, value, mask? -> y
+  kGather,             // table[V, D], indices[...] -> y[..., D]
   kOpaque,             // Anything; only ATen can run it.
 };
 
@@ -153,6 +156,12 @@ struct WhereParams {
   std::array<float, 2> constants{};  // For `yes` and `no`, where they are absent.
 };
 
+// As scaled_dot_product_attention. Heads of the query may share those of the key and the value.
+struct AttentionParams {
+  float scale = 1;
+  bool is_causal = false;
+};
+
 struct OpaqueParams {
   std::string reason;  // Why it is no other op.
   bool is_layer = false;
@@ -160,6 +169,6 @@ struct OpaqueParams {
 
 using Params = std::variant<std::monostate, ConvParams, PoolParams, UpsampleParams, NormParams,
                             RecurrentParams, MatMulParams, Mapping, AssembleParams, ReduceParams,
-                            SoftmaxParams, WhereParams, OpaqueParams>;
+                            SoftmaxParams, WhereParams, AttentionParams, OpaqueParams>;
 
 }  // namespace torch_accel::graph

@@ -1,7 +1,6 @@
 #include "graph/value.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 #include "core/arithmetic.h"
@@ -17,11 +16,6 @@ int64_t Value::extent() const {
   return last + 1;
 }
 
-int64_t bytes_of(Type type) {
-  constexpr std::array<int64_t, 7> kBytes{4, 2, 2, 8, 8, 1, 0};
-  return kBytes.at(static_cast<size_t>(type));
-}
-
 Shape strides_in_order(const Shape& shape, std::span<const int64_t> outer_to_inner) {
   Shape strides(shape.size());
   int64_t stride = 1;
@@ -33,9 +27,18 @@ Shape strides_in_order(const Shape& shape, std::span<const int64_t> outer_to_inn
 }
 
 Shape row_major(const Shape& shape) {
-  Shape order(shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  return strides_in_order(shape, order);
+  Shape strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis-- > 1;)
+    strides[axis - 1] = strides[axis] * std::max<int64_t>(shape[axis], 1);
+  return strides;
+}
+
+bool is_row_major(const Shape& shape, const Shape& strides) {
+  int64_t stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0; stride *= std::max<int64_t>(shape[axis], 1)) {
+    if (shape[axis] > 1 && strides[axis] != stride) return false;
+  }
+  return true;
 }
 
 Shape image_strides(const Shape& shape, bool channels_last) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -11,8 +12,13 @@ constexpr ValueId kAbsent = -1;  // An optional input that was not given.
 
 using Shape = std::vector<int64_t>;
 
-// kFloat64 and kInt64 are only good as scalar operands, kBool as a condition, and kOther for ATen.
+// kFloat64 is only good as a scalar operand, kInt64 as that or as an index, kBool as a condition,
+// and kOther for ATen.
 enum class Type : uint8_t { kFloat32, kHalf, kBFloat16, kFloat64, kInt64, kBool, kOther };
+
+constexpr bool is_narrow(Type type) { return type == Type::kHalf || type == Type::kBFloat16; }
+// Whether the engines compute with it, which they do in float32.
+constexpr bool is_float(Type type) { return type == Type::kFloat32 || is_narrow(type); }
 
 // A tensor, laid out as stock PyTorch would have it.
 struct Value {
@@ -30,7 +36,10 @@ struct Value {
 };
 
 // Zero for kOther.
-int64_t bytes_of(Type type);
+constexpr int64_t bytes_of(Type type) {
+  constexpr std::array<int64_t, 7> kBytes{4, 2, 2, 8, 8, 1, 0};
+  return kBytes[static_cast<size_t>(type)];
+}
 
 Shape row_major(const Shape& shape);
 // The dense strides under which the axes lie in memory in this order.
@@ -39,9 +48,8 @@ Shape strides_in_order(const Shape& shape, std::span<const int64_t> outer_to_inn
 Shape image_strides(const Shape& shape, bool channels_last);
 // Whether the strides differ at most on axes of size 1, where they mean nothing.
 bool same_layout(const Shape& shape, std::span<const int64_t> a, std::span<const int64_t> b);
-inline bool is_row_major(const Value& value) {
-  return same_layout(value.shape, value.strides, row_major(value.shape));
-}
+bool is_row_major(const Shape& shape, const Shape& strides);
+inline bool is_row_major(const Value& value) { return is_row_major(value.shape, value.strides); }
 
 // As ATen's suggest_memory_format.
 bool is_channels_last(const Value& value);

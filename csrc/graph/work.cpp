@@ -43,6 +43,13 @@ Work layer_work(const Graph& graph, const Step& step) {
       work[kBytes] += std::max(length - 1, 0.0) * bytes(graph, {&hidden, 1});
       work[kLaunches] += length;
     }
+  } else if (step.op == Op::kAttention) {
+    const Shape& key = graph[step.inputs[1]].shape;
+    work[kMultiplyAdds] = (elements(graph, step.inputs[0]) + elements(graph, step.outputs[0])) *
+                          static_cast<double>(key[key.size() - 2]);
+  } else if (step.op == Op::kBatchedProduct) {
+    work[kMultiplyAdds] =
+        elements(graph, step.outputs[0]) * static_cast<double>(graph[step.inputs[0]].shape.back());
   } else if (is_anchor(step.op)) {
     const auto* conv = std::get_if<ConvParams>(&step.params);
     const ValueId positions =

@@ -64,15 +64,30 @@ double share_inside(const Shape& x, const Shape& y, const Window& window, bool t
 
 }  // namespace
 
-WhyNot too_many_rows(const Graph& graph, const Step& layer, const Context& context) {
+WhyNot too_many_rows(const Graph& graph, const Step& layer, const Context& context,
+                     bool aten_multiplies_narrow_floats) {
   const Shape& second = graph[layer.inputs[1]].shape;  // The state, or else the weights.
   if (layer.op == Op::kRecurrent) {
     return over("batch", second[second.size() - 2],
                 largest_batch(std::get<RecurrentParams>(layer.params).cell, second.size() == 2,
                               graph[layer.inputs[0]].shape.back(), second.back()));
   }
-  const int64_t rows = graph[layer.outputs[0]].elements() / second[0];
+  const Value& result = graph[layer.outputs[0]];
+  // With many rows, an accel tensor's device may be far ahead of the host.
+  const bool takes_many_rows =
+      !context.on_accel() && !(is_narrow(result.type) && aten_multiplies_narrow_floats);
+  if (layer.op == Op::kAttention) {
+    return takes_many_rows
+               ? std::nullopt
+               : over("the count of queries", result.shape[result.shape.size() - 2], kFewRows);
+  }
+  const int64_t rows = result.elements() / second[0];
   if (layer.op == Op::kConv1d) return over("the count of positions", rows, kMostPositions);
+  // Fewer outputs leave too much of a bank empty.
+  constexpr int64_t kLeastOutputs = 16;
+  if (takes_many_rows && context.weights_recur && second[0] >= kLeastOutputs &&
+      !std::get<MatMulParams>(layer.params).transposes_result)
+    return std::nullopt;
   return over("the count of rows", rows,
               context.weights_recur ? most_vectors(second[0], second[1], kFewRows, int64_t{1} << 21)
                                     : kFewRows);
@@ -108,6 +123,12 @@ Interest interest_in_product(int64_t rows, int64_t inputs, int64_t columns) {
   const int64_t vectors = std::min(rows, columns);
   return {vectors <= kFewRows,
           vectors <= kMostRows && real(rows) * real(inputs) * real(columns) >= kLongCall};
+}
+
+Interest interest_in_attention(int64_t query_elements, int64_t keys) {
+  // A growing cache needs a plan for each length, which a shorter call would not pay for.
+  constexpr double kLeastMultiplyAdds = 1 << 18;
+  return {2 * real(query_elements) * real(keys) >= kLeastMultiplyAdds};
 }
 
 Interest interest_in_conv(const ConvSizes& conv) {

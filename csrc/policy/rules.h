@@ -9,7 +9,7 @@ namespace torch_accel::policy {
 inline constexpr const char* kAlways = "placement is 'always'";
 inline constexpr const char* kSwitchedOff = "it is not in TORCH_ACCEL_ENABLE";
 
-// No engine takes a matrix product of more rows than this on its own.
+// Beyond this, a lone matrix product is not even measured, and a simulator takes none.
 constexpr int64_t kMostRows = 256;
 // A call of so many multiply-adds is long enough that placing it with care does not show.
 constexpr double kLongCall = 1 << 23;
@@ -25,8 +25,10 @@ inline int64_t layer_rows(const core::Settings& settings) {
   return settings.simulates() ? kMostRows : 0;
 }
 
-// The rule for an engine that gains where reading the weights, or ATen's cost per call, dominates.
-WhyNot too_many_rows(const Graph& graph, const Step& layer, const Context& context);
+// The rule for an engine that gains where reading the weights, or ATen's cost per call, dominates,
+// and that keeps up with ATen's float32 kernels beyond that.
+WhyNot too_many_rows(const Graph& graph, const Step& layer, const Context& context,
+                     bool aten_multiplies_narrow_floats);
 
 // The host takes convs without a trial, but for these few kinds where no other op shares their
 // gain.
@@ -42,6 +44,8 @@ struct Interest {
 };
 
 Interest interest_in_product(int64_t rows, int64_t inputs, int64_t columns);
+
+Interest interest_in_attention(int64_t query_elements, int64_t keys);
 
 struct ConvSizes {
   std::span<const int64_t> input, weight, stride;

@@ -41,6 +41,7 @@ void start() {
   core::set_warning_handler([](const std::string& message) { TORCH_WARN(message); });
   explain::install_kernel_timer();
   frontends::install_recurrent_ops();
+  frontends::install_attention_op();
   frontends::install_eager_ops();
   torchscript::install_pass();
 }

@@ -21,7 +21,7 @@ struct BoundMatrix {
   std::shared_ptr<const Allocation> resident;
   const void* elements = nullptr;
   graph::Type type = graph::Type::kFloat32;
-  // In elements. One of them is 1; if that is not `input_stride`, the rows fill whole banks.
+  // In elements. One of them is 1.
   int64_t row_stride = 0;
   int64_t input_stride = 0;
   const void* origin = nullptr;  // The tensor's address, even if `elements` are a copy.
@@ -34,6 +34,8 @@ struct Bindings {
   // Visiting the groups in the opposite order of the previous pass starts with the weights that
   // the cache still holds. This is the order of a first pass; it has no effect on the results.
   bool descending = false;
+  int64_t workers = 1;          // The threads that are worth starting.
+  float* workspaces = nullptr;  // One for each.
 
   // Null if it is not given.
   template <typename Element = float>

@@ -30,7 +30,8 @@ class Driver {
   // Room for a matrix, which is free again when the result dies. Null if it can never fit.
   [[nodiscard]] virtual std::shared_ptr<Allocation> allocate(const MatrixShape& shape) = 0;
   // Lays the weights out in that room.
-  virtual void load(Allocation& room, const RowMajorMatrix& matrix, core::Precision precision) = 0;
+  virtual void load(Allocation& room, const StridedMatrix& matrix, core::Precision precision,
+                    core::Threads& threads) = 0;
 
   // A product takes these five steps. The three in the middle may only queue their work.
   //
@@ -46,6 +47,7 @@ class Driver {
   virtual void synchronize() {}
 
   // Whether it is as good at weights that lie in the caller's memory, so that loading is optional.
+  // Such a memory is the host's, and the engine then does the products of its programs itself.
   [[nodiscard]] virtual bool reads_in_place() const { return false; }
   // Runs a recurrent layer in one go, or returns false to be given its products step by step.
   virtual bool run_sweep(const Program& /*program*/, const Bindings& /*bindings*/,

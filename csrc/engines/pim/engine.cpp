@@ -2,6 +2,7 @@
 
 #include "core/text.h"
 #include "engines/pim/executable.h"
+#include "engines/pim/fusion.h"
 #include "engines/pim/targets.h"
 #include "policy/calibration.h"
 #include "policy/rules.h"
@@ -13,13 +14,14 @@ using graph::Op;
 using graph::Step;
 using graph::WhyNot;
 
-static_assert(policy::kMostRows == kMostMatMulRows);
-
-// Light ops run on one thread, out of the cache. Beyond this, ATen is better at them.
-constexpr int64_t kMostLightElements = int64_t{1} << 15;
-
-// A larger matrix that lies column by column defeats the prefetcher.
-constexpr int64_t kMostElementsByColumn = int64_t{1} << 16;
+// A simulator keeps the results of all rows twice, and takes long over each.
+constexpr int64_t kMostSimulatedRows = policy::kMostRows;
+// These convs hold all their windows, or all their products, at once.
+constexpr int64_t kMostConvPositions = 256;
+constexpr int64_t kMostGroupedProducts = int64_t{1} << 15;
+// ATen has a plain loop for many matrices as small as this.
+constexpr int64_t kLeastBatchedWork = 512;
+constexpr int64_t kMostTinyMatrices = 64;
 
 WhyNot over(std::string_view what, int64_t found, int64_t limit) {
   if (found <= limit) return std::nullopt;
@@ -47,44 +49,45 @@ bool has_computed_matrix(const graph::Graph& graph, const Step& step) {
 Engine::Engine() : Engine(host_kernels(cpu::supported_isas().back())) {}
 
 bool Engine::implements(Op op) const {
-  return op != Op::kConv2d && !is_resampling(op) && op != Op::kCompare && op != Op::kWhere &&
-         op != Op::kOpaque;
+  return op != Op::kConv2d && !is_resampling(op) && op != Op::kOpaque;
 }
 
 WhyNot Engine::unable(const graph::Graph& graph, const graph::Node& node,
-                      const graph::Context& /*context*/) const {
+                      const graph::Context& context) const {
   const Step& step = node.head();
+  const graph::Value& result = graph[step.outputs[0]];
   if (step.op == Op::kConv1d && std::get<graph::ConvParams>(step.params).transposed) {
     return "the conv is transposed";
   }
   if (is_grouped(step)) {
     return over("the count of products", rows_of(graph, step) * graph[step.inputs[1]].elements(),
-                kMostLightElements);
+                kMostGroupedProducts);
   }
-  if (step.op == Op::kNormalize && !is_row_major(graph[step.outputs[0]]))
+  if (step.op == Op::kNormalize && !is_row_major(result))
     return "the norm's result is not row-major";
-  if (!is_anchor(step.op)) {
-    int64_t largest = graph[step.outputs[0]].elements();
-    for (const graph::ValueId id : node.operands())
-      largest = std::max(largest, graph[id].elements());
-    return over("the element count", largest, kMostLightElements);
+  if (step.op == Op::kGather && !even_stride(graph[step.inputs[1]]))
+    return "the indices are unevenly spaced";
+  if (step.op == Op::kBatchedProduct) {
+    const int64_t size = result.shape.back() * result.shape[result.shape.size() - 2];
+    if (size * graph[step.inputs[0]].shape.back() >= kLeastBatchedWork) return std::nullopt;
+    return over("the count of tiny matrices", result.elements() / size, kMostTinyMatrices);
   }
+  if (!is_anchor(step.op)) return std::nullopt;
   if (has_computed_matrix(graph, step)) return "the weights are computed in the same graph";
-  if (step.op == Op::kRecurrent) return std::nullopt;
-  return over("the count of rows", rows_of(graph, step), kMostMatMulRows);
+  if (step.op == Op::kRecurrent || (step.op == Op::kMatMul && !is_simulated(context)))
+    return std::nullopt;
+  return over("the count of rows", rows_of(graph, step),
+              step.op == Op::kConv1d ? kMostConvPositions : kMostSimulatedRows);
 }
 
 WhyNot Engine::not_faster(const graph::Graph& graph, const graph::Node& node,
                           const graph::Context& context) const {
   const Step& step = node.head();
-  const graph::Value& weights = graph[step.inputs[1]];
-  if (step.op == Op::kMatMul && !wants_copy(weights, context)) {
-    const auto form = in_place_form(weights, {1, weights.shape[0], weights.shape[1]});
-    if (!form || (form->input_stride != 1 && weights.elements() > kMostElementsByColumn)) {
-      return "the weights do not lie row by row";
-    }
+  if (step.op == Op::kMatMul && !context.weights_recur &&
+      !in_place_form(graph[step.inputs[1]], false)) {
+    return "the weights lie neither row by row nor column by column";
   }
-  return policy::too_many_rows(graph, step, context);
+  return policy::too_many_rows(graph, step, context, cpu::multiplies_narrow_floats());
 }
 
 std::unique_ptr<graph::Executable> Engine::compile(const graph::Graph& graph,

@@ -7,7 +7,7 @@
 
 namespace torch_accel::pim {
 
-// Takes recurrent layers, products with few rows, and the small ops around them. It lowers a
+// Takes recurrent layers, matrix products, attention, and the light ops around them. It lowers a
 // partition to one program, keeps its weights resident, and leaves the products to the driver
 // that the settings choose.
 class Engine final : public graph::Engine {
@@ -18,6 +18,9 @@ class Engine final : public graph::Engine {
 
   [[nodiscard]] core::EngineKind kind() const override { return core::EngineKind::kPim; }
   [[nodiscard]] bool implements(graph::Op op) const override;
+  [[nodiscard]] bool attracts(graph::Op op) const override {
+    return op == graph::Op::kAttention || graph::Engine::attracts(op);
+  }
   [[nodiscard]] bool has_own_layout() const override { return false; }
   [[nodiscard]] bool is_simulated(const graph::Context& context) const override {
     return context.settings.simulates();

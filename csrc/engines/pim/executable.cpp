@@ -11,8 +11,8 @@
 namespace torch_accel::pim {
 namespace {
 
-// Beyond the caches, a copy is read no faster than the original and only doubles the memory.
-constexpr int64_t kLargestCopiedBytes = int64_t{64} << 20;
+// Up to this, a program's weights stay in the caches from run to run.
+constexpr int64_t kMostCachedBytes = int64_t{4} << 20;
 // With this many vectors, a copy gains more than it costs to hash the original on every call.
 constexpr int64_t kLeastVectorsToCompare = 8;
 
@@ -37,34 +37,45 @@ bool may_wait(const graph::Value& weights, const graph::Context& context) {
          weights.elements() >= kLeastElements;
 }
 
+bool wants_copy(const graph::Value& weights, const graph::Context& context) {
+  return context.weights_recur || (context.settings.precision == core::Precision::kFp16 &&
+                                   weights.type == graph::Type::kFloat32);
+}
+
 class Weights {
  public:
   Weights(Driver& driver, const graph::Graph& graph, const Program::Matrix& matrix,
-          const graph::Context& context)
+          const graph::Context& context, bool is_cached)
       : driver_(driver),
         graph_(graph),
         matrix_(matrix),
         precision_(context.settings.precision),
         must_load_(!driver.reads_in_place()),
-        wants_copy_(wants_copy(graph[matrix.value], context) &&
-                    !is_not_worth_a_proof(graph[matrix.value], matrix, context.settings)),
-        in_place_(in_place_form(graph[matrix.value], matrix.shape)),
+        wants_copy_(
+            wants_copy(graph[matrix.value], context) &&
+            !(is_cached && is_not_worth_a_proof(graph[matrix.value], matrix, context.settings))),
+        in_place_(in_place_form(graph[matrix.value], matrix.is_recurrent)),
         resident_(matrix.vectors >= kLeastVectorsToCompare || !in_place_,
                   in_place_ && may_wait(graph[matrix.value], context)) {}
 
   BoundMatrix bind(graph::Frame& frame) const {
     auto resident = must_load_ || wants_copy_ ? find_or_load(frame) : nullptr;
     if (resident && !must_load_) return {std::move(resident)};
-    const graph::ValueId id = matrix_.value;
-    BoundMatrix bound =
-        in_place_.value_or(BoundMatrix{nullptr, nullptr, graph_[id].type, matrix_.shape.inputs, 1});
-    bound.origin = frame.locate(id).on_host(core::Access::kRead);
-    bound.elements = in_place_ ? bound.origin : frame.read(id);
+    BoundMatrix bound = elements_in(frame);
     bound.resident = std::move(resident);
     return bound;
   }
 
  private:
+  BoundMatrix elements_in(graph::Frame& frame) const {
+    const graph::ValueId id = matrix_.value;
+    BoundMatrix bound =
+        in_place_.value_or(BoundMatrix{nullptr, nullptr, graph_[id].type, matrix_.shape.inputs, 1});
+    bound.origin = frame.locate(id).on_host(core::Access::kRead);
+    bound.elements = in_place_ ? bound.origin : frame.read(id);
+    return bound;
+  }
+
   std::shared_ptr<const Allocation> find_or_load(graph::Frame& frame) const {
     const graph::ValueId& id = matrix_.value;
     const graph::Type type = graph_[id].type;
@@ -72,7 +83,10 @@ class Weights {
       std::shared_ptr<Allocation> room = driver_.allocate(matrix_.shape);
       if (!room) return nullptr;
       core::count(core::Counter::kPimWeightLoads);
-      driver_.load(*room, {frame.read(id), type, matrix_.shape}, precision_);
+      const BoundMatrix source = elements_in(frame);
+      driver_.load(*room,
+                   {source.elements, type, matrix_.shape, source.row_stride, source.input_stride},
+                   precision_, frame);
       return room;
     };
     const std::array format{reinterpret_cast<intptr_t>(&driver_), matrix_.shape.gates,
@@ -100,10 +114,13 @@ class Executable final : public graph::Executable {
              const graph::Partition& partition, const graph::Context& context)
       : kernels_(kernels),
         driver_(driver),
-        program_(lower(graph, partition)),
+        graph_(graph),
+        program_(lower(graph, partition, !driver.reads_in_place())),
         op_count_(partition.op_count()) {
+    int64_t bytes = 0;
+    for (const auto& matrix : program_.matrices) bytes += bytes_in(graph[matrix.value]);
     for (const auto& matrix : program_.matrices)
-      weights_.emplace_back(driver, graph, matrix, context);
+      weights_.emplace_back(driver, graph, matrix, context, bytes <= kMostCachedBytes);
   }
 
   void run(graph::Frame& frame) const override {
@@ -113,15 +130,27 @@ class Executable final : public graph::Executable {
     bindings.matrices.reserve(weights_.size());
     for (const Weights& weights : weights_) bindings.matrices.push_back(weights.bind(frame));
 
-    const auto scratch = program_.scratch_bytes == 0
-                             ? nullptr
-                             : core::allocate_aligned<std::byte>(program_.scratch_bytes);
-    bindings.slots.reserve(program_.buffers.size() + 1);
-    bindings.slots.push_back(scratch.get());
-    for (const auto& [value, is_output] : program_.buffers) {
-      bindings.slots.push_back(static_cast<std::byte*>(
-          is_output ? frame.allocate(value).on_host(core::Access::kOverwrite)
-                    : frame.locate(value).on_host(core::Access::kRead)));
+    for (const Program::Indices& indices : program_.indices) check(indices, frame);
+
+    if (program_.shared_cost >= 2 * kWorkPerStart)
+      bindings.workers = std::min(program_.shared_cost / kWorkPerStart, frame.thread_count());
+    const size_t bytes =
+        program_.scratch_bytes + bindings.workers * program_.workspace_floats * sizeof(float);
+    std::optional<engines::Scratch> scratch;
+    if (bytes > 0)
+      bindings.workspaces =
+          scratch.emplace(bytes).floats() + program_.scratch_bytes / sizeof(float);
+    bindings.slots.reserve(program_.buffers.size());
+    for (const Program::Buffer& buffer : program_.buffers) {
+      void* address = nullptr;
+      if (buffer.is_output) {
+        address = frame.allocate(buffer.value).on_host(core::Access::kOverwrite);
+      } else if (buffer.value != graph::kAbsent) {
+        address = frame.locate(buffer.value).on_host(core::Access::kRead);
+      } else if (scratch) {
+        address = scratch->floats() + buffer.offset / sizeof(float);
+      }
+      bindings.slots.push_back(static_cast<std::byte*>(address));
     }
     if (graph::Profiler* profiler = frame.profiler()) {
       profiler->time("pim_program", [&] { interpret({kernels_, program_, bindings}, driver_); });
@@ -132,13 +161,22 @@ class Executable final : public graph::Executable {
   }
 
   [[nodiscard]] std::string details() const override {
-    return core::concat("\n    ", program_.instructions.size(), " instructions, ", weights_.size(),
-                        " matrices, ", program_.scratch_bytes, " bytes of scratch");
+    return core::concat("\n    ", program_.instructions.size(), " instructions in ",
+                        program_.phases.size(), " phases, ", weights_.size(), " matrices, ",
+                        program_.scratch_bytes, " bytes of scratch");
   }
 
  private:
+  void check(const Program::Indices& indices, graph::Frame& frame) const {
+    const std::span all(static_cast<const int64_t*>(frame.read(indices.value)),
+                        graph_[indices.value].elements());
+    if (std::ranges::min(all) < 0 || std::ranges::max(all) >= indices.end)
+      throw graph::IndexOutOfRange();
+  }
+
   const HostKernels& kernels_;
   Driver& driver_;
+  const graph::Graph& graph_;
   Program program_;
   std::deque<Weights> weights_;
   int64_t op_count_;
@@ -146,24 +184,13 @@ class Executable final : public graph::Executable {
 
 }  // namespace
 
-bool wants_copy(const graph::Value& weights, const graph::Context& context) {
-  if (context.settings.precision == core::Precision::kFp16 &&
-      weights.type == graph::Type::kFloat32) {
-    return true;
-  }
-  return context.weights_recur &&
-         (weights.strides.back() != 1 ||
-          weights.elements() * bytes_of(weights.type) <= kLargestCopiedBytes);
-}
-
-std::optional<BoundMatrix> in_place_form(const graph::Value& weights, const MatrixShape& shape) {
+std::optional<BoundMatrix> in_place_form(const graph::Value& weights, bool is_recurrent) {
   graph::Shape dense_rows = graph::row_major(weights.shape);
   dense_rows[0] = weights.strides[0];
   if (graph::same_layout(weights.shape, weights.strides, dense_rows)) {
     return BoundMatrix{nullptr, nullptr, weights.type, weights.strides[0], 1};
   }
-  if (weights.shape.size() == 2 && weights.strides[0] == 1 && shape.gates == 1 &&
-      shape.units % kBankRows == 0) {
+  if (weights.shape.size() == 2 && weights.strides[0] == 1 && !is_recurrent) {
     return BoundMatrix{nullptr, nullptr, weights.type, 1, weights.strides[1]};
   }
   return std::nullopt;

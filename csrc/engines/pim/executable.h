@@ -11,10 +11,7 @@ std::unique_ptr<graph::Executable> make_executable(const HostKernels& kernels, D
                                                    const graph::Partition& partition,
                                                    const graph::Context& context);
 
-// Whether a matrix product's weights are worth a resident copy.
-bool wants_copy(const graph::Value& weights, const graph::Context& context);
-
 // The matrix as a driver can read it in place, without its address; nothing if it cannot.
-std::optional<BoundMatrix> in_place_form(const graph::Value& weights, const MatrixShape& shape);
+std::optional<BoundMatrix> in_place_form(const graph::Value& weights, bool is_recurrent);
 
 }  // namespace torch_accel::pim

@@ -1,7 +1,7 @@
 #include "engines/pim/host_driver.h"
 
 #include "cpu/team.h"
-#include "engines/pim/host_matrix.h"
+#include "engines/pim/product_task.h"
 
 namespace torch_accel::pim {
 
@@ -10,23 +10,24 @@ std::shared_ptr<Allocation> HostDriver::allocate(const MatrixShape& /*shape*/) {
   return std::make_shared<HostAllocation>();
 }
 
-void HostDriver::load(Allocation& room, const RowMajorMatrix& matrix, core::Precision precision) {
+void HostDriver::load(Allocation& room, const StridedMatrix& matrix, core::Precision precision,
+                      core::Threads& threads) {
   static_cast<HostAllocation&>(room).matrix =
-      lay_out_in_banks(matrix, precision == core::Precision::kFp16);
+      lay_out_in_banks(kernels_, matrix, precision == core::Precision::kFp16, threads);
 }
 
 void HostDriver::execute(const Product& product) {
   // A matrix with gates comes here only in place, since its sweeps are fused.
   const MatrixShape shape = product.matrix.shape.without_gates();
   const HostMatrix matrix(kernels_, product.weights, shape);
-  const int64_t shares =
+  const int64_t workers =
       matrix.shares(product.threads, product.x.count * shape.units * shape.inputs, 1);
-  const auto task = [&](int64_t /*phase*/, int64_t begin, int64_t end) {
-    matrix.groups_of({begin, end}, shares).for_each(product.descending, [&](int64_t group) {
-      matrix.multiply_into(group, product.bias, product.x, product.y, shape.units);
-    });
-  };
-  cpu::run_phases(product.threads, shares, 1, std::cref(task));
+  const ProductTask task(kernels_, matrix, product.x, product.bias, product.y, workers);
+  const engines::Scratch scratch(workers * ProductTask::kWorkspaceFloats * sizeof(float));
+  cpu::run_items(product.threads, workers, std::array{task.items()},
+                 [&](int64_t /*phase*/, int64_t item, int64_t worker) {
+                   task.run(item, scratch.floats() + worker * ProductTask::kWorkspaceFloats);
+                 });
 }
 
 }  // namespace torch_accel::pim

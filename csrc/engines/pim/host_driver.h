@@ -11,7 +11,8 @@ class HostDriver final : public Driver {
   explicit HostDriver(const HostKernels& kernels) : kernels_(kernels) {}
 
   [[nodiscard]] std::shared_ptr<Allocation> allocate(const MatrixShape& shape) override;
-  void load(Allocation& room, const RowMajorMatrix& matrix, core::Precision precision) override;
+  void load(Allocation& room, const StridedMatrix& matrix, core::Precision precision,
+            core::Threads& threads) override;
   void execute(const Product& product) override;
   [[nodiscard]] bool reads_in_place() const override { return true; }
   bool run_sweep(const Program& program, const Bindings& bindings, const Sweep& sweep) override;

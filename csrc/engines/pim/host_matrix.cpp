@@ -5,19 +5,18 @@
 namespace torch_accel::pim {
 namespace {
 
-// A thread must get this many multiply-adds to be worth starting, and this many per wait.
-constexpr int64_t kWorkPerStart = int64_t{96} * 1024;
+// A thread must get this many multiply-adds for each wait.
 constexpr int64_t kWorkPerWait = int64_t{24} * 1024;
 
 }  // namespace
 
 HostMatrix::HostMatrix(const HostKernels& kernels, const BoundMatrix& bound,
-                       const MatrixShape& shape)
-    : shape_(shape) {
+                       const MatrixShape& shape, bool is_by_column)
+    : kernels_(kernels), shape_(shape) {
   const BankedMatrix* banked =
       bound.resident ? &static_cast<const HostAllocation&>(*bound.resident).matrix : nullptr;
   is_resident_ = banked != nullptr;
-  is_by_row_ = !is_resident_ && bound.input_stride == 1;
+  is_by_row_ = !is_resident_ && !is_by_column && bound.input_stride == 1;
   if (is_resident_) {
     elements_ = banked->banks.get();
     stride_ = shape_.inputs * kBankRows;
@@ -28,10 +27,10 @@ HostMatrix::HostMatrix(const HostKernels& kernels, const BoundMatrix& bound,
     stride_ = is_by_row_ ? bound.row_stride : kBankRows;
     input_stride_ = bound.input_stride;
   }
-  const graph::Type type = is_resident_ ? banked->type : bound.type;
-  element_bytes_ = bytes_of(type);
+  type_ = is_resident_ ? banked->type : bound.type;
+  element_bytes_ = bytes_of(type_);
   multiply_ =
-      (is_by_row_ ? kernels.multiply_rows : kernels.multiply_banks)[static_cast<size_t>(type)];
+      (is_by_row_ ? kernels.multiply_rows : kernels.multiply_banks)[static_cast<size_t>(type_)];
 }
 
 void HostMatrix::multiply(int64_t group, Range inputs, InputRows x, float* sums) const {
@@ -42,11 +41,36 @@ void HostMatrix::multiply(int64_t group, Range inputs, InputRows x, float* sums)
         count, input_stride_, inputs.end - inputs.begin};
   };
   if (!is_by_row_)
-    return multiply_(block(shape_.banks_before(group), shape_.banks_in(group)), x, sums);
+    return multiply_(block(shape_.banks_before(group), shape_.banks_in(group)), x, sums, nullptr);
   for (int64_t i = 0; i < shape_.banks_in(group); ++i) {
     const auto [first_row, rows] = shape_.bank(group, i);
-    multiply_(block(first_row, rows), x, sums + i * kBankRows);
+    multiply_(block(first_row, rows), x, sums + i * kBankRows, nullptr);
   }
+}
+
+void HostMatrix::multiply_units(Range units, Range inputs, InputRows x, float* sums,
+                                const float* start) const {
+  constexpr int64_t kPrefetchBytes = 1024;
+  const int64_t first = is_by_row_ ? units.begin : units.begin / kBankRows;
+  multiply_({elements_ + (first * stride_ + inputs.begin * input_stride_) * element_bytes_, stride_,
+             is_by_row_ ? units.size() : core::ceil_div(units.size(), kBankRows), input_stride_,
+             inputs.size(), is_resident_ ? kPrefetchBytes / element_bytes_ : 0},
+            x, sums, start);
+}
+
+WeightBlock HostMatrix::stage(Range units, Range inputs, float* banks) const {
+  const int64_t unit_stride = is_by_row_ ? stride_ : 1;
+  const int64_t bank_floats = inputs.size() * kBankRows;
+  float* bank = banks;
+  for (int64_t unit = units.begin; unit < units.end; unit += kBankRows, bank += bank_floats) {
+    const int64_t count = std::min(kBankRows, units.end - unit);
+    if (count < kBankRows) std::fill_n(bank, bank_floats, 0.0F);
+    kernels_.widen[static_cast<size_t>(type_)](
+        {elements_ + (unit * unit_stride + inputs.begin * input_stride_) * element_bytes_,
+         input_stride_, unit_stride},
+        {bank, kBankRows, inputs.size(), count});
+  }
+  return {banks, bank_floats, core::ceil_div(units.size(), kBankRows), kBankRows, inputs.size()};
 }
 
 void HostMatrix::multiply_into(int64_t group, const float* bias, InputRows x, float* to,

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "engines/pim/bindings.h"
+#include "engines/scratch.h"
 
 namespace torch_accel::pim {
 
@@ -15,17 +16,35 @@ struct HostRun {
 
 struct HostAllocation final : Allocation {
   BankedMatrix matrix{};
+  engines::ScratchUser user;
 };
 
 struct Range {
   int64_t begin;
   int64_t end;
 
+  [[nodiscard]] int64_t size() const { return end - begin; }
   template <typename Visit>
   void for_each(bool descending, const Visit& visit) const {
     for (int64_t i = begin; i < end; ++i) visit(descending ? end - 1 - (i - begin) : i);
   }
 };
+
+// The size of equal blocks that are no larger than `most`, which is a `multiple` too.
+inline int64_t block_size(int64_t total, int64_t most, int64_t multiple) {
+  return total <= most
+             ? total
+             : core::round_up(core::ceil_div(total, core::ceil_div(total, most)), multiple);
+}
+
+inline Range block_of(int64_t index, int64_t block_size, int64_t total) {
+  return {index * block_size, std::min((index + 1) * block_size, total)};
+}
+
+alignas(core::kCacheLineBytes) inline constexpr std::array<float, kGroupRows> kZeroSums{};
+
+// A thread must get this many multiply-adds to be worth starting.
+constexpr int64_t kWorkPerStart = int64_t{96} * 1024;
 
 // A constant size keeps the usual case in line.
 inline void copy_units(const float* from, int64_t count, float* to) {
@@ -39,18 +58,27 @@ inline void copy_units(const float* from, int64_t count, float* to) {
 // One of a run's matrices, resident or in place.
 class HostMatrix {
  public:
-  HostMatrix(const HostKernels& kernels, const BoundMatrix& bound, const MatrixShape& shape);
+  // `is_by_column` tells where both strides are 1.
+  HostMatrix(const HostKernels& kernels, const BoundMatrix& bound, const MatrixShape& shape,
+             bool is_by_column = false);
   HostMatrix(const HostRun& run, size_t index)
       : HostMatrix(run.kernels, run.bindings.matrices[index], run.program.matrices[index].shape) {}
 
   [[nodiscard]] const MatrixShape& shape() const { return shape_; }
   [[nodiscard]] bool is_resident() const { return is_resident_; }
+  [[nodiscard]] bool is_by_column() const { return !is_resident_ && !is_by_row_; }
 
   // sums[row][kGroupRows] += x[row][inputs] * the group's weights for those inputs
   void multiply(int64_t group, Range inputs, InputRows x, float* sums) const;
   void multiply(int64_t group, InputRows x, float* sums) const {
     multiply(group, {0, shape_.inputs}, x, sums);
   }
+  // The same for up to kGroupRows units of a matrix without gates, which may come from memory. Here
+  // `x` begins with the first of the inputs, and `start` is as for a kernel.
+  void multiply_units(Range units, Range inputs, InputRows x, float* sums,
+                      const float* start) const;
+  // Copies such weights of a matrix that is read in place to banks of floats.
+  WeightBlock stage(Range units, Range inputs, float* banks) const;
   // For a matrix without gates: the group's units of to[row] = x[row] * weights + bias?
   void multiply_into(int64_t group, const float* bias, InputRows x, float* to,
                      int64_t to_stride) const;
@@ -64,7 +92,9 @@ class HostMatrix {
   }
 
  private:
+  const HostKernels& kernels_;
   MatrixShape shape_;
+  graph::Type type_;
   bool is_resident_;
   bool is_by_row_;
   const std::byte* elements_;

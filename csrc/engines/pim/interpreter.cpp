@@ -1,124 +1,135 @@
 #include "engines/pim/interpreter.h"
 
-#include <cstring>
 #include <span>
 
-#include "core/half.h"
+#include "cpu/team.h"
+#include "engines/pim/attention_tasks.h"
+#include "engines/pim/light_tasks.h"
+#include "engines/pim/product_task.h"
 #include "engines/pim/stepwise_sweep.h"
 
 namespace torch_accel::pim {
 namespace {
 
-using graph::Type;
+// Calls `use` with the instruction's task.
+template <typename Use>
+void with_task(const HostRun& run, size_t index, const Use& use) {
+  std::visit(
+      [&]<typename Kind>(const Kind& instruction) {
+        if constexpr (std::is_same_v<Kind, MatMul>) {
+          use(ProductTask(run, instruction));
+        } else if constexpr (std::is_same_v<Kind, BatchedProduct>) {
+          use(BatchedProductTask(run, instruction));
+        } else if constexpr (std::is_same_v<Kind, Attention>) {
+          instruction.partials.given() ? use(FewQueriesTask(run, instruction))
+                                       : use(ManyQueriesTask(run, instruction));
+        } else if constexpr (std::is_same_v<Kind, Merge>) {
+          use(MergeTask(run, instruction));
+        } else if constexpr (!std::is_same_v<Kind, Sweep>) {
+          use(LightTask(run, instruction));
+        }
+      },
+      run.program.instructions[index]);
+}
 
-template <typename Element>
-void copy_axes(const Element* from, Element* to, std::span<const Copy::Axis> axes) {
-  const Copy::Axis outer = axes.front();
-  const auto [size, from_stride, to_stride] = axes.back();
-  for (int64_t i = 0; i < outer.size; ++i, from += outer.from_stride, to += outer.to_stride) {
-    if (axes.size() > 2) {
-      copy_axes(from, to, axes.subspan(1));
-    } else if (from_stride == 1 && to_stride == 1) {
-      std::memcpy(to, from, size * sizeof(Element));
-    } else if (from_stride == 0 && to_stride == 1) {
-      std::fill_n(to, size, *from);
-    } else {
-#pragma GCC unroll 4
-      for (int64_t k = 0; k < size; ++k) to[k * to_stride] = from[k * from_stride];
-    }
+void run_in_order(const HostRun& run, size_t begin, size_t end, float* workspace) {
+  for (size_t index = begin; index < end; ++index) {
+    with_task(run, index, [&](const auto& task) {
+      const Range items{0, task.items()};
+      items.for_each(run.bindings.descending && run.program.is_short(),
+                     [&](int64_t item) { task.run(item, workspace); });
+    });
   }
 }
 
-float sum_of(const float* values, int64_t count, double scale) {
-  // In doubles, so that a large mean does not swallow the deviations.
-  std::array<double, 4> sums{};
-  int64_t i = 0;
-  for (; i + 4 <= count; i += 4) {
-    for (int64_t lane = 0; lane < 4; ++lane) sums[lane] += values[i + lane];
-  }
-  for (; i < count; ++i) sums[0] += values[i];
-  return static_cast<float>((sums[0] + sums[1] + sums[2] + sums[3]) * scale);
-}
-
-float largest_of(const float* values, int64_t count) {
-  float largest = values[0];
-  for (const float value : std::span(values, count)) {
-    if (std::isnan(value)) return value;
-    largest = std::max(largest, value);
-  }
-  return largest;
-}
-
-class Interpreter {
+// Phases that follow one another in one parallel region.
+class Region {
  public:
-  Interpreter(const HostRun& run, Driver& driver)
-      : run_(run), slots_(run.bindings), driver_(driver) {}
-
-  void operator()(const Copy& copy) const {
-    if (copy.element_bytes == sizeof(float)) {
-      copy_axes(slots_.at(copy.from), slots_.at(copy.to), copy.axes);
-    } else {
-      copy_axes(slots_.at<uint16_t>(copy.from), slots_.at<uint16_t>(copy.to), copy.axes);
+  Region(const HostRun& run, std::span<const Phase> phases)
+      : run_(run),
+        phases_(phases),
+        counts_(phases.size()),
+        items_(run.program.instructions.size()) {
+    for (size_t i = 0; i < phases.size(); ++i) {
+      counts_[i] = phases[i].kind == Phase::Kind::kSerial ? 1 : 0;
+      for (size_t index = phases[i].begin;
+           phases[i].kind == Phase::Kind::kShared && index < phases[i].end; ++index) {
+        with_task(run, index,
+                  [&](const auto& task) { counts_[i] += items_[index] = task.items(); });
+      }
     }
   }
 
-  void operator()(const Convert& convert) const {
-    const auto apply = [&]<typename From, typename To>(To (*change)(From)) {
-      const From* from = slots_.at<From>(convert.from);
-      std::transform(from, from + convert.count, slots_.at<To>(convert.to), change);
+  void run() const {
+    const Bindings& bindings = run_.bindings;
+    if (!run_.program.is_short()) {
+      const auto task = [this](int64_t phase, int64_t item, int64_t worker) {
+        run_item(phase, item, worker);
+      };
+      return cpu::run_items(bindings.threads, bindings.workers, counts_, std::cref(task));
+    }
+    // Its weights stay in the caches of their threads, and a late thread would cost it dearly.
+    const auto task = [&](int64_t phase, int64_t begin, int64_t end) {
+      const auto first_of = [&](int64_t share) {
+        return core::ceil_div(share * counts_[phase], bindings.workers);
+      };
+      Range{first_of(begin), first_of(end)}.for_each(
+          bindings.descending, [&](int64_t item) { run_item(phase, item, begin); });
     };
-    if (convert.to_type == Type::kHalf) return apply(core::to_half);
-    if (convert.to_type == Type::kBFloat16) return apply(core::to_bfloat16);
-    if (convert.from_type == Type::kHalf) return apply(core::from_half);
-    if (convert.from_type == Type::kBFloat16) return apply(core::from_bfloat16);
-    if (convert.from_type == Type::kInt64)
-      return apply(+[](int64_t x) { return static_cast<float>(x); });
-    apply(+[](double x) { return static_cast<float>(x); });
-  }
-
-  void operator()(const Fill& fill) const {
-    std::fill_n(slots_.at(fill.to), fill.count, fill.value);
-  }
-
-  void operator()(const Map& map) const {
-    run_.kernels.map(map.mapping, slots_.at(map.x), slots_.at(map.y), slots_.at(map.to), map.count);
-  }
-
-  void operator()(const Reduce& reduce) const {
-    const float* x = slots_.at(reduce.x);
-    for (float& result : std::span(slots_.at(reduce.to), reduce.rows)) {
-      result =
-          reduce.takes_max ? largest_of(x, reduce.length) : sum_of(x, reduce.length, reduce.scale);
-      x += reduce.length;
-    }
-  }
-
-  void operator()(const MatMul& product) const {
-    const Program::Matrix& matrix = run_.program.matrices[product.matrix];
-    driver_.multiply({matrix,
-                      slots_.matrices[product.matrix],
-                      {slots_.at(product.x), matrix.shape.inputs, product.rows},
-                      slots_.at(product.bias),
-                      slots_.at(product.to),
-                      slots_.threads,
-                      slots_.descending});
-  }
-
-  void operator()(const Sweep& sweep) const {
-    if (!driver_.run_sweep(run_.program, slots_, sweep)) run_stepwise_sweep(run_, driver_, sweep);
+    cpu::run_phases(bindings.threads, bindings.workers, std::ssize(phases_), std::cref(task));
   }
 
  private:
+  void run_item(int64_t number, int64_t item, int64_t worker) const {
+    const Phase& phase = phases_[number];
+    float* workspace = run_.bindings.workspaces + worker * run_.program.workspace_floats;
+    if (phase.kind == Phase::Kind::kSerial)
+      return run_in_order(run_, phase.begin, phase.end, workspace);
+    size_t index = phase.begin;
+    for (; item >= items_[index]; ++index) item -= items_[index];
+    with_task(run_, index, [&](const auto& task) { task.run(item, workspace); });
+  }
+
   const HostRun& run_;
-  const Bindings& slots_;
-  Driver& driver_;
+  std::span<const Phase> phases_;
+  std::vector<int64_t> counts_;  // Of items, by phase,
+  std::vector<int64_t> items_;   // and by instruction.
 };
+
+void run_on_driver(const HostRun& run, Driver& driver, const Instruction& instruction) {
+  const Bindings& slots = run.bindings;
+  if (const auto* sweep = std::get_if<Sweep>(&instruction)) {
+    if (!driver.run_sweep(run.program, slots, *sweep)) run_stepwise_sweep(run, driver, *sweep);
+    return;
+  }
+  const auto& product = std::get<MatMul>(instruction);
+  const Program::Matrix& matrix = run.program.matrices[product.matrix];
+  driver.multiply({matrix,
+                   slots.matrices[product.matrix],
+                   {slots.at(product.x), matrix.shape.inputs, product.rows},
+                   slots.at(product.bias),
+                   slots.at(product.to),
+                   slots.threads,
+                   slots.descending});
+}
 
 }  // namespace
 
 void interpret(const HostRun& run, Driver& driver) {
-  for (const Instruction& instruction : run.program.instructions)
-    std::visit(Interpreter(run, driver), instruction);
+  const std::vector<Phase>& phases = run.program.phases;
+  for (auto first = phases.begin(); first != phases.end();) {
+    const auto driven = std::ranges::find(first, phases.end(), Phase::Kind::kDriven, &Phase::kind);
+    const std::span region(first, driven);
+    if (run.bindings.workers > 1 &&
+        std::ranges::count(region, Phase::Kind::kShared, &Phase::kind) > 0) {
+      Region(run, region).run();
+    } else if (!region.empty()) {
+      run_in_order(run, region.front().begin, region.back().end, run.bindings.workspaces);
+    }
+    if (driven == phases.end()) break;
+    run_on_driver(run, driver, run.program.instructions[driven->begin]);
+    first = driven + 1;
+  }
 }
 
 }  // namespace torch_accel::pim

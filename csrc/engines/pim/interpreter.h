@@ -5,7 +5,7 @@
 
 namespace torch_accel::pim {
 
-// Runs the program's products on the driver, and the rest on the CPU.
+// Runs the program's phases on the CPU's threads, and those that are driven on the driver.
 void interpret(const HostRun& run, Driver& driver);
 
 }  // namespace torch_accel::pim

@@ -5,9 +5,12 @@
 
 #include "core/aligned.h"
 #include "core/arithmetic.h"
+#include "core/threads.h"
 #include "graph/value.h"
 
 namespace torch_accel::pim {
+
+struct HostKernels;
 
 // A bank holds 16 rows of a matrix, column by column, so that one input times one burst updates
 // 16 outputs and no sum crosses lanes.
@@ -49,11 +52,17 @@ struct MatrixShape {
   }
 };
 
-struct RowMajorMatrix {
-  const void* rows = nullptr;
+struct StridedMatrix {
+  const void* elements = nullptr;
   graph::Type type = graph::Type::kFloat32;
   MatrixShape shape;
+  int64_t row_stride = shape.inputs;
+  int64_t input_stride = 1;
 
+  [[nodiscard]] const void* address_of(int64_t row, int64_t input) const {
+    return static_cast<const std::byte*>(elements) +
+           (row * row_stride + input * input_stride) * bytes_of(type);
+  }
   [[nodiscard]] float at(int64_t row, int64_t input) const;
 };
 
@@ -63,9 +72,11 @@ struct BankedMatrix {
   graph::Type type;
 };
 
-// With `prefer_half`, float32 weights become halves, unless they are too large or too small.
-BankedMatrix lay_out_in_banks(const RowMajorMatrix& matrix, bool prefer_half);
+// Float32 weights take 16 bits if each of them is exactly a bfloat16, or a half. With `prefer_half`
+// they are otherwise rounded to halves, unless they are too large or too small.
+BankedMatrix lay_out_in_banks(const HostKernels& kernels, const StridedMatrix& matrix,
+                              bool prefer_half, core::Threads& threads);
 // As half or bfloat16, whatever that does to the weights.
-BankedMatrix round_into_banks(const RowMajorMatrix& matrix, graph::Type type);
+BankedMatrix round_into_banks(const StridedMatrix& matrix, graph::Type type);
 
 }  // namespace torch_accel::pim

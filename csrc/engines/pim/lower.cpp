@@ -1,6 +1,6 @@
 #include "engines/pim/lower.h"
 
-#include <limits>
+#include "engines/pim/schedule.h"
 
 namespace torch_accel::pim {
 namespace {
@@ -11,6 +11,7 @@ using graph::Mapping;
 using graph::Op;
 using graph::Shape;
 using graph::Step;
+using graph::ValueId;
 
 constexpr Mapping kAdd{Function::kAdd, 1};
 constexpr Mapping kSubtract{Function::kAdd, -1};
@@ -25,14 +26,55 @@ void lower_map(Emitter& out, const Step& step, Mapping mapping) {
   out.map(mapping, x, out.source(step.inputs[1]), to);
 }
 
-void lower_assemble(Emitter& out, const Step& step) {
-  const auto& [places, background] = std::get<graph::AssembleParams>(step.params);
+void lower_compare(Emitter& out, const Step& step) {
+  const auto& mapping = std::get<Mapping>(step.params);
+  if (step.inputs.size() == 2) return lower_map(out, step, mapping);
+  const Array bound = out.scratch({});
+  out.emit(Fill{bound.at, mapping.a, 1});
+  const Array x = out.source(step.inputs[0]);
+  out.map(mapping, x, bound, out.destination(step.outputs[0]));
+}
+
+// The sum of the two choices, each with minus zero where it is not taken.
+void lower_where(Emitter& out, const Step& step) {
+  const Array condition = out.source(step.inputs[0]);
   const Array to = out.destination(step.outputs[0]);
+  const Array otherwise{out.scratch(to.shape).at, to.shape, to.strides};
+  for (const size_t choice : {0, 1}) {
+    const ValueId id = step.inputs[1 + choice];
+    const Array x = id == kAbsent ? out.scratch({}) : out.source(id);
+    if (id == kAbsent)
+      out.emit(Fill{x.at, std::get<graph::WhereParams>(step.params).constants.at(choice), 1});
+    out.map({Function::kMask, choice == 0 ? 1.0F : 0.0F}, x, condition,
+            choice == 0 ? to : otherwise);
+  }
+  out.map(kAdd, to, otherwise, to);
+}
+
+void lower_assemble(Emitter& out, const Fusion& fusion, Pasts& pasts) {
+  const Step& step = *fusion.steps.front();
+  const auto& [places, background] = std::get<graph::AssembleParams>(step.params);
+  const Array to = out.exact_destination(step.outputs[0]);
   if (background) out.emit(Fill{to.at, *background, to.elements()});
   for (size_t i = 0; i < places.size(); ++i) {
-    const Array piece = out.source(step.inputs[i]);
-    out.copy(piece, {to.at.plus_floats(places[i].offset), piece.shape, places[i].strides});
+    const Array piece = out.stored(step.inputs[i]);
+    if (i == 0 && fusion.leaves_first_piece) {
+      pasts.emplace(step.outputs[0], piece);
+    } else {
+      out.copy(piece,
+               {to.at.plus(places[i].offset, to.type), piece.shape, places[i].strides, to.type});
+    }
   }
+}
+
+void lower_gather(Emitter& out, const Step& step) {
+  const Array table = out.stored(step.inputs[0]);
+  const Array indices = out.stored(step.inputs[1]);
+  out.check_indices(step.inputs[1], table.shape[0]);
+  out.emit(Gather{table.at, indices.at, out.destination(step.outputs[0]).at, table.type,
+                  table.strides[0], table.strides[1],
+                  even_stride(out.value(step.inputs[1])).value(), indices.elements(),
+                  table.shape[1]});
 }
 
 // The order that puts the chosen axes innermost.
@@ -46,26 +88,13 @@ Shape chosen_last(const std::vector<bool>& chosen) {
   return order;
 }
 
-Array mapped(Emitter& out, Mapping mapping, const Array& x) {
-  Array result = out.scratch(x.shape);
-  out.map(mapping, x, result);
-  return result;
-}
-
-// Of a row-major [rows, length], as [rows, 1].
-Array row_statistic(Emitter& out, const Array& x, bool takes_max, double scale = 1) {
-  Array result = out.scratch({x.shape[0], 1});
-  out.emit(Reduce{x.at, result.at, x.shape[0], x.shape[1], takes_max, scale});
-  return result;
-}
-
 void lower_reduce(Emitter& out, const Step& step) {
   using Kind = graph::ReduceParams::Kind;
   const auto& params = std::get<graph::ReduceParams>(step.params);
-  Array x = out.dense(out.source(step.inputs[0]).permuted(chosen_last(params.axes)));
+  Array x = out.dense(out.stored(step.inputs[0]).permuted(chosen_last(params.axes)));
   const Array to = out.destination(step.outputs[0]);
   const int64_t length = x.elements() / to.elements();
-  if (params.kind == Kind::kEuclidean) x = mapped(out, {Function::kSquare}, x);
+  if (params.kind == Kind::kEuclidean) x = out.mapped({Function::kSquare}, x);
   out.emit(Reduce{x.at, to.at, to.elements(), length, params.kind == Kind::kMax,
                   params.kind == Kind::kMean ? 1.0 / static_cast<double>(length) : 1});
   if (params.kind == Kind::kEuclidean) out.map({Function::kSqrt}, to, to);
@@ -76,37 +105,29 @@ void lower_softmax(Emitter& out, const Step& step) {
   const Array to = out.destination(step.outputs[0]);
   std::vector<bool> chosen(to.shape.size());
   chosen[axis] = true;
-  const Array source = out.dense(out.source(step.inputs[0]).permuted(chosen_last(chosen)));
-  const Array x = row_major_array(source.at, {to.elements() / to.shape[axis], to.shape[axis]});
-
-  const Array result = out.scratch(x.shape);
-  out.map(kSubtract, x, row_statistic(out, x, true), result);
-  const Array powers = mapped(out, {Function::kExp}, result);
-  const Array total = row_statistic(out, powers, false);
-  if (logarithmic) {
-    out.map(kSubtract, result, mapped(out, {Function::kLog, 1}, total), result);
-  } else {
-    out.map({Function::kDivide}, powers, total, result);
-  }
-  out.copy(row_major_array(result.at, source.shape), to.permuted(chosen_last(chosen)));
+  const Array x = out.dense(out.stored(step.inputs[0]).permuted(chosen_last(chosen)));
+  const Array rows = to.permuted(chosen_last(chosen));
+  const Array result = rows.is_row_major() ? rows : out.scratch(rows.shape);
+  out.emit(Softmax{x.at, result.at, to.elements() / to.shape[axis], to.shape[axis], logarithmic});
+  if (!rows.is_row_major()) out.copy(result, rows);
 }
 
 void lower_normalize(Emitter& out, const Step& step) {
   const auto& params = std::get<graph::NormParams>(step.params);
   const Array to = out.destination(step.outputs[0]);
-  const Array rows = row_major_array(to.at, {to.elements() / params.length, params.length});
-  const double share = 1.0 / static_cast<double>(params.length);
-  Array x = row_major_array(out.dense_source(step.inputs[0]), rows.shape);
-  if (params.centers) {
-    out.map(kSubtract, x, row_statistic(out, x, false, share), rows);
-    x = rows;
-  }
-  // The sum is a float before it is divided, so that it overflows where ATen's does.
-  const Array scale = row_statistic(out, mapped(out, {Function::kSquare}, x), false);
-  out.map({Function::kAffine, static_cast<float>(share), static_cast<float>(params.epsilon)}, scale,
-          scale);
-  out.map({Function::kRsqrt}, scale, scale);
-  out.map(kMultiply, x, scale, rows);
+  // The kernel takes terms that are the same for each row.
+  const auto is_one_row = [&](ValueId id) {
+    if (id == kAbsent) return true;
+    const Shape& shape = out.value(id).shape;
+    return core::product(shape) == params.length &&
+           std::equal(shape.rbegin(), shape.rend(), to.shape.rbegin());
+  };
+  const bool takes_terms = is_one_row(step.inputs[1]) && is_one_row(step.inputs[2]);
+  out.emit(Normalize{out.dense_source(step.inputs[0]),
+                     out.dense_source(takes_terms ? step.inputs[1] : kAbsent),
+                     out.dense_source(takes_terms ? step.inputs[2] : kAbsent), to.at,
+                     to.elements() / params.length, params});
+  if (takes_terms) return;
   if (step.inputs[1] != kAbsent) out.map(kMultiply, to, out.source(step.inputs[1]), to);
   if (step.inputs[2] != kAbsent) out.map(kAdd, to, out.source(step.inputs[2]), to);
 }
@@ -118,7 +139,7 @@ void lower_batch_norm(Emitter& out, const Step& step) {
   const auto term = [&](size_t index) {
     return row_major_array(out.dense_source(step.inputs[index]), channels);
   };
-  const Array scale = mapped(out, plus(std::get<graph::NormParams>(step.params).epsilon), term(4));
+  const Array scale = out.mapped(plus(std::get<graph::NormParams>(step.params).epsilon), term(4));
   out.map({Function::kRsqrt}, scale, scale);
   if (step.inputs[1] != kAbsent) out.map(kMultiply, scale, term(1), scale);
   out.map(kSubtract, out.source(step.inputs[0]), term(3), to);
@@ -126,18 +147,30 @@ void lower_batch_norm(Emitter& out, const Step& step) {
   if (step.inputs[2] != kAbsent) out.map(kAdd, to, term(2), to);
 }
 
-void lower_step(Emitter& out, const Step& step) {
+void lower_fusion(Emitter& out, const Fusion& fusion, Pasts& pasts) {
+  const Step& step = *fusion.steps.front();
   switch (step.op) {
     case Op::kRecurrent:
       return lower_recurrent(out, step);
     case Op::kMatMul:
-      return lower_matmul(out, step);
+      return lower_matmul(out, fusion);
+    case Op::kBatchedProduct:
+      return fusion.steps.size() > 1 ? lower_written_out_attention(out, fusion)
+                                     : lower_batched_product(out, step);
+    case Op::kAttention:
+      return lower_attention(out, step, pasts);
+    case Op::kGather:
+      return lower_gather(out, step);
+    case Op::kCompare:
+      return lower_compare(out, step);
+    case Op::kWhere:
+      return lower_where(out, step);
     case Op::kConv1d:
       return lower_conv1d(out, step);
     case Op::kMap:
       return lower_map(out, step, std::get<Mapping>(step.params));
     case Op::kAssemble:
-      return lower_assemble(out, step);
+      return lower_assemble(out, fusion, pasts);
     case Op::kReduce:
       return lower_reduce(out, step);
     case Op::kSoftmax:
@@ -153,16 +186,17 @@ void lower_step(Emitter& out, const Step& step) {
 
 }  // namespace
 
-Program lower(const graph::Graph& graph, const graph::Partition& partition) {
+Program lower(const graph::Graph& graph, const graph::Partition& partition, bool drives_products) {
   Emitter out(graph, partition);
-  for (const graph::Node& node : partition.nodes) {
-    for (const Step& step : node.steps) {
-      out.begin(step);
-      lower_step(out, step);
-      out.end();
-    }
+  Pasts pasts;
+  for (const Fusion& fusion : fuse(graph, partition, !drives_products)) {
+    out.begin(*fusion.steps.front());
+    lower_fusion(out, fusion, pasts);
+    out.end();
   }
-  return std::move(out).finish();
+  Program program = std::move(out).finish();
+  schedule(program, drives_products);
+  return program;
 }
 
 }  // namespace torch_accel::pim

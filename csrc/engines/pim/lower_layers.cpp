@@ -59,21 +59,40 @@ void emit_sweep(Emitter& out, const graph::Step& step, size_t index, Sweep& swee
   out.emit(sweep);
 
   const Shape& recurrent = out.value(weight(graph::kHiddenWeights)).shape;
-  for (Operand* h : {&sweep.first_h, &sweep.last_h})
-    *h = h->plus_floats(sweep.batch * recurrent[1]);
+  for (Operand* h : {&sweep.first_h, &sweep.last_h}) *h = h->plus(sweep.batch * recurrent[1]);
   for (Operand* c : {&sweep.first_c, &sweep.last_c}) {
-    *c = c->plus_floats(sweep.batch * recurrent[0] / gates);
+    *c = c->plus(sweep.batch * recurrent[0] / gates);
   }
 }
 
 // `to` is [..., units], with any strides.
-void emit_matmul(Emitter& out, Operand x, ValueId weight, Operand bias, const Array& to) {
+void emit_matmul(Emitter& out, Operand x, ValueId weight, Operand bias, const Array& to,
+                 std::vector<EpilogueStep> epilogue = {}) {
   const int64_t units = to.shape.back();
   const size_t matrix =
       out.matrix(weight, {1, units, out.value(weight).elements() / units}, to.elements() / units);
   const Array sums = to.is_row_major() ? to : out.scratch(to.shape);
-  out.emit(MatMul{matrix, x, bias, sums.at, to.elements() / units});
+  out.emit(MatMul{matrix, x, bias, sums.at, to.elements() / units, std::move(epilogue)});
   if (!to.is_row_major()) out.copy(sums, to);
+}
+
+std::vector<EpilogueStep> epilogue_of(Emitter& out, const Fusion& fusion) {
+  std::vector<EpilogueStep> epilogue;
+  for (const graph::Step* step : std::span(fusion.steps).subspan(1)) {
+    const auto term = [&](ValueId id) -> EpilogueStep::Term {
+      const ValueId root = out.value(id).base == kAbsent ? id : out.value(id).base;
+      const auto maker = std::ranges::find(
+          fusion.steps, root, [](const graph::Step* each) { return each->outputs[0]; });
+      if (maker != fusion.steps.end()) return {static_cast<int>(maker - fusion.steps.begin())};
+      const Array array = out.source(id);
+      const Shape& shape = out.value(step->outputs[0]).shape;
+      const auto [row, column] = row_strides({array.shape, array.strides}, shape).value();
+      return {0, array.at, row, column};
+    };
+    epilogue.push_back({std::get<graph::Mapping>(step->params), term(step->inputs[0]),
+                        step->inputs.size() > 1 ? term(step->inputs[1]) : EpilogueStep::Term{}});
+  }
+  return epilogue;
 }
 
 Array padded(Emitter& out, const Array& x, const graph::Window& window) {
@@ -81,7 +100,7 @@ Array padded(Emitter& out, const Array& x, const graph::Window& window) {
   if (padding == 0) return x;
   Array result = out.scratch({x.shape[0], x.shape[1], x.shape[2] + padding});
   out.emit(Fill{result.at, 0, result.elements()});
-  out.copy(x, {result.at.plus_floats(window.pad_before[1]), x.shape, result.strides});
+  out.copy(x, {result.at.plus(window.pad_before[1]), x.shape, result.strides});
   return result;
 }
 
@@ -100,22 +119,23 @@ void lower_recurrent(Emitter& out, const graph::Step& step) {
     const Operand result = results.at((params.layers - 1 - layer) % 2);
     for (int64_t direction = 0; direction < params.directions; ++direction) {
       sweep.backwards = direction == 1;
-      sweep.y = result.plus_floats(direction * sweep.y_stride / 2);
+      sweep.y = result.plus(direction * sweep.y_stride / 2);
       emit_sweep(out, step, layer * params.directions + direction, sweep);
     }
     sweep.x = result;
   }
 }
 
-void lower_matmul(Emitter& out, const graph::Step& step) {
+void lower_matmul(Emitter& out, const Fusion& fusion) {
+  const graph::Step& step = *fusion.steps.front();
   const bool transposes = std::get<graph::MatMulParams>(step.params).transposes_result;
-  const Array y = out.destination(step.outputs[0]);
+  const Array y = out.destination(fusion.steps.back()->outputs[0]);
   const ValueId bias = step.inputs[2];
   const bool bias_is_a_row =
       bias != kAbsent && !transposes && out.value(bias).shape == Shape{y.shape.back()};
   emit_matmul(out, out.dense_source(step.inputs[0]), step.inputs[1],
-              out.dense_source(bias_is_a_row ? bias : kAbsent),
-              transposes ? y.permuted({1, 0}) : y);
+              out.dense_source(bias_is_a_row ? bias : kAbsent), transposes ? y.permuted({1, 0}) : y,
+              epilogue_of(out, fusion));
   if (bias != kAbsent && !bias_is_a_row) out.map({Function::kAdd, 1}, y, out.source(bias), y);
 }
 

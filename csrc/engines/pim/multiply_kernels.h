@@ -36,11 +36,11 @@ HWY_INLINE Four sum_each(Floats a, Floats b, Floats c, Floats d) {
 template <int Accumulators, typename Weight>
 class MultiplyKernels {
  public:
-  static void banks(const WeightBlock& weights, InputRows x, float* sums) {
-    bank_tiles<kBankTileRows>(weights, x, sums);
+  static void banks(const WeightBlock& weights, InputRows x, float* sums, const float* start) {
+    bank_tiles<kBankTileRows>(weights, x, {sums, start});
   }
-  static void rows(const WeightBlock& weights, InputRows x, float* sums) {
-    row_tiles<kRowTileRows>(weights, x, sums);
+  static void rows(const WeightBlock& weights, InputRows x, float* sums, const float* start) {
+    row_tiles<kRowTileRows>(weights, x, {sums, start});
   }
 
  private:
@@ -49,64 +49,112 @@ class MultiplyKernels {
   static constexpr int kRowTileUnits = 4;
   static constexpr int kRowTileRows = std::min(4, Accumulators / kRowTileUnits);
 
-  template <int Rows, int Banks>
-  static void bank_tile(const Weight* bank, const WeightBlock& block, InputRows x, float* sums) {
+  struct Sums {
+    float* first;
+    const float* start;
+
+    [[nodiscard]] Sums from(int64_t row, int64_t unit = 0) const {
+      return {first + row * kGroupRows + unit, start == nullptr ? nullptr : start + unit};
+    }
+    [[nodiscard]] const float* start_of(int row) const {
+      return start == nullptr ? first + row * kGroupRows : start;
+    }
+  };
+
+  // Each input prefetches at `next`, and moves that on by `step` bytes.
+  struct Prefetch {
+    const char* next;
+    int64_t step;
+  };
+
+  template <int Rows, int Banks, bool Prefetches>
+  static HWY_INLINE void bank_tile(const Weight* bank, const WeightBlock& block, InputRows x,
+                                   Sums sums, Prefetch& prefetch) {
     constexpr int kVectors = Banks * kVectorsPerBank;
-    const auto [first, stride, count, input_stride, inputs] = block;
-    Floats tile[Rows][kVectors];
+    const int64_t stride = block.stride;
+    const int64_t input_stride = block.input_stride;
+    const float* inputs = x.first;
+    for (int64_t left = block.inputs; left > 0; left -= kInputsPerRun, sums.start = nullptr) {
+      Floats tile[Rows][kVectors];
 #pragma GCC unroll 32
-    for (int i = 0; i < Rows * kVectors; ++i) tile[i / kVectors][i % kVectors] = hn::Zero(kFloats);
+      for (int i = 0; i < Rows * kVectors; ++i)
+        tile[i / kVectors][i % kVectors] = hn::Zero(kFloats);
 
 #pragma GCC unroll 2
-    for (int64_t k = 0; k < inputs; ++k, bank += input_stride) {
-      // The smaller side of the tile stays in registers while the other passes.
+      for (int64_t k = std::min(left, kInputsPerRun); k > 0;
+           --k, bank += input_stride, inputs += x.input_stride) {
+        if constexpr (Prefetches) {
+#pragma GCC unroll 4
+          for (int i = 0; i < Banks; ++i)
+            __builtin_prefetch(prefetch.next + i * stride * sizeof(Weight), 0, 2);
+          prefetch.next += prefetch.step;
+        }
+        // The smaller side of the tile stays in registers while the other passes.
 #pragma GCC unroll 32
-      for (int i = 0; i < Rows * kVectors; ++i) {
-        const int row = Rows < kVectors ? i % Rows : i / kVectors;
-        const int v = Rows < kVectors ? i / Rows : i % kVectors;
-        const Weight* weights = bank + v / kVectorsPerBank * stride + v % kVectorsPerBank * kWidth;
-        tile[row][v] = hn::MulAdd(splat(x.first[row * x.stride + k]), load(weights), tile[row][v]);
+        for (int i = 0; i < Rows * kVectors; ++i) {
+          const int row = Rows < kVectors ? i % Rows : i / kVectors;
+          const int v = Rows < kVectors ? i / Rows : i % kVectors;
+          const Weight* weights =
+              bank + v / kVectorsPerBank * stride + v % kVectorsPerBank * kWidth;
+          tile[row][v] = hn::MulAdd(splat(inputs[row * x.stride]), load(weights), tile[row][v]);
+        }
       }
-    }
 
 #pragma GCC unroll 32
-    for (int i = 0; i < Rows * kVectors; ++i) {
-      float* sum = sums + i / kVectors * kGroupRows + i % kVectors * kWidth;
-      store(sum, load(sum) + tile[i / kVectors][i % kVectors]);
+      for (int i = 0; i < Rows * kVectors; ++i) {
+        const int row = i / kVectors;
+        const int lane = i % kVectors * kWidth;
+        store(sums.first + row * kGroupRows + lane,
+              load(sums.start_of(row) + lane) + tile[row][i % kVectors]);
+      }
     }
   }
 
   // Few input rows read several banks at once, which hides the latency of memory and of the sums.
+  // Many stay with the same banks, and between them fetch the next ones.
   template <int Rows, int Banks>
-  static void whole_bank_tiles(const WeightBlock& block, const InputRows& x, float* sums) {
+  static void whole_bank_tiles(const WeightBlock& block, const InputRows& x, Sums sums) {
     if constexpr (Banks > 1) {
       if (block.count % Banks != 0) return whole_bank_tiles<Rows, Banks - 1>(block, x, sums);
     }
+    const int64_t tiles = x.count / Rows;
+    const int64_t step = core::ceil_div(block.input_stride * int64_t{sizeof(Weight)}, tiles);
     for (int64_t bank = 0; bank < block.count; bank += Banks) {
-      for (int64_t row = 0; row + Rows <= x.count; row += Rows) {
-        bank_tile<Rows, Banks>(static_cast<const Weight*>(block.first) + bank * block.stride, block,
-                               {x.first + row * x.stride, x.stride, Rows},
-                               sums + row * kGroupRows + bank * kBankRows);
+      const Weight* first = static_cast<const Weight*>(block.first) + bank * block.stride;
+      const int64_t ahead = Rows == kBankTileRows ? Banks * block.stride : block.ahead;
+      Prefetch prefetch{reinterpret_cast<const char*>(first) + ahead * sizeof(Weight), step};
+      for (int64_t row = 0; row < tiles * Rows; row += Rows) {
+        const InputRows rows{x.first + row * x.stride, x.stride, Rows, x.input_stride};
+        if (block.ahead != 0) {
+          bank_tile<Rows, Banks, true>(first, block, rows, sums.from(row, bank * kBankRows),
+                                       prefetch);
+        } else {
+          bank_tile<Rows, Banks, false>(first, block, rows, sums.from(row, bank * kBankRows),
+                                        prefetch);
+        }
       }
     }
   }
 
   // Takes the rows in tiles of `Rows`, and what is left in one smaller tile.
   template <int Rows>
-  static void bank_tiles(const WeightBlock& block, const InputRows& x, float* sums) {
+  static void bank_tiles(const WeightBlock& block, const InputRows& x, Sums sums) {
     constexpr int kBanks = std::min<int>(kMostGroupBanks, Accumulators / (Rows * kVectorsPerBank));
     const int64_t tiled = x.count - x.count % Rows;
     if (tiled > 0) whole_bank_tiles<Rows, kBanks>(block, x, sums);
     if constexpr (Rows > 1) {
       if (tiled == x.count) return;
-      bank_tiles<Rows - 1>(block, {x.first + tiled * x.stride, x.stride, x.count - tiled},
-                           sums + tiled * kGroupRows);
+      WeightBlock rest = block;
+      if (tiled > 0) rest.ahead = 0;
+      bank_tiles<Rows - 1>(rest,
+                           {x.first + tiled * x.stride, x.stride, x.count - tiled, x.input_stride},
+                           sums.from(tiled));
     }
   }
 
   // Dot products of `Rows` input rows with four rows of weights.
   template <int Rows>
-  static void row_tile(const WeightBlock& block, int64_t first_unit, InputRows x, float* sums) {
+  static void row_tile(const WeightBlock& block, int64_t first_unit, InputRows x, Sums sums) {
     const Weight* units[kRowTileUnits];
     for (int i = 0; i < kRowTileUnits; ++i) {
       // Past the end, the last row again; its sums land in the padding.
@@ -141,26 +189,25 @@ class MultiplyKernels {
         const Weight column[]{units[0][k], units[1][k], units[2][k], units[3][k]};
         total += load(column, kFour) * hn::Set(kFour, x.first[row * x.stride + k]);
       }
-      float* sum = sums + row * kGroupRows + first_unit;
-      hn::StoreU(load(sum, kFour) + total, kFour, sum);
+      hn::StoreU(load(sums.start_of(row) + first_unit, kFour) + total, kFour,
+                 sums.first + row * kGroupRows + first_unit);
     }
   }
 
   template <int Rows>
-  static void row_tiles(const WeightBlock& block, const InputRows& x, float* sums) {
+  static void row_tiles(const WeightBlock& block, const InputRows& x, Sums sums) {
     // A lone row has too few sums to hide their latency, so two tiles of two beat three and one.
     const bool splits = Rows == 3 && x.count % Rows == 1 && x.count > Rows;
     const int64_t tiled = x.count - x.count % Rows - (splits ? Rows : 0);
     for (int64_t unit = 0; tiled > 0 && unit < block.count; unit += kRowTileUnits) {
       for (int64_t row = 0; row < tiled; row += Rows) {
-        row_tile<Rows>(block, unit, {x.first + row * x.stride, x.stride, Rows},
-                       sums + row * kGroupRows);
+        row_tile<Rows>(block, unit, {x.first + row * x.stride, x.stride, Rows}, sums.from(row));
       }
     }
     if constexpr (Rows > 1) {
       if (tiled == x.count) return;
       row_tiles<Rows - 1>(block, {x.first + tiled * x.stride, x.stride, x.count - tiled},
-                          sums + tiled * kGroupRows);
+                          sums.from(tiled));
     }
   }
 };

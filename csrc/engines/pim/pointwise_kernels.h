@@ -21,9 +21,8 @@ class PointwiseKernels {
     }
   }
 
-  static void map(graph::Mapping mapping, const float* x, const float* y, float* to,
-                  int64_t count) {
-    const Arrays all{x, mapping.function >= graph::Function::kAdd ? y : x, to, count};
+  static void map(graph::Mapping mapping, Block<float> x, Block<float> y, const Destination& to) {
+    const Arrays all{x, mapping.function >= graph::Function::kAdd ? y : x, to};
     const float a = mapping.a;
     const float b = mapping.b;
 #define TORCH_ACCEL_CASE(name, ...) \
@@ -71,25 +70,40 @@ class PointwiseKernels {
     }
   }
 
+  // One row of an operand. A constant one is a vector that is read again and again.
+  struct Row {
+    HWY_ALIGN float lanes[kWidth];
+    const float* first;
+    int64_t step;
+
+    HWY_INLINE Row(const Block<float>& block, int64_t index)
+        : first(block.first + index * block.row_stride), step(block.column_stride) {
+      if (step != 0) return;
+      store(lanes, splat(*first));
+      first = lanes;
+    }
+  };
+
   struct Arrays {
-    const float* x;
-    const float* y;
-    float* to;
-    int64_t count;
+    Block<float> x, y;
+    Destination to;
 
     template <typename Formula>
     void map(Formula formula) const {
-      int64_t i = 0;
-      for (; i + kWidth <= count; i += kWidth) store(to + i, formula(load(x + i), load(y + i)));
-      if (i == count) return;
-      float last_x[kWidth]{};
-      float last_y[kWidth]{};
-      for (int lane = 0; lane < count - i; ++lane) {
-        last_x[lane] = x[i + lane];
-        last_y[lane] = y[i + lane];
+      const int64_t count = to.columns;
+      for (int64_t row = 0; row < to.rows; ++row) {
+        const Row xs(x, row);
+        const Row ys(y, row);
+        const float* a = xs.first;
+        const float* b = ys.first;
+        float* results = to.first + row * to.row_stride;
+        int64_t i = 0;
+        for (; i + kWidth <= count; i += kWidth, a += xs.step * kWidth, b += ys.step * kWidth)
+          store(results + i, formula(load(a), load(b)));
+        if (i == count) continue;
+        store_first(results + i, formula(load_first(a, count - i), load_first(b, count - i)),
+                    count - i);
       }
-      store(last_x, formula(load(last_x), load(last_y)));
-      for (int lane = 0; lane < count - i; ++lane) to[i + lane] = last_x[lane];
     }
   };
 };

@@ -45,7 +45,7 @@ graph::Probe transfer_probe(opencl::Device& device) {
 }  // namespace
 
 bool Engine::implements(graph::Op op) const {
-  return op != graph::Op::kRecurrent && op != graph::Op::kOpaque;
+  return op != graph::Op::kRecurrent && op <= graph::Op::kWhere;
 }
 
 bool Engine::needs_a_device(const Context& context) const { return uses_opencl(context); }

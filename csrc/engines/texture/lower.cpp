@@ -125,6 +125,11 @@ Program lower(const graph::Graph& graph, std::span<const graph::Node> nodes,
     const ValueId result = node.writes().front();
     require(graph[result].type == graph::Type::kFloat32 || node.head().op == Op::kCompare,
             "the result is not float32");
+    for (const graph::Step& step : node.steps) {
+      for (const ValueId id : step.inputs) {
+        require(id == kAbsent || !is_narrow(graph[id].type), "an operand is not float32");
+      }
+    }
     lower_node(out, node);
     out.done(result);
   }

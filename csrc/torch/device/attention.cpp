@@ -1,5 +1,7 @@
 // Attention on accel tensors: in pieces for the opencl engine, and else by the CPU's fused kernels.
 
+#include "torch/device/attention.h"
+
 #include <ATen/SDPBackend.h>
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_fused_sdp_choice_native.h>
@@ -28,22 +30,6 @@ int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const a
   if (opencl_ops::is_likely_for(query)) return static_cast<int64_t>(at::SDPBackend::math);
   return at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, is_causal, scale,
                                            groups_queries);
-}
-
-// The fused kernels lay the result out like the query, and models take views that rely on it.
-at::Tensor attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                  const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
-                  std::optional<double> scale, bool groups_queries) {
-  at::Tensor result = at::native::scaled_dot_product_attention(query, key, value, mask, dropout,
-                                                               is_causal, scale, groups_queries);
-  if (!opencl_ops::is_likely_for(query) || !runtime::is_plain(query) || query.is_contiguous() ||
-      result.sizes() != query.sizes() ||
-      at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, is_causal, scale,
-                                        groups_queries) ==
-          static_cast<int64_t>(at::SDPBackend::math)) {
-    return result;
-  }
-  return at::empty_like(query, result.dtype()).copy_(result);
 }
 
 Values attention_in_pieces(Arguments in) {
@@ -96,11 +82,24 @@ void run_shortcut(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
 }  // namespace
 
+// The fused kernels lay the result out like the query, and models take views that rely on it.
+at::Tensor attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                  const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
+                  std::optional<double> scale, bool groups_queries) {
+  at::Tensor result = at::native::scaled_dot_product_attention(query, key, value, mask, dropout,
+                                                               is_causal, scale, groups_queries);
+  if (!runtime::is_plain(query) || !opencl_ops::is_likely_for(query) || query.is_contiguous() ||
+      result.sizes() != query.sizes() ||
+      at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, is_causal, scale,
+                                        groups_queries) ==
+          static_cast<int64_t>(at::SDPBackend::math)) {
+    return result;
+  }
+  return at::empty_like(query, result.dtype()).copy_(result);
+}
+
 void register_attention() {
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
-  const runtime::QuietOverrides quiet;
-  runtime::kernels_for(c10::DispatchKey::CompositeImplicitAutograd)
-      .impl("scaled_dot_product_attention", TORCH_FN(attend));
   using torch::CppFunction;
   runtime::kernels_for(c10::DispatchKey::PrivateUse1)
       .impl("_fused_sdp_choice", TORCH_FN(choose_attention))

@@ -2,8 +2,10 @@
 
 namespace torch_accel::frontends {
 
-// These route recurrent layers, and products and convs of CPU tensors, to the engines.
+// These route recurrent layers, and the attention, products and convs of CPU tensors, to the
+// engines.
 void install_recurrent_ops();
+void install_attention_op();
 void install_eager_ops();
 // The same for accel tensors. Call it before the device is registered, whose fallback takes the
 // rest.

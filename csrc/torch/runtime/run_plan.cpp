@@ -136,7 +136,7 @@ class Runner {
       if (stage.overlaps && may_overlap) {
         pending_ = stage.executable->start(frame_);
       } else {
-        stage.executable->run(frame_);
+        run_here(*stage.executable);
       }
     } else if (device_.is_cpu()) {  // On accel tensors the fallback counts them.
       core::count(core::Counter::kAtenOps, stage.op_count);
@@ -157,6 +157,14 @@ class Runner {
   }
 
  private:
+  void run_here(const graph::Executable& executable) {
+    try {
+      executable.run(frame_);
+    } catch (const graph::IndexOutOfRange& error) {
+      TORCH_CHECK_INDEX(false, error.what());
+    }
+  }
+
   void run_node(const graph::Node& node, const graph::Partition& partition) {
     if (device_.is_cpu() || !is_observed()) return run_stock_ops(node, trace_, frame_);
     const ScopedDefaultPin pin(node.head().pin);

@@ -27,12 +27,26 @@ class Assembly {
     return *this;
   }
 
+  // Without this, the pieces must have one type, which the result gets.
+  Assembly& as(c10::ScalarType dtype) {
+    dtype_ = dtype;
+    return *this;
+  }
+
   Values emit(Tracer& tracer) const {
-    return tracer.emit(graph::Op::kAssemble, tracer.values_of(pieces_), params_, {result_});
+    graph::Value result = result_;
+    const c10::ScalarType dtype =
+        dtype_.value_or(pieces_.empty() ? at::kFloat : pieces_[0].toTensor().scalar_type());
+    for (const c10::IValue& piece : pieces_)
+      graph::require(dtype_ || piece.toTensor().scalar_type() == dtype,
+                     "the pieces differ in their types");
+    result.type = type_of(dtype);
+    return tracer.emit(graph::Op::kAssemble, tracer.values_of(pieces_), params_, {result});
   }
 
  private:
   graph::Value result_;
+  std::optional<c10::ScalarType> dtype_;
   Values pieces_;
   graph::AssembleParams params_;
 };

@@ -1,6 +1,8 @@
-// Convs and matrix products.
+// Convs, matrix products and attention.
 
-#include "torch/trace/op_table.h"
+#include <cmath>
+
+#include "torch/trace/assembly.h"
 
 namespace torch_accel::trace {
 namespace {
@@ -84,15 +86,18 @@ Values linear(Tracer& tracer, Arguments in) {
   return tracer.emit(Op::kMatMul, tracer.values_of(in), graph::MatMulParams{});
 }
 
-bool keeps_its_roles(const Tracer& tracer, const at::Tensor& a, const at::Tensor& b) {
-  return a.size(0) <= tracer.layer_rows() && b.stride(0) == 1 && b.stride(1) == b.size(0);
+// Whether `b` looks like the weights of a layer, although `a` has more rows than it has columns.
+bool keeps_its_roles(Tracer& tracer, const at::Tensor& a, const at::Tensor& b, const IValue& bias) {
+  if (a.size(0) <= tracer.layer_rows() && b.stride(0) == 1 && b.stride(1) == b.size(0)) return true;
+  const bool has_row_bias = bias.isTensor() && bias.toTensor().dim() == 1;
+  return tracer.is_input(b) && (!tracer.is_input(a) || (has_row_bias && tracer.takes_any_op()));
 }
 
 // The operand with more rows or columns plays the weights.
 Values product(Tracer& tracer, const at::Tensor& a, const at::Tensor& b, const IValue& bias = {}) {
   const bool a_is_larger =
-      a.dim() == 2 &&
-      (b.dim() == 1 || (b.dim() == 2 && a.size(0) > b.size(1) && !keeps_its_roles(tracer, a, b)));
+      a.dim() == 2 && (b.dim() == 1 || (b.dim() == 2 && a.size(0) > b.size(1) &&
+                                        !keeps_its_roles(tracer, a, b, bias)));
   require(a_is_larger || b.dim() == 2, "neither operand of the product is a matrix");
   if (!a_is_larger) {
     return tracer.emit(Op::kMatMul, tracer.values_of({a, b.t(), bias}), graph::MatMulParams{});
@@ -102,6 +107,8 @@ Values product(Tracer& tracer, const at::Tensor& a, const at::Tensor& b, const I
 }
 
 Values matmul(Tracer& tracer, Arguments in) {
+  if (in[0].toTensor().dim() > 2 && in[1].toTensor().dim() > 2)
+    return tracer.emit(Op::kBatchedProduct, tracer.values_of(in));
   return product(tracer, in[0].toTensor(), in[1].toTensor());
 }
 
@@ -121,6 +128,38 @@ Values added_product(Tracer& tracer, Arguments in) {
   return product(tracer, in[1].toTensor(), in[2].toTensor(), in[0]);
 }
 
+Values bmm(Tracer& tracer, Arguments in) {
+  const auto& [a, b] = std::tie(in[0].toTensor(), in[1].toTensor());
+  require(a.dim() == 3 && b.dim() == 3 && a.size(0) == b.size(0), "the batches do not match");
+  return matmul(tracer, in);
+}
+
+// query, key, value, mask, dropout, is_causal, scale, enable_gqa
+Values attention(Tracer& tracer, Arguments in) {
+  // Not Unplannable, which would make it an opaque step and draw random numbers for the dummies.
+  if (in[4].toDouble() != 0)
+    throw std::invalid_argument("attention's dropout is active; call eval()");
+  const auto& [query, key, value] = std::tie(in[0].toTensor(), in[1].toTensor(), in[2].toTensor());
+  const auto has_dense_rows = [](const at::Tensor& x) {
+    return x.dim() > 2 && x.size(-1) > 1 && x.stride(-1) == 1;
+  };
+  require(has_dense_rows(query) && has_dense_rows(key) && has_dense_rows(value),
+          "attention has an operand without dense rows");
+  require(in[7].toBool() || query.size(-3) == key.size(-3), "attention's heads do not match");
+  const float scale =
+      in[6].isNone() ? static_cast<float>(1 / std::sqrt(query.size(-1))) : number(in[6]);
+  // ATen's fused kernel lays the result out like the query, and its other way row by row.
+  const auto mask = in[3].toOptional<at::Tensor>().value_or(at::Tensor());
+  const bool is_fused =
+      query.dim() == 4 && query.size(-1) == value.size(-1) && (!mask.defined() || mask.dim() != 3);
+  const graph::Shape strides = is_fused ? preserved_strides(query) : graph::Shape{};
+  require(!is_fused || strides.back() == 1, "attention's query has an unusual layout");
+  tracer.set_next_strides(strides);
+  tracer.rename_next("attention");
+  return tracer.emit(Op::kAttention, tracer.values_of(in.slice(0, 4)),
+                     graph::AttentionParams{scale, in[5].toBool()});
+}
+
 constexpr auto kPure = OpRow::Kind::kPure;
 
 // A conv that has its rank in its arguments is listed as a conv2d.
@@ -136,6 +175,8 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"_convolution", kPure, convolution, Op::kConv2d},
     {"linear", kPure, linear, Op::kMatMul},
     {"matmul", kPure, matmul, Op::kMatMul},
+    {"bmm", kPure, bmm},
+    {"scaled_dot_product_attention", kPure, attention, Op::kAttention},
     {"mm", kPure, ranked_product<2>, Op::kMatMul},
     {"mv", kPure, ranked_product<1>, Op::kMatMul},
     {"addmm", kPure, added_product<2>, Op::kMatMul},

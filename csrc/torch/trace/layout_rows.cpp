@@ -5,7 +5,9 @@
 #include <ATen/TensorUtils.h>
 #include <ATen/ops/full.h>
 
+#include "torch/trace/any_op.h"
 #include "torch/trace/assembly.h"
+#include "torch/trace/op_names.h"
 
 namespace torch_accel::trace {
 namespace {
@@ -30,25 +32,28 @@ Values contiguous(Tracer& tracer, Arguments in) {
   return in[0].toTensor().is_contiguous(in[1].toMemoryFormat()) ? Values{in[0]} : clone(tracer, in);
 }
 
+Values cast(Tracer& tracer, const at::Tensor& x, c10::ScalarType dtype) {
+  if (x.scalar_type() == dtype) return {x};
+  return Assembly(x.sizes().vec(), preserved_strides(x)).add(x).as(dtype).emit(tracer);
+}
+
 // x, dtype, non_blocking, copy, memory format
-Values to_dtype(Tracer& /*tracer*/, Arguments in) {
-  require(
-      in[0].toTensor().scalar_type() == in[1].toScalarType() && !in[3].toBool() && in[4].isNone(),
-      "the type changes");
-  return {in[0]};
+Values to_dtype(Tracer& tracer, Arguments in) {
+  require(!in[3].toBool() && in[4].isNone(), "it asks for a copy or a memory format");
+  return cast(tracer, in[0].toTensor(), in[1].toScalarType());
 }
 
 Values type_as(Tracer& tracer, Arguments in) {
   const auto& [x, model] = std::tie(in[0].toTensor(), in[1].toTensor());
-  require(x.scalar_type() == model.scalar_type() && tracer.device_of(x) == tracer.device_of(model),
-          "the type or the device changes");
-  return {in[0]};
+  require(tracer.device_of(x) == tracer.device_of(model), "the device changes");
+  return cast(tracer, x, model.scalar_type());
 }
 
 // target, source
 Values copy(Tracer& tracer, Arguments in) {
   const at::Tensor& target = in[0].toTensor();
-  require(target.scalar_type() == at::kFloat && tracer.device_of(target) == tracer.device(),
+  require(target.scalar_type() == in[1].toTensor().scalar_type() &&
+              tracer.device_of(target) == tracer.device(),
           "the copy converts");
   const Shape strides = preserved_strides(target);
   tracer.set_stock("copy", in[1], [shape = target.sizes().vec(), strides](const Tensors& source) {
@@ -98,7 +103,16 @@ Values unsafe_chunk(Tracer& /*tracer*/, Arguments in) {
   return {in[0].toTensor().chunk(in[1].toInt(), in[2].toInt())};
 }
 
-Values join(Tracer& tracer, const Tensors& pieces, int64_t axis) {
+Values join(Tracer& tracer, Tensors pieces, int64_t axis) {
+  const bool channels_last = std::ranges::all_of(pieces, is_channels_last);
+  const c10::ScalarType dtype = pieces.back().scalar_type();
+  // ATen skips an empty vector, which is how a cache often starts.
+  std::erase_if(pieces, [&](const at::Tensor& piece) {
+    return piece.sizes().equals({0}) && piece.scalar_type() == dtype &&
+           tracer.device_of(piece) == tracer.device();
+  });
+  require(!pieces.empty() && pieces.back().scalar_type() == dtype, "there is nothing to join");
+  axis = axis_of(axis, pieces.front().dim());
   Shape shape = pieces.front().sizes().vec();
   int64_t total = 0;
   for (const at::Tensor& piece : pieces) {
@@ -107,7 +121,7 @@ Values join(Tracer& tracer, const Tensors& pieces, int64_t axis) {
     require(piece.sizes() == shape, "the pieces differ in their shapes");
   }
   shape[axis] = total;
-  Assembly result(shape, std::ranges::all_of(pieces, is_channels_last));
+  Assembly result(shape, channels_last);
   int64_t position = 0;
   for (const at::Tensor& piece : pieces) {
     result.add(piece, position * result.strides()[axis]);
@@ -123,7 +137,17 @@ Values cat(Tracer& tracer, Arguments in) {
   if (AddsAxis) {
     for (at::Tensor& piece : pieces) piece = piece.unsqueeze(in[1].toInt());
   }
-  return join(tracer, pieces, axis_of(in[1].toInt(), pieces.front().dim()));
+  return join(tracer, std::move(pieces), in[1].toInt());
+}
+
+// table, indices, and what only gradients need
+Values embedding(Tracer& tracer, Arguments in) {
+  // Its dummy for ATen must not fill a whole table.
+  if (in[1].toTensor().scalar_type() != at::kLong && tracer.takes_any_op())
+    return trace_any_op(tracer, handle_of("embedding"), in);
+  Values rows = tracer.emit(graph::Op::kGather, tracer.values_of(in.slice(0, 2)));
+  tracer.keep(rows[0].toTensor());
+  return rows;
 }
 
 // x, counts. Each axis gets one before it, along which the source stands still.
@@ -301,6 +325,7 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"pixel_shuffle", kPure, pixel_shuffle<true>},
     {"pixel_unshuffle", kPure, pixel_shuffle<false>},
     {"channel_shuffle", kPure, channel_shuffle},
+    {"embedding", kPure, embedding},
     {"repeat", kPure, repeat},
     {"roll", kPure, roll},
     {"clone", kPure, clone},

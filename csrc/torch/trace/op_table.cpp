@@ -83,7 +83,7 @@ Values trace_opaque(Tracer& tracer, const OpRow& row, Arguments arguments,
     require(model.is_non_overlapping_and_dense() && std::ranges::none_of(dummies, is_alias),
             reason);
   }
-  return tracer.emit_opaque(reason, models, device, row.anchor.has_value());
+  return tracer.emit_opaque(reason, models, device, row.anchor && is_anchor(*row.anchor));
 }
 
 // A conv of whole images in either layout, which is too large to run twice for every new size.
@@ -108,7 +108,12 @@ void learn_strides(Tracer& tracer, const OpRow& row, Arguments arguments) {
     return static_cast<int64_t>(tensor.storage().nbytes()) > kLargestDummyBytes;
   };
   const Tensors operands = tensors_in(arguments);
-  if (row.kind != OpRow::Kind::kPure || (row.anchor && !is_conv(*row.anchor)) ||
+  // A cache is joined for each new length, and ATen's rule for up to four axes is known.
+  const bool is_known =
+      row.name == "bmm" || row.name == "embedding" ||
+      (row.name == "cat" &&
+       std::ranges::all_of(operands, [](const at::Tensor& x) { return x.dim() <= 4; }));
+  if (row.kind != OpRow::Kind::kPure || is_known || (row.anchor && !is_conv(*row.anchor)) ||
       std::ranges::none_of(operands, is_unusual) || std::ranges::any_of(operands, is_large) ||
       is_large_plain_conv(row, operands)) {
     return;

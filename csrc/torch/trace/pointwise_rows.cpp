@@ -1,5 +1,7 @@
 // Activations and arithmetic.
 
+#include <ATen/ExpandUtils.h>
+
 #include <cmath>
 
 #include "torch/trace/op_table.h"
@@ -53,9 +55,10 @@ Values by_number(Tracer& tracer, Arguments in) {
 Values power(Tracer& tracer, Arguments in) {
   const float exponent = number(in[1]);
   if (exponent == 2) return map(tracer, in[0], {Function::kSquare});
+  if (exponent == 3) return map(tracer, in[0], {Function::kCube});
   if (exponent == 0.5F) return map(tracer, in[0], {Function::kSqrt});
   if (exponent == -0.5F) return map(tracer, in[0], {Function::kRsqrt});
-  require(exponent == -1, "the exponent is not 2, 0.5, -0.5 or -1");
+  require(exponent == -1, "the exponent is not 2, 3, 0.5, -0.5 or -1");
   return map(tracer, in[0], {Function::kReciprocal});
 }
 
@@ -144,6 +147,15 @@ Values where(Tracer& tracer, Arguments in) {
   return tracer.emit(Op::kWhere, inputs, params);
 }
 
+// x, condition, number
+Values masked_fill(Tracer& tracer, Arguments in) {
+  const at::Tensor& x = in[0].toTensor();
+  require(at::is_expandable_to(in[1].toTensor().sizes(), x.sizes()),
+          "the mask is larger than its tensor");
+  tracer.set_next_strides(graph::row_major(x.sizes().vec()));
+  return where(tracer, {in[1], in[2], in[0]});
+}
+
 // x, p, train
 Values dropout(Tracer& /*tracer*/, Arguments in) {
   // Not Unplannable, which would make it an opaque step and draw random numbers for the dummies.
@@ -179,6 +191,9 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"reciprocal", kPure, plain<Function::kReciprocal>},
     {"pow.Tensor_Scalar", kPure, power},
     {"exp", kPure, plain<Function::kExp>},
+    {"erf", kPure, plain<Function::kErf>},
+    {"sin", kPure, plain<Function::kSin>},
+    {"cos", kPure, plain<Function::kCos>},
     {"log", kPure, logarithm<0>},
     {"log2", kPure, logarithm<2>},
     {"log10", kPure, logarithm<10>},
@@ -217,6 +232,7 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"where.self", kPure, where},
     {"where.ScalarSelf", kPure, where},
     {"where.ScalarOther", kPure, where},
+    {"masked_fill.Scalar", kPure, masked_fill},
     {"dropout", OpRow::Kind::kView, dropout},
     {"feature_dropout", OpRow::Kind::kView, dropout},
 });

@@ -52,10 +52,12 @@ Values vector_norm(Tracer& tracer, Arguments in) {
 // x, axis, dtype
 template <bool Logarithmic>
 Values softmax(Tracer& tracer, Arguments in) {
-  require(in[2].isNone(), "the softmax changes the type");
-  return tracer.emit(
-      Op::kSoftmax, {tracer.value_of(in[0])},
-      graph::SoftmaxParams{axis_of(in[1].toInt(), in[0].toTensor().dim()), Logarithmic});
+  const at::Tensor& x = in[0].toTensor();
+  const auto dtype = in[2].toOptional<c10::ScalarType>().value_or(x.scalar_type());
+  require(dtype == x.scalar_type() || dtype == at::kFloat, "the softmax narrows the type");
+  return tracer.emit(Op::kSoftmax, {tracer.value_of(x)},
+                     graph::SoftmaxParams{axis_of(in[1].toInt(), x.dim()), Logarithmic},
+                     {{.shape = {}, .type = type_of(dtype)}});
 }
 
 // x, weight, bias, mean, variance, training, momentum, eps

@@ -50,9 +50,12 @@ std::vector<int64_t> positions_of(const at::Tensor& tensor) {
 
 c10::ScalarType dtype_of(graph::Type type) { return kDtypes.at(static_cast<size_t>(type)); }
 
+graph::Type type_of(c10::ScalarType dtype) {
+  return static_cast<graph::Type>(std::ranges::find(kDtypes, dtype) - kDtypes.begin());
+}
+
 graph::Value Tracer::describe(const at::Tensor& model, c10::Device device) const {
-  const auto type = std::ranges::find(kDtypes, model.scalar_type()) - kDtypes.begin();
-  return {model.sizes().vec(), model.strides().vec(), static_cast<graph::Type>(type),
+  return {model.sizes().vec(), model.strides().vec(), type_of(model.scalar_type()),
           device != device_};
 }
 
@@ -145,8 +148,7 @@ bool Tracer::can_write_while_reading(const at::Tensor& target, const at::Tensor&
 
 void Tracer::write(const at::Tensor& target, const at::Tensor& source) {
   const at::Tensor whole = root_of(target).placeholder;
-  require(takes_any_op_ || !builder_.graph().is_input(root_of(target).value),
-          "an in-place op writes a tensor from outside");
+  require(takes_any_op_ || !is_input(target), "an in-place op writes a tensor from outside");
   require(!root_of(target).has_hidden_view, "an in-place op writes a tensor with an unusual view");
   root_of(target).was_written = true;
   require(source.sizes() == target.sizes() && source.scalar_type() == target.scalar_type() &&

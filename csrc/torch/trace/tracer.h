@@ -15,6 +15,7 @@ struct StockStep {
 
 // Of any type but kOther.
 c10::ScalarType dtype_of(graph::Type type);
+graph::Type type_of(c10::ScalarType dtype);
 
 struct Trace {
   struct Result {
@@ -53,6 +54,9 @@ class Tracer {
   // A value like `model`, if that were on `device`.
   [[nodiscard]] graph::Value describe(const at::Tensor& model, c10::Device device) const;
 
+  [[nodiscard]] bool is_input(const at::Tensor& placeholder) {
+    return builder_.graph().is_input(root_of(placeholder).value);
+  }
   // The value that it stands for at present; kAbsent for None.
   graph::ValueId value_of(const c10::IValue& placeholder);
   std::vector<graph::ValueId> values_of(Arguments placeholders);

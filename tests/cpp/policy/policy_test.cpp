@@ -17,8 +17,9 @@ TEST(Rules, TheScreenAndThePlacerAgreeOnAProduct) {
                                 {builder.input({{rows, 64}}), builder.input({{512, 64}}), kAbsent},
                                 MatMulParams{});
     const Graph graph = std::move(builder).finish(y);
-    const bool is_taken = !too_many_rows(graph, graph.nodes.back().head(),
-                                         {.settings = core::Settings(), .weights_recur = false});
+    const bool is_taken =
+        !too_many_rows(graph, graph.nodes.back().head(),
+                       {.settings = core::Settings(), .weights_recur = false}, false);
     EXPECT_EQ(is_taken, rows <= 8) << rows;
     EXPECT_EQ(interest_in_product(rows, 64, 512).meets_a_rule, is_taken) << rows;
   }

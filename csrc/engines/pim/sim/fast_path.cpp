@@ -12,12 +12,12 @@ constexpr int64_t kWorkPerThread = int64_t{32} * 1024;
 // layout will do, in which a vector holds neighbouring outputs.
 class FastPath final : public LoadedMatrix {
  public:
-  FastPath(const Preset& preset, const Cost& product, const RowMajorMatrix& matrix, cpu::Isa isa)
+  FastPath(const Preset& preset, const Cost& product, const StridedMatrix& matrix, cpu::Isa isa)
       : format_(preset.format),
         product_(product),
         shape_(matrix.shape.without_gates()),
         weights_(round_into_banks(
-            {matrix.rows, matrix.type, shape_},
+            {matrix.elements, matrix.type, shape_, matrix.row_stride, matrix.input_stride},
             format_ == Format::kFp16 ? graph::Type::kHalf : graph::Type::kBFloat16)),
         kernel_(kernels_for(isa).multiply[static_cast<size_t>(preset.reduction)]
                                          [static_cast<size_t>(format_)]) {}
@@ -60,7 +60,7 @@ class FastPath final : public LoadedMatrix {
 }  // namespace
 
 std::unique_ptr<LoadedMatrix> load_for_speed(const Preset& preset, const Cost& product,
-                                             const RowMajorMatrix& matrix, cpu::Isa isa) {
+                                             const StridedMatrix& matrix, cpu::Isa isa) {
   return std::make_unique<FastPath>(preset, product, matrix, isa);
 }
 

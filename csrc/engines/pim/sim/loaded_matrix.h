@@ -21,10 +21,10 @@ class LoadedMatrix {
 
 // The plain way: every command of every channel, through the checker into banks and units.
 std::unique_ptr<LoadedMatrix> load_for_reference(const Preset& preset, const Tiling& tiling,
-                                                 const RowMajorMatrix& matrix);
+                                                 const StridedMatrix& matrix);
 
 // The same bits from the CPU's vector units, and `product` as the cost of each vector.
 std::unique_ptr<LoadedMatrix> load_for_speed(const Preset& preset, const Cost& product,
-                                             const RowMajorMatrix& matrix, cpu::Isa isa);
+                                             const StridedMatrix& matrix, cpu::Isa isa);
 
 }  // namespace torch_accel::pim::sim

@@ -13,7 +13,7 @@ using Data = Command::Data;
 // The host's side of the bus.
 class Reference final : public LoadedMatrix {
  public:
-  Reference(const Preset& preset, const Tiling& tiling, const RowMajorMatrix& matrix)
+  Reference(const Preset& preset, const Tiling& tiling, const StridedMatrix& matrix)
       : preset_(preset),
         tiling_(tiling),
         program_(preset.is_programmed() ? product_program(preset, tiling) : UnitProgram{}),
@@ -59,7 +59,7 @@ class Reference final : public LoadedMatrix {
     return staged_.at((rows_before * preset_.banks + bank) * preset_.columns() + column);
   }
 
-  void stage(const RowMajorMatrix& matrix) {
+  void stage(const StridedMatrix& matrix) {
     staged_.resize(tiling_.channels * tiling_.weight_rows * preset_.banks * preset_.columns());
     const int64_t bursts = preset_.input_bursts();
     const int64_t slots = tiling_.slot_of(tiling_.passes, 0, 0);
@@ -124,7 +124,7 @@ class Reference final : public LoadedMatrix {
 }  // namespace
 
 std::unique_ptr<LoadedMatrix> load_for_reference(const Preset& preset, const Tiling& tiling,
-                                                 const RowMajorMatrix& matrix) {
+                                                 const StridedMatrix& matrix) {
   return std::make_unique<Reference>(preset, tiling, matrix);
 }
 

@@ -46,8 +46,8 @@ std::shared_ptr<Allocation> Simulator::allocate(const MatrixShape& shape) {
   return tiling.rows <= preset_.free_rows() ? std::make_shared<Room>(tiling) : nullptr;
 }
 
-void Simulator::load(Allocation& room, const RowMajorMatrix& matrix,
-                     core::Precision /*precision*/) {
+void Simulator::load(Allocation& room, const StridedMatrix& matrix, core::Precision /*precision*/,
+                     core::Threads& /*threads*/) {
   auto& own = static_cast<Room&>(room);
   const core::Key shape{own.tiling.outputs, own.tiling.inputs};
   auto costs = costs_.find(shape);

@@ -21,7 +21,8 @@ class Simulator final : public Driver {
 
   // Rows are taken at the first product, and again after other matrices have pushed it out.
   [[nodiscard]] std::shared_ptr<Allocation> allocate(const MatrixShape& shape) override;
-  void load(Allocation& room, const RowMajorMatrix& matrix, core::Precision precision) override;
+  void load(Allocation& room, const StridedMatrix& matrix, core::Precision precision,
+            core::Threads& threads) override;
   [[nodiscard]] std::unique_lock<std::mutex> reserve() override;
   void upload(const Product& product) override;
   void execute(const Product& product) override;

@@ -7,10 +7,10 @@
 #include "core/counters.h"
 #include "core/text.h"
 #include "cpu/team.h"
+#include "engines/scratch.h"
 #include "engines/texture/host/conv_tasks.h"
 #include "engines/texture/host/memory.h"
 #include "engines/texture/host/packs.h"
-#include "engines/texture/host/scratch.h"
 #include "engines/texture/lower.h"
 
 namespace torch_accel::texture::host {
@@ -133,7 +133,7 @@ class Executable final : public graph::Executable {
       counts[i] = steps_[i].task->items(operands[i]);
     }
     const int64_t workers = std::min(machine_.threads, frame.thread_count());
-    const Scratch scratch((arena_floats_ + workers * bench_floats_) * sizeof(float));
+    const engines::Scratch scratch((arena_floats_ + workers * bench_floats_) * sizeof(float));
     Boundary boundary(frame, graph_);
     bind(operands, scratch.floats(), boundary);
 

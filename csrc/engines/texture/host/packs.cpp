@@ -1,6 +1,6 @@
 #include "engines/texture/host/packs.h"
 
-#include "engines/texture/host/scratch.h"
+#include "engines/scratch.h"
 
 namespace torch_accel::texture::host {
 namespace {
@@ -8,7 +8,7 @@ namespace {
 struct KeptFilter : Filter {
   using Filter::Filter;
 
-  ScratchUser user;
+  engines::ScratchUser user;
 };
 
 }  // namespace

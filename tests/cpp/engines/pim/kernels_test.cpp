@@ -34,10 +34,13 @@ TEST_P(EveryIsa, FunctionsAreWithinAFewUlps) {
                          {{Function::kSigmoid}, [](double v) { return 1 / (1 + std::exp(-v)); }},
                          {{Function::kRsqrt}, [](double v) { return 1 / std::sqrt(v); }},
                          {{Function::kElu, 1}, [](double v) { return v > 0 ? v : std::expm1(v); }},
+                         {{Function::kErf}, [](double v) { return std::erf(v); }},
+                         {{Function::kSin}, [](double v) { return std::sin(v); }, 1e-7},
+                         {{Function::kCos}, [](double v) { return std::cos(v); }, 1e-7},
                          {{Function::kGelu},
                           [](double v) { return v * std::erfc(-v / std::numbers::sqrt2) / 2; },
                           5e-7}}) {
-    GetParam()->map(mapping, x.data(), nullptr, y.data(), std::ssize(x));
+    GetParam()->map(mapping, {x.data(), 0}, {}, {y.data(), 0, 1, std::ssize(x)});
     for (size_t i = 0; i < x.size(); ++i) {
       const auto want = static_cast<float>(exact(x[i]));
       const bool is_right = std::isfinite(want)
@@ -60,40 +63,64 @@ TEST_P(EveryIsa, EverySixteenBitWeightIsReadExactly) {
       std::ranges::transform(bank, want.begin(), widen.at(type - 1));
       Floats from_bank(pim::kBankRows);
       Floats from_rows(pim::kBankRows);
-      GetParam()->multiply_banks[type]({bank.data(), 0, 1, 0, 1}, {&one, 0, 1}, from_bank.data());
+      GetParam()->multiply_banks[type]({bank.data(), 0, 1, 0, 1}, {&one, 0, 1}, from_bank.data(),
+                                       nullptr);
       GetParam()->multiply_rows[type]({bank.data(), 1, pim::kBankRows, 1, 1}, {&one, 0, 1},
-                                      from_rows.data());
+                                      from_rows.data(), nullptr);
       ASSERT_TRUE(are_close(from_bank, want, 0));
+      ASSERT_TRUE(are_close(from_rows, want, 0));
+
+      std::array<uint16_t, pim::kBankRows> narrowed{};
+      GetParam()->narrow[type](want.data(), pim::kBankRows, narrowed.data());
+      GetParam()->widen[type]({narrowed.data(), 0}, {from_rows.data(), 0, 1, pim::kBankRows});
       ASSERT_TRUE(are_close(from_rows, want, 0));
     }
   }
 }
 
 TEST_P(EveryIsa, ProductsOfAnyRowsAndLayout) {
-  constexpr int64_t kInputs = 37;
-  for (int variant = 0; variant < 3 * 14; ++variant) {
-    const int64_t rows = variant / 3 + 1;
-    const bool by_column = variant % 3 == 2;
-    const int64_t units = by_column ? 112 : 101;
-    context.weights_recur = variant % 3 == 0;
+  for (int variant = 0; variant < 4 * 15; ++variant) {
+    const bool is_large = variant >= 4 * 14;
+    const int64_t rows = is_large ? 149 : variant / 4 + 1;
+    const int64_t depth = is_large ? 530 : 37;
+    const bool by_column = variant % 4 >= 2;
+    const int64_t units = is_large ? 70 : 101;
+    context.weights_recur = variant % 2 == 0;
     graph::Builder builder;
-    const graph::Shape strides = by_column ? graph::Shape{1, units} : graph::Shape{kInputs, 1};
-    const std::vector inputs{builder.input({{rows, kInputs}}),
-                             builder.input({{units, kInputs}, strides}), builder.input({{units}})};
+    const graph::Shape strides = by_column ? graph::Shape{1, units} : graph::Shape{depth, 1};
+    const std::vector inputs{builder.input({{rows, depth}}),
+                             builder.input({{units, depth}, strides}), builder.input({{units}})};
     const auto outputs = builder.step(graph::Op::kMatMul, inputs, graph::MatMulParams{});
     prepare(std::move(builder).finish(outputs));
+    frame->threads = 3;
     run();
     Floats want;
     for (int64_t i = 0; i < rows * units; ++i) {
       want.push_back((*frame)[2][i % units]);
-      for (int64_t k = 0; k < kInputs; ++k) {
-        want.back() += (*frame)[0][i / units * kInputs + k] *
+      for (int64_t k = 0; k < depth; ++k) {
+        want.back() += (*frame)[0][i / units * depth + k] *
                        (*frame)[1][i % units * strides[0] + k * strides[1]];
       }
     }
     EXPECT_TRUE(are_close(output(0), want)) << variant;
     EXPECT_EQ(counter("pim_weight_loads"), static_cast<int>(context.weights_recur));
   }
+}
+
+TEST_P(EveryIsa, APackTakesSixteenBitsOnlyIfNothingIsLost) {
+  core::OneThread alone;
+  const auto type_of = [&](float odd_one) {
+    Floats weights(300 * 37, 1.5F);
+    weights.back() = odd_one;
+    return pim::lay_out_in_banks(*GetParam(), {weights.data(), graph::Type::kFloat32, {1, 300, 37}},
+                                 false, alone)
+        .type;
+  };
+  EXPECT_EQ(type_of(0x1.02p100F), graph::Type::kBFloat16);
+  EXPECT_NE(type_of(0x1.004p0F), graph::Type::kBFloat16);
+  EXPECT_EQ(type_of(0x1.002p0F), graph::Type::kFloat32);
+  EXPECT_EQ(type_of(0x1.004p16F), graph::Type::kFloat32);
+  EXPECT_EQ(type_of(0x1.004p-15F), graph::Type::kFloat32);
 }
 
 TEST(Half, NarrowingRoundsToNearestEven) {

@@ -38,7 +38,7 @@ Floats random_numbers(std::mt19937& random, int64_t count, std::pair<int, int> e
 Floats expect_both_ways_to_agree(const Preset& preset, const Floats& weights, const Floats& x,
                                  int64_t inputs) {
   const int64_t outputs = std::ssize(weights) / inputs;
-  const pim::RowMajorMatrix matrix{weights.data(), graph::Type::kFloat32, {1, outputs, inputs}};
+  const pim::StridedMatrix matrix{weights.data(), graph::Type::kFloat32, {1, outputs, inputs}};
   const pim::InputRows rows{x.data(), inputs, std::ssize(x) / inputs};
   const sim::Tiling tiling(preset, outputs, inputs);
   core::OneThread alone;
@@ -170,11 +170,11 @@ class QueueingDriver final : public pim::Driver {
     room->weights.resize(shape.outputs() * shape.inputs);
     return room;
   }
-  void load(pim::Allocation& room, const pim::RowMajorMatrix& matrix,
-            core::Precision /*precision*/) override {
+  void load(pim::Allocation& room, const pim::StridedMatrix& matrix, core::Precision /*precision*/,
+            core::Threads& /*threads*/) override {
     calls_ += "load ";
     Floats& weights = static_cast<Room&>(room).weights;
-    std::copy_n(static_cast<const float*>(matrix.rows), weights.size(), weights.begin());
+    std::copy_n(static_cast<const float*>(matrix.elements), weights.size(), weights.begin());
   }
   void upload(const pim::Product& /*product*/) override { calls_ += "upload "; }
   void execute(const pim::Product& /*product*/) override { calls_ += "execute "; }

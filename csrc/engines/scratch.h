@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <memory>
 
-namespace torch_accel::texture::host {
+namespace torch_accel::engines {
 
 // The memory of one run. Afterwards it is kept for the next run of any program, up to a limit.
 class Scratch {
@@ -34,4 +34,4 @@ class ScratchUser {
   ScratchUser& operator=(const ScratchUser&) = delete;
 };
 
-}  // namespace torch_accel::texture::host
+}  // namespace torch_accel::engines

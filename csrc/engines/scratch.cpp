@@ -1,4 +1,4 @@
-#include "engines/texture/host/scratch.h"
+#include "engines/scratch.h"
 
 #include <atomic>
 #include <vector>
@@ -10,7 +10,7 @@
 #include "core/heap.h"
 #include "core/pages.h"
 
-namespace torch_accel::texture::host {
+namespace torch_accel::engines {
 namespace {
 
 using Block = Scratch::Block;
@@ -52,7 +52,7 @@ Scratch::Scratch(size_t bytes) : block_(take_idle(bytes)) {
   try {
     block_ = {core::allocate_pages(size), size};
   } catch (const std::bad_alloc&) {
-    throw core::OutOfMemory("", "the values between some convs need ", bytes,
+    throw core::OutOfMemory("", "the values between some layers need ", bytes,
                             " bytes, which the system refuses. Use a smaller input.");
   }
 }
@@ -72,4 +72,4 @@ ScratchUser::~ScratchUser() {
   pool().shrink_to(0);
 }
 
-}  // namespace torch_accel::texture::host
+}  // namespace torch_accel::engines

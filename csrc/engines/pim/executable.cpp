@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "core/counters.h"
+#include "core/headroom.h"
 #include "core/text.h"
 #include "engines/packs.h"
 #include "engines/pim/interpreter.h"
@@ -42,6 +43,14 @@ bool wants_copy(const graph::Value& weights, const graph::Context& context) {
                                    weights.type == graph::Type::kFloat32);
 }
 
+// A model that fits in memory on stock must still fit.
+bool has_room_for_a_copy(int64_t bytes) {
+  constexpr int64_t kMostUncheckedBytes = int64_t{1} << 20;
+  if (bytes <= kMostUncheckedBytes) return true;
+  const auto [available, total] = core::memory_headroom();
+  return available - bytes >= total / 5;
+}
+
 class Weights {
  public:
   Weights(Driver& driver, const graph::Graph& graph, const Program::Matrix& matrix,
@@ -55,6 +64,7 @@ class Weights {
             wants_copy(graph[matrix.value], context) &&
             !(is_cached && is_not_worth_a_proof(graph[matrix.value], matrix, context.settings))),
         in_place_(in_place_form(graph[matrix.value], matrix.is_recurrent)),
+        is_optional_(!must_load_ && in_place_ && precision_ == core::Precision::kFp32),
         resident_(matrix.vectors >= kLeastVectorsToCompare || !in_place_,
                   in_place_ && may_wait(graph[matrix.value], context)) {}
 
@@ -80,6 +90,7 @@ class Weights {
     const graph::ValueId& id = matrix_.value;
     const graph::Type type = graph_[id].type;
     const auto load = [&]() -> std::shared_ptr<const void> {
+      if (is_optional_ && !has_room_for_a_copy(bytes_in(graph_[id]))) return nullptr;
       std::shared_ptr<Allocation> room = driver_.allocate(matrix_.shape);
       if (!room) return nullptr;
       core::count(core::Counter::kPimWeightLoads);
@@ -105,6 +116,7 @@ class Weights {
   bool must_load_;
   bool wants_copy_;
   std::optional<BoundMatrix> in_place_;
+  bool is_optional_;  // Whether it gives the same results without a copy.
   mutable engines::OptionalPack resident_;
 };
 

@@ -44,14 +44,14 @@ class Placer {
         assignments_(graph.nodes.size()) {}
 
   std::vector<Assignment> place_all() && {
-    // Anchors go first, and light ops follow them into an engine's own layout.
+    // Anchors and attention go first, and light ops follow them into an engine's own layout.
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
       if (try_to_meet_pin(i)) continue;
       const Engine* holder = engine_holding_an_operand(graph_.nodes[i]);
       const bool is_layer = is_anchor(graph_.nodes[i].head().op);
       const bool may_follow = !is_layer || !context_.settings.simulates();
       if (holder != nullptr && may_follow && try_to_place(i, *holder)) continue;
-      if (is_layer) choose(i);
+      if (is_layer || graph_.nodes[i].head().op == Op::kAttention) choose(i);
     }
     place_light_ops_with_their_readers();
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {

@@ -45,7 +45,8 @@ void narrow_to_group(Headroom& room, const path& folder, const Version& names) {
 Headroom memory_headroom(const path& root) {
   const auto of_the_machine = [&](std::string_view name) {
     constexpr int64_t kKibibyte = 1024;
-    return kKibibyte * number_in(root / "proc/meminfo", name).value_or(std::numeric_limits<int64_t>::max() / kKibibyte);
+    return kKibibyte * number_in(root / "proc/meminfo", name)
+                           .value_or(std::numeric_limits<int64_t>::max() / kKibibyte);
   };
   Headroom room{of_the_machine("MemAvailable:"), of_the_machine("MemTotal:")};
   std::ifstream groups(root / "proc/self/cgroup");

@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "core/counters.h"
+#include "core/fork.h"
 #include "core/stopwatch.h"
 #include "engines/digests.h"
+#include "policy/capture_schedule.h"
 
 namespace torch_accel::engines {
 namespace {
@@ -22,19 +24,28 @@ constexpr int kCallsBetweenLooks = 17;
 thread_local TimedCall* timed_call = nullptr;
 
 // Packs that may wait get a share of the time, and a little in advance.
-class Ration {
+class Allowance {
  public:
   [[nodiscard]] double now() const { return clock_.seconds(); }
-  [[nodiscard]] bool is_spent() const { return paid_at_ > now() + kAdvanceSeconds / kShare; }
-  void spend(double seconds) { paid_at_ = std::max<double>(paid_at_, now()) + seconds / kShare; }
+  [[nodiscard]] bool is_spent() const {
+    const std::scoped_lock lock(mutex_);
+    return !ration_.allows(now());
+  }
+  void spend(double seconds) {
+    const std::scoped_lock lock(mutex_);
+    ration_.spend(seconds, now());
+  }
 
  private:
-  static constexpr double kShare = 0.1;
-  static constexpr double kAdvanceSeconds = 0.02;
-
+  std::mutex& mutex_ = core::make_fork_safe_mutex();
   core::Stopwatch clock_;
-  std::atomic<double> paid_at_{0};
-} ration;
+  policy::Ration ration_{0.02, 0.2};
+};
+
+Allowance& allowance() {
+  static auto* instance = new Allowance;
+  return *instance;
+}
 
 struct Lookup {
   std::shared_ptr<core::PackSlot> slot;
@@ -119,14 +130,14 @@ std::shared_ptr<const void> OptionalPack::get(graph::Frame& frame, const graph::
   if (++slot.calls_since_change % kCallsBetweenLooks != 0 && is_restless(slot)) return nullptr;
   // A dry run shows how the program will run in the end.
   const bool is_rationed = may_wait_ && !slot.pack && !core::OwnCounters::exist();
-  if (is_rationed && ration.is_spent()) return nullptr;
-  const double start = is_rationed ? ration.now() : 0;
+  if (is_rationed && allowance().is_spent()) return nullptr;
+  const double start = is_rationed ? allowance().now() : 0;
   const auto digest = digest_of_sources(frame, graph, request, frame.moment(), may_compare_);
   if (!digest) return nullptr;
   note_digest(slot, *digest);
   if (is_restless(slot)) return nullptr;
   auto pack = pack_with(*digest, slot, frame, graph, request);
-  if (is_rationed) ration.spend(ration.now() - start);
+  if (is_rationed) allowance().spend(allowance().now() - start);
   return pack;
 }
 

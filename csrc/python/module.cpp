@@ -43,6 +43,7 @@ void start() {
   frontends::install_recurrent_ops();
   frontends::install_attention_op();
   frontends::install_eager_ops();
+  frontends::install_membership_op();
   torchscript::install_pass();
 }
 

@@ -231,7 +231,9 @@ bool Script::passes(const Instruction& step, const Registers& registers) {
 
 bool Script::are_distinct(const Registers& registers) const {
   const size_t size = std::bit_ceil(2 * distinct_.size() + 1);
-  c10::SmallVector<const PyObject*, 1024> table(size);
+  thread_local std::vector<const PyObject*> reused;
+  reused.assign(size, nullptr);
+  const std::span table(reused);
   for (const int source : distinct_) {
     const PyObject* object = registers[source];
     size_t place = (reinterpret_cast<uintptr_t>(object) * 0x9e3779b97f4a7c15U) >> 40U;

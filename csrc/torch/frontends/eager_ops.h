@@ -7,8 +7,10 @@ namespace torch_accel::frontends {
 void install_recurrent_ops();
 void install_attention_op();
 void install_eager_ops();
-// The same for accel tensors. Call it before the device is registered, whose fallback takes the
-// rest.
+// A quicker `isin` for ATen.
+void install_membership_op();
+// Routes the products and convs of accel tensors. Call it before the device is registered, whose
+// fallback takes the rest.
 void install_eager_ops_on_accel();
 
 }  // namespace torch_accel::frontends

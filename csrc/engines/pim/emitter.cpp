@@ -54,7 +54,14 @@ Array Array::permuted(const Shape& axes) const {
 
 Emitter::Emitter(const graph::Graph& graph, const graph::Partition& partition)
     : graph_(graph), homes_(graph.values.size()) {
-  for (const ValueId id : partition.outputs) homes_[id].leaves = true;
+  for (const ValueId id : partition.outputs) homes_[id].leaves = homes_[id].is_rounded = true;
+  for (const graph::Node& node : partition.nodes) {
+    for (const graph::Step& step : node.steps) {
+      // A copy must equal its source, and a mask of halves hides scores only by rounding.
+      if (step.op != graph::Op::kAssemble && step.op != graph::Op::kSoftmax) continue;
+      for (const ValueId id : step.inputs) homes_[graph.root(id)].is_rounded = true;
+    }
+  }
 }
 
 Operand Emitter::add_buffer(const Program::Buffer& buffer) {
@@ -74,14 +81,14 @@ Array Emitter::place(ValueId id, Type type) {
 }
 
 Array Emitter::destination(ValueId id) {
-  if (homes_[id].leaves && graph_[id].type != Type::kFloat32) to_narrow_.push_back(id);
+  if (homes_[id].is_rounded && graph_[id].type != Type::kFloat32) to_narrow_.push_back(id);
   return place(id, Type::kFloat32);
 }
 
 void Emitter::end() {
   for (const ValueId id : std::exchange(to_narrow_, {})) {
-    const graph::Value& value = graph_[id];
-    copy(stored(id), {add_buffer({id, true}), value.shape, value.strides, value.type});
+    const Array wide = stored(id);
+    copy(wide, exact_destination(id));
   }
 }
 

@@ -29,8 +29,8 @@ inline Array row_major_array(Operand at, const graph::Shape& shape) {
 Axes axes_of(const graph::Shape& shape, const graph::Shape& to, const graph::Shape& x,
              const graph::Shape& y = {});
 
-// Writes the program of a partition, and finds a place for each value. A result of 16 bits, or of
-// bools, is kept as floats, and is narrowed only for those outside the program.
+// Writes the program of a partition, and finds a place for each value. A 16-bit result is kept as
+// floats, unless anything could tell. Then it is rounded for all its readers.
 class Emitter {
  public:
   Emitter(const graph::Graph& graph, const graph::Partition& partition);
@@ -74,6 +74,7 @@ class Emitter {
     Operand at;
     graph::Type type{};
     bool leaves = false;  // Whether anything outside the program reads it.
+    bool is_rounded = false;
   };
 
   Operand add_buffer(const Program::Buffer& buffer);

@@ -128,9 +128,11 @@ class Matcher {
       const auto& [function, a, b] = std::get<graph::Mapping>(step.params);
       return function == Function::kAffine && b == 0;
     };
-    const auto is_sum = [](const Step& step, ValueId /*scores*/) {
+    // The most negative half hides a score only once their sum is rounded.
+    const auto is_sum = [&](const Step& step, ValueId /*scores*/) {
       const auto& [function, a, b] = std::get<graph::Mapping>(step.params);
-      return function == Function::kAdd && a == 1;
+      return function == Function::kAdd && a == 1 &&
+             graph_[step.outputs[0]].type != graph::Type::kHalf;
     };
     const auto has_a_constant = [](const Step& step, ValueId /*scores*/) {
       return std::ranges::count(step.inputs, kAbsent) == 1;

@@ -27,9 +27,10 @@ using trace::Values;
 int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                          const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
                          std::optional<double> scale, bool groups_queries) {
-  if (opencl_ops::is_likely_for(query)) return static_cast<int64_t>(at::SDPBackend::math);
-  return at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, is_causal, scale,
-                                           groups_queries);
+  // It is asked in any case, for its errors.
+  const int64_t on_the_cpu = at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout,
+                                                               is_causal, scale, groups_queries);
+  return opencl_ops::is_likely_for(query) ? static_cast<int64_t>(at::SDPBackend::math) : on_the_cpu;
 }
 
 Values attention_in_pieces(Arguments in) {

@@ -1,7 +1,5 @@
 // An eager call of scaled_dot_product_attention, at its composite kernel like the recurrent ops.
 
-#include <ATen/Context.h>
-
 #include "torch/device/attention.h"
 #include "torch/frontends/eager_op.h"
 #include "torch/frontends/eager_ops.h"
@@ -18,7 +16,7 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
                  const std::optional<Tensor>& mask, double dropout, bool is_causal,
                  std::optional<double> scale, bool groups_queries) {
   static const auto& op =
-      *new EagerOp(kName, "", runtime::Source::Kind::kRecurrentOp, graph::Op::kAttention);
+      *new EagerOp(kName, "", runtime::Source::Kind::kCompositeOp, graph::Op::kAttention);
   const auto is_inference = [](const Tensor& tensor) {
     return runtime::is_plain(tensor) && !(tensor.requires_grad() && c10::GradMode::is_enabled());
   };
@@ -27,7 +25,6 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
       query.is_cpu() && dropout == 0 && op.is_worth_trying(query) && is_inference(query) &&
       is_inference(key) && is_inference(value) && key.dim() > 2 &&
       runtime::default_pin().value_or(core::EngineKind::kPim) == core::EngineKind::kPim &&
-      at::globalContext().userEnabledFlashSDP() &&
       (policy::is_forced(core::settings()) ||
        policy::interest_in_attention(query.numel(), key.size(-2)));
   if (is_worth_trying) {

@@ -33,7 +33,7 @@ bool has_saving_hooks() { return at::SavedTensorDefaultHooks::get_hooks().has_va
 class RecurrentOp {
  public:
   RecurrentOp(const std::string& name, const std::string& overload, Form form, Cell cell)
-      : op_(name, overload, runtime::Source::Kind::kRecurrentOp, graph::Op::kRecurrent,
+      : op_(name, overload, runtime::Source::Kind::kCompositeOp, graph::Op::kRecurrent,
             form == Form::kPacked ? packed_trace(cell) : nullptr),
         cell_(cell),
         form_(form),

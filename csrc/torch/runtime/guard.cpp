@@ -41,6 +41,7 @@ int64_t traits(const at::Tensor& tensor) {
   int64_t bits = static_cast<uint8_t>(impl.device().index());
   bits = bits << 8U | static_cast<uint8_t>(tensor.scalar_type());
   bits = bits << 1U | static_cast<int>(impl.is_wrapped_number());
+  bits = bits << 1U | static_cast<int>(impl.requires_grad());
   return bits << 1U | static_cast<int>(impl.is_cpu());
 }
 

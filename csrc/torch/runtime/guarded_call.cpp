@@ -73,6 +73,12 @@ Pace pace_of_this_call() {
   return dry_run != nullptr && dry_run->hurries ? Pace::kHurried : Pace::kUsual;
 }
 
+// Which of them ATen may use decides the layout of its result.
+int64_t attention_kernels() {
+  return 2 * static_cast<int64_t>(at::globalContext().userEnabledFlashSDP()) +
+         static_cast<int64_t>(at::globalContext().userEnabledMathSDP());
+}
+
 bool records_gradients(const Guard& guard) {
   return guard.requires_grad && c10::GradMode::is_enabled();
 }
@@ -155,20 +161,20 @@ Outcome GuardedCall::run(Arguments arguments, bool may_measure, const void* call
   const core::Settings now = settings();
   may_measure = may_measure && !at::globalContext().deterministicAlgorithms();
   const Pins pins = pins_of(guard.tensors);
-  guard.key.insert(
-      guard.key.end(),
-      {std::bit_cast<int64_t>(now), static_cast<int64_t>(records_gradients(guard)),
-       static_cast<int64_t>(may_measure), machine().threads.thread_count(),
-       static_cast<int64_t>(c10::get_default_dtype_as_scalartype()), core::fork_depth()});
+  guard.key.insert(guard.key.end(),
+                   {std::bit_cast<int64_t>(now), static_cast<int64_t>(records_gradients(guard)),
+                    static_cast<int64_t>(may_measure), machine().threads.thread_count(),
+                    static_cast<int64_t>(c10::get_default_dtype_as_scalartype()),
+                    core::fork_depth(), attention_kernels()});
   append_pins(guard.key, pins);
 
   budget_.note_call();
   auto entry = entries_.find(guard.key);
   if (!entry) entry = declined_.find(guard.key);
   if (!entry) {
-    // A recurrent op gains more than its plan costs in one call.
+    // Such an op gains more than its plan costs in one call.
     const bool is_free =
-        source_.kind == Kind::kRecurrentOp || policy::is_forced(now) || pins.of_layer();
+        source_.kind == Kind::kCompositeOp || policy::is_forced(now) || pins.of_layer();
     DryRun* dry_run = DryRun::current();
     const bool may_wait =
         newcomers_ && !is_free && may_measure && (dry_run == nullptr || !dry_run->hurries);

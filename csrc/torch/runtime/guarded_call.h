@@ -11,7 +11,7 @@ namespace torch_accel::runtime {
 // A piece of a program that runs on the engines where it can.
 struct Source {
   enum class Kind : uint8_t {
-    kRecurrentOp,
+    kCompositeOp,  // A recurrent op or attention.
     // Autograd has already recorded these two, so the engines need not care.
     kConvOp,
     kProductOp,

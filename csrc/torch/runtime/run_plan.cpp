@@ -1,12 +1,12 @@
 #include "torch/runtime/run_plan.h"
 
-#include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty_strided.h>
 
 #include "core/counters.h"
 #include "torch/runtime/machine.h"
 #include "torch/runtime/observer.h"
 #include "torch/runtime/pins.h"
+#include "torch/runtime/results.h"
 #include "torch/runtime/stock_scope.h"
 #include "torch/runtime/storage.h"
 #include "torch/runtime/weight_watch.h"
@@ -63,11 +63,12 @@ class TensorFrame final : public graph::Frame {
   }
 
   graph::Location allocate(ValueId id) override {
-    const auto& [shape, strides, type, foreign, base, offset] = graph_[id];
-    const c10::ScalarType dtype = trace::dtype_of(type);
-    values_[id] = device_.is_cpu()
-                      ? at::detail::empty_strided_cpu(shape, strides, dtype)
-                      : at::empty_strided(shape, strides, at::TensorOptions(dtype).device(device_));
+    const graph::Value& value = graph_[id];
+    values_[id] =
+        device_.is_cpu()
+            ? empty_result(value)
+            : at::empty_strided(value.shape, value.strides,
+                                at::TensorOptions(trace::dtype_of(value.type)).device(device_));
     return location_of(values_[id]);
   }
 

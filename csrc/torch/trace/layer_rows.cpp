@@ -1,5 +1,7 @@
 // Convs, matrix products and attention.
 
+#include <ATen/Context.h>
+
 #include <cmath>
 
 #include "torch/trace/assembly.h"
@@ -150,8 +152,11 @@ Values attention(Tracer& tracer, Arguments in) {
       in[6].isNone() ? static_cast<float>(1 / std::sqrt(query.size(-1))) : number(in[6]);
   // ATen's fused kernel lays the result out like the query, and its other way row by row.
   const auto mask = in[3].toOptional<at::Tensor>().value_or(at::Tensor());
-  const bool is_fused =
-      query.dim() == 4 && query.size(-1) == value.size(-1) && (!mask.defined() || mask.dim() != 3);
+  const bool is_fused = at::globalContext().userEnabledFlashSDP() && query.dim() == 4 &&
+                        query.size(-1) == value.size(-1) &&
+                        (!mask.defined() || (mask.dim() != 3 && !tracer.requires_grad(mask)));
+  require(is_fused || at::globalContext().userEnabledMathSDP(),
+          "attention's kernels are switched off");
   const graph::Shape strides = is_fused ? preserved_strides(query) : graph::Shape{};
   require(!is_fused || strides.back() == 1, "attention's query has an unusual layout");
   tracer.set_next_strides(strides);

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <map>
 
+#include "core/lru_cache.h"
 #include "torch/trace/op_names.h"
 
 namespace torch_accel::trace {
@@ -33,11 +34,18 @@ const OpRow* find_row(const std::string& name) {
   return found == rows->end() ? nullptr : found->second;
 }
 
+c10::OperatorHandle handle_of_row(const OpRow& row) {
+  thread_local std::unordered_map<const OpRow*, c10::OperatorHandle> handles;
+  const auto found = handles.find(&row);
+  return found != handles.end() ? found->second
+                                : handles.emplace(&row, handle_of(row.name)).first->second;
+}
+
 // The row's op, with arguments whose tensors are given later.
 class StockCall {
  public:
   StockCall(const OpRow& row, Arguments arguments)
-      : op_(handle_of(row.name)), arguments_(replace_all_tensors(arguments, std::identity())) {}
+      : op_(handle_of_row(row)), arguments_(replace_all_tensors(arguments, std::identity())) {}
 
   [[nodiscard]] Values results(const Tensors& tensors) const {
     auto next = tensors.begin();
@@ -98,6 +106,23 @@ bool is_large_plain_conv(const OpRow& row, const Tensors& operands) {
   return is_whole(operands[0]) && is_whole(filter);
 }
 
+// False unless they are all tensors and ints, as those of arithmetic are.
+bool append_all(core::Key& key, Arguments arguments) {
+  for (const IValue& argument : arguments) {
+    if (argument.isInt()) {
+      key.insert(key.end(), {-1, argument.toInt()});
+    } else if (argument.isTensor() && argument.toTensor().defined()) {
+      const at::Tensor& x = argument.toTensor();
+      key.insert(key.end(), {x.dim(), static_cast<int64_t>(x.scalar_type())});
+      key.insert(key.end(), x.sizes().begin(), x.sizes().end());
+      key.insert(key.end(), x.strides().begin(), x.strides().end());
+    } else {
+      return false;
+    }
+  }
+  return true;
+}
+
 // With an unusual operand, each of ATen's kernels has its own rule for the result's strides. They
 // decide whether a later reshape is a view, so they are learnt by running the op on dummies.
 void learn_strides(Tracer& tracer, const OpRow& row, Arguments arguments) {
@@ -118,8 +143,19 @@ void learn_strides(Tracer& tracer, const OpRow& row, Arguments arguments) {
       is_large_plain_conv(row, operands)) {
     return;
   }
-  const at::Tensor model = StockCall(row, arguments)(dummies_for(operands)).front();
-  if (model.is_non_overlapping_and_dense()) tracer.set_next_strides(model.strides().vec());
+  // A decoder is traced for each token, with the same shapes for most of its ops.
+  constexpr size_t kMostRemembered = 1024;
+  static auto& learnt = *new core::LruCache<const graph::Shape>(kMostRemembered);
+  core::Key key{reinterpret_cast<intptr_t>(&row)};
+  const bool has_key = !row.anchor && append_all(key, arguments);
+  auto strides = has_key ? learnt.find(key) : nullptr;
+  if (!strides) {
+    const at::Tensor model = StockCall(row, arguments)(dummies_for(operands)).front();
+    strides = std::make_shared<const graph::Shape>(
+        model.is_non_overlapping_and_dense() ? model.strides().vec() : graph::Shape{});
+    if (has_key) learnt.insert(key, strides);
+  }
+  tracer.set_next_strides(*strides);
 }
 
 Values trace_plain(Tracer& tracer, const OpRow& row, Arguments arguments) {

@@ -75,6 +75,7 @@ IValue Tracer::add_input(const IValue& argument) {
     require(tensor.is_cpu() || tensor.device() == device_, "inputs are on two devices");
     at::Tensor placeholder = add_root(builder_.input(describe(tensor, tensor.device())),
                                       tensor.scalar_type(), tensor.device());
+    root_of(placeholder).requires_grad = tensor.requires_grad();
     // A number that a trace has wrapped promotes types as a number does.
     if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
       placeholder.unsafeGetTensorImpl()->set_wrapped_number(true);

@@ -57,6 +57,10 @@ class Tracer {
   [[nodiscard]] bool is_input(const at::Tensor& placeholder) {
     return builder_.graph().is_input(root_of(placeholder).value);
   }
+  // As its tensor would answer without gradients, when only inputs and their views can.
+  [[nodiscard]] bool requires_grad(const at::Tensor& placeholder) {
+    return root_of(placeholder).requires_grad && !is_detached(placeholder);
+  }
   // The value that it stands for at present; kAbsent for None.
   graph::ValueId value_of(const c10::IValue& placeholder);
   std::vector<graph::ValueId> values_of(Arguments placeholders);
@@ -109,6 +113,7 @@ class Tracer {
     c10::Device device;
     bool was_written = false;
     bool has_hidden_view = false;
+    bool requires_grad = false;
   };
 
   Root& root_of(const at::Tensor& placeholder) {

@@ -95,6 +95,29 @@ def misleads(code: CodeType) -> str:
     return next(filter(None, inner), "")
 
 
+@functools.lru_cache(1024)
+def names_after_is(code: CodeType) -> frozenset[str] | None:
+    """The attributes and outside variables that `is` compares with; None if anything else may be.
+
+    A lazy int cannot answer `is`, which matters only if the other side is an int too.
+    """
+    names: set[str] = set()
+    has_is = dis.opmap["IS_OP"] in code.co_code[::2]
+    for before, step in itertools.pairwise(dis.get_instructions(code) if has_is else ()):
+        if step.opname != "IS_OP":
+            continue
+        is_named = before.opname in ("LOAD_ATTR", "LOAD_GLOBAL", "LOAD_DEREF")
+        is_no_int = before.opname == "LOAD_CONST" and type(before.argval) is not int
+        if step.is_jump_target or not (is_named or is_no_int):
+            return None
+        names |= {before.argval} if is_named else set()
+    for inner in (names_after_is(each) for each in code.co_consts if isinstance(each, CodeType)):
+        if inner is None:
+            return None
+        names |= inner
+    return frozenset(names) if names.isdisjoint(code.co_cellvars) else None
+
+
 TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 # What a placeholder answers as its tensor would.

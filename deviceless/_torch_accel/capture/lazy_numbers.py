@@ -147,6 +147,12 @@ class Shape(Lazy):
     def settle(self) -> torch.Size:
         return torch.Size(map(settled, self.sizes))
 
+    def __repr__(self) -> str:
+        # With `%`, a real shape stands for its items, and this one for itself.
+        raise TypeError("a shape is turned into text")
+
+    __str__ = __repr__
+
     def numel(self) -> object:
         return math.prod(self.sizes)
 

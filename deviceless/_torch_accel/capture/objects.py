@@ -65,8 +65,9 @@ class Scene(World):
         arguments: tuple[object, ...],
         device: torch.device,
         counters: frozenset[tuple[int, str]],
+        has_lazy_ints: bool,
     ) -> None:
-        super().__init__(arguments, counters)
+        super().__init__(arguments, counters, has_lazy_ints)
         self.objects, self.tensors = Objects(self), Tensors(self, device)
 
 
@@ -124,12 +125,12 @@ class Objects:
     def get(self, proxy: Proxy, name: str) -> object:
         kind = state_of(proxy).kind
         try:
-            return self._getter(kind)(proxy, name)
+            return self._world.note_read(name, self._getter(kind)(proxy, name))
         except AttributeError:
             fallback = self.inherited(kind, "__getattr__")
             if fallback is MISSING:
                 raise
-        return self.bind(fallback, proxy, kind)(name)
+        return self._world.note_read(name, self.bind(fallback, proxy, kind)(name))
 
     def get_in_c(self, base: type, proxy: Proxy, name: str) -> object:
         """As `base.__getattribute__`."""

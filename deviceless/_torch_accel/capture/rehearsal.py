@@ -84,6 +84,7 @@ def rehearse(
     keywords: tuple[str, ...],
     device: torch.device,
     counters: frozenset[tuple[int, str]] = frozenset(),
+    has_lazy_ints: bool = True,
 ) -> native.Capture | tuple[str, native.Script | None]:
     """Return a capture; or why there is none, with guards that hold for as long as that does.
 
@@ -91,10 +92,12 @@ def rehearse(
     """
     if reason := is_hopeless(arguments[0]):
         return reason, None
-    world = Scene(arguments, device, counters)
+    world = Scene(arguments, device, counters, has_lazy_ints)
     try:
         result = _run(world, function, keywords)
-        if not counters and (found := _changed_ints(world)):
+        if has_lazy_ints and world.needs_real_ints:
+            return rehearse(function, arguments, keywords, device, has_lazy_ints=False)
+        if has_lazy_ints and not counters and (found := _changed_ints(world)):
             return rehearse(function, arguments, keywords, device, frozenset(found))
         return _finish(world, result)
     except (Refusal, Exception) as error:

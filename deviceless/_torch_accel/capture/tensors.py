@@ -50,7 +50,7 @@ class Tensors:
         self.inputs: list[int] = []  # Their registers.
         self.grad_is_enabled = torch.is_grad_enabled()
         self._proxies: dict[int, Proxy] = {}  # By slot.
-        self._shapes: dict[int, tuple[Size, ...]] = {}  # By slot.
+        self._shapes: dict[int, tuple[object, ...]] = {}  # By slot.
         self._answers: dict[tuple[object, int], object] = {}
         self._calls = 0
         self._module = ""
@@ -151,11 +151,15 @@ class Tensors:
             self._answers[key] = self._run(function, key[1:])
         return self._answers[key]
 
-    def _sizes_of(self, tensor: Proxy) -> tuple[Size, ...]:
+    def _size(self, function: Any, *sources: int) -> object:
+        size = Size(self.tape, function, *sources)
+        return size if self._world.has_lazy_ints else size.settle()
+
+    def _sizes_of(self, tensor: Proxy) -> tuple[object, ...]:
         slot, tape = self.slot_of(tensor), self.tape
         if slot not in self._shapes:
             axes = map(tape.constant, range(tape.ask(TensorBase.dim, slot)))
-            self._shapes[slot] = tuple(Size(tape, TensorBase.size, slot, axis) for axis in axes)
+            self._shapes[slot] = tuple(self._size(TensorBase.size, slot, axis) for axis in axes)
         return self._shapes[slot]
 
     def written_inputs(self, results: list[int]) -> list[int]:
@@ -205,7 +209,7 @@ class Tensors:
         if len(args) > 1 or kwargs:
             return self.run(function, *args, **kwargs)
         if name in ("numel", "nelement"):
-            return Size(self.tape, TensorBase.numel, self.slot_of(args[0]))
+            return self._size(TensorBase.numel, self.slot_of(args[0]))
         return self._ask(function, args[0])
 
     def property_of(self, tensor: Proxy, name: str) -> object:

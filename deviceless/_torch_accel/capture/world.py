@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from types import CellType, FrameType, FunctionType, MethodType
 from typing import Any, NoReturn
 
+import torch
 from torch import Tensor, nn
 
 from .. import _C as native
@@ -45,7 +46,8 @@ class Namespace:
             world = self.world
             register = world.fetch(native.KEY, self.register, name)
             is_counted = (id(world.reals[self.register]), name) in world.counters
-            if is_counted or self._numbers_blocks(name, world.reals[register]):
+            may_be_lazy = is_counted or self._numbers_blocks(name, world.reals[register])
+            if may_be_lazy and world.has_lazy_ints:
                 world.script.check(native.HAS_CLASS, register, int)
                 self._read[name] = Counter(world, register)
             else:
@@ -175,7 +177,7 @@ class Globals(dict[str, Any]):
         real = self._world.real(value)
         if value is not real and issubclass(type(real), type) and issubclass(real, BaseException):
             self._world.refuse(f"it raises or handles {real.__name__}")
-        return value
+        return self._world.note_read(name, value)
 
 
 class World:
@@ -185,11 +187,15 @@ class World:
         self,
         arguments: tuple[object, ...],
         counters: frozenset[tuple[int, str]],
+        has_lazy_ints: bool,
     ) -> None:
         self.script = native.Script(arguments)
         self.reals: list[Any] = [*arguments]  # By register.
         self.argument_count = len(arguments)
         self.counters = counters  # Attributes, by the id of their dict.
+        self.has_lazy_ints = has_lazy_ints
+        self.needs_real_ints = False  # Whether `is` may have compared two ints.
+        self._names_after_is: set[str] = set()
         # Each context variable that is set and not yet reset, with its value and its token.
         self.contexts: list[tuple[Proxy, object, object]] = []
         self.has_numbered_blocks = type(arguments[0]).__qualname__ in _NUMBERED
@@ -212,6 +218,12 @@ class World:
         lines = [(frame.f_code, frame.f_lineno) for frame in _rehearsed_frames(sys._getframe())]
         self.refusal = self.refusal or located(reason, lines)
         raise Refusal
+
+    def note_read(self, name: str, value: Any) -> Any:
+        """Of an attribute or a variable. Returns the value."""
+        if name in self._names_after_is and self.type_of(value) in (int, torch.Size):
+            self.needs_real_ints = True
+        return value
 
     def innermost_frame(self) -> FrameType:
         return next(_rehearsed_frames(sys._getframe()))
@@ -414,6 +426,11 @@ class World:
             self._copy_cell(self.fetch(native.INDEX, cells, None, index))
             for index in range(len(real.__closure__ or ()))
         )
+        compared = known.names_after_is(real.__code__)
+        self.needs_real_ints = self.needs_real_ints or compared is None
+        self._names_after_is |= compared or set()
+        for name, cell in zip(real.__code__.co_freevars, closure, strict=True):
+            self.note_read(name, cell.cell_contents)
         defaults = self.enter(self.fetch(native.DEFAULTS, register))
         copy = FunctionType(
             real.__code__,

@@ -143,7 +143,7 @@ USES = statements("""
     y[: n // 2, -n % 3]; y[n - 1]; n * y / n; y + torch.arange(n).view(n, 1); y.new_ones(y.size())
     y if y.numel() and n > 1 else -y; y if y.shape == x.shape else -y; y[: min(n, 1000)]
     (y, n + 1, y.shape, y.shape[:1].numel()); y.expand(2, *y.shape)[:, : y.size(dim=0)]
-    y * isinstance(n, int); y * (n.__class__ is type(n) is int); F.pad(y, (0, 0, n, 0))
+    y * isinstance(n, int); y * (n.__class__ is int and type(n) is int); F.pad(y, (0, 0, n, 0))
 """)
 TYING_USES = statements("""
     y * n**0.5; y * len(str(n)); y * sum(range(n)); y * {n: 2}[len(y)]; y * np.sqrt(n); y[[n - 1]]
@@ -242,3 +242,24 @@ def test_the_names_in_a_signature_are_guarded():
     model.function.__signature__ = inspect.Signature()
     assert not is_whole(follows_stock(model, x))
     assert "one of its own" in reason_for(copy.copy(model), x)
+
+
+EIGHT = 8
+IDENTITIES = {
+    "sizes": lambda self, x, y: y.shape[0] is x.shape[0],
+    "a global": lambda self, x, y: x.shape[0] is EIGHT,
+    "an attribute": lambda self, x, y: len(x) + x.numel() // 8 - 8 is self.eight,
+    "a variable": lambda self, x, y, eight=8: x.size(0) is eight,
+    "text": lambda self, x, y: "%s" % x.shape[:1] == "8",  # noqa: UP031
+}
+
+
+@pytest.mark.parametrize("name", IDENTITIES)
+def test_a_size_is_the_int_that_it_stands_for(name):
+    def body(self, x):
+        y = self.layer(x)
+        return y * 2 if self.holds(self, x, y) else -y
+
+    model = Around(body, holds=IDENTITIES[name], eight=8)
+    for rows in (7, 8):
+        follows_stock(model, torch.randn(rows, 8), calls=40)

@@ -9,6 +9,7 @@ from helpers import assert_same, counted, seeded, stock
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import torch_accel
 
@@ -158,3 +159,35 @@ def test_a_joined_cache_is_a_tensor_of_its_own(dtype):
     assert_same(y, stock(model, x, past, past.flip(0))[0], atol=1e-4 if y.itemsize == 4 else 2e-2)
     keys.zero_()
     assert longer.equal(before)
+
+
+@pytest.mark.parametrize("backend", [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH])
+@pytest.mark.parametrize("learns_bias", [False, True])
+def test_the_layout_follows_stocks_choice_of_kernel(backend, learns_bias):
+    model = Around(lambda self, q, bias: attend(q, q, q, bias[:, :, :9]))
+    query, bias = heads(2, 3, 9, 16, transposed=True), torch.randn(1, 3, 12, 9)
+    follows_stock(model, query, bias, calls=4)
+    with sdpa_kernel([backend, SDPBackend.MATH]):
+        bias.requires_grad_(learns_bias)
+        assert follows_stock(model, query, bias)["pim_ops"] == 1
+        assert model(query, bias).stride() == stock(model, query, bias).stride()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_form_without_a_kernel_is_stocks_error():
+    query = torch.randn(2, 9, 16)
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION), pytest.raises(RuntimeError, match="kernel"):
+        attend(query, query, query)
+
+
+def test_the_most_negative_half_hides_all_scores():
+    def body(self, x, mask):
+        y = self.layer(x)
+        return (y @ y.mT + mask).softmax(-1) @ x
+
+    model, x = Around(body).half(), torch.randn(2, 20, 8).half()
+    mask = torch.full((20, 20), torch.finfo(torch.half).min, dtype=torch.half)
+    for _ in range(4):
+        got, counts = counted(model, x, mask)
+    assert (counts["captured_calls"], counts["aten_ops"]) == (1, 0)
+    assert_same(got, x.mean(1, keepdim=True).expand_as(x), atol=2e-3)

@@ -129,6 +129,21 @@ def test_a_16_bit_block_is_no_further_from_float32_than_on_stock(dtype, rows):
     assert (got - exact).norm() <= (stock(model, x) - exact).norm()
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.half])
+def test_a_16_bit_tensor_has_one_value_for_all_its_readers(dtype):
+    def body(self, x):
+        y, z = self.layer(x), self.layer(-x)
+        return (y.float() >= y.topk(2).values[:, 1:]).sum(-1), z - z.clone(), y, y * 1
+
+    model, x = Around(body).to(dtype), torch.randn(8, 8, dtype=dtype)
+    for _ in range(4):
+        (chosen, difference, y, same), counts = counted(model, x)
+    assert counts["captured_calls"] == 1
+    assert chosen.ge(2).all()
+    assert not difference.any()
+    assert y.equal(same)
+
+
 def test_a_block_is_one_program_in_every_front_end():
     model, x = Block().eval(), torch.randn(2, 300, 64)
     runs_whole(model, x)
@@ -137,6 +152,17 @@ def test_a_block_is_one_program_in_every_front_end():
             got, counts = counted(form, x)
         assert_same(got, stock(model, x))
         assert counts["pim_ops"] >= 10
+
+
+def test_recycled_results_are_ordinary_tensors():
+    model = nn.Sequential(nn.Linear(8, 300), nn.Tanh())
+    inputs = [torch.randn(100 + index % 2, 8) for index in range(24)]
+    kept = [(x, y) for index, x in enumerate(inputs) if (y := model(x)).numel() and index % 3 == 0]
+    assert torch_accel.stats()["captured_calls"] > 16
+    for x, y in kept:
+        assert y.untyped_storage().nbytes() == y.nbytes
+        assert_same(y._lazy_clone().add_(0), stock(model, x))
+        assert_same(y.resize_(500, 300)[: len(x)], stock(model, x))
 
 
 def test_results_do_not_depend_on_the_threads():

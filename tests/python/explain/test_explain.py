@@ -104,7 +104,7 @@ def test_it_says_when_a_module_was_warmed_up_with_gradients():
     [
         ({}, nn.GRU(4, 4), (2, 1, 4), "CPU tensors need TORCH_ACCEL_ENABLE=1"),
         ({"enable": "texture"}, nn.GRU(4, 4), (2, 1, 4), "not in TORCH_ACCEL_ENABLE"),
-        ({"enable": "1"}, nn.Linear(16, 16), (999, 16), "placement='always' overrules"),
+        ({"enable": "pim"}, nn.Conv1d(2, 2, 1), (1, 2, 999), "placement='always' overrules"),
         ({"enable": "1"}, nn.LSTM(4, 4, 2, dropout=0.5), (2, 1, 4), "dropout"),
     ],
 )

@@ -166,7 +166,7 @@ def test_a_trace_with_its_wrapped_numbers_is_one_program(device):
 
 
 def test_a_large_batch_is_left_to_aten_and_a_small_one_comes_back(device):
-    model = nn.Sequential(nn.Linear(16, 300), nn.ReLU())
+    model = nn.Sequential(nn.Linear(16, 12), nn.ReLU())
     ours = torch.jit.script(clone_to(device, model))
     for _ in range(40):
         counts = check(model, ours, device, torch.randn(500, 16))

@@ -143,7 +143,7 @@ def test_a_pin_is_the_switch_for_cpu_tensors_and_overrules_auto():
         (lambda: nn.Conv2d(2, 2, 1), (1, 2, 3, 3), "pim", "conv2d.* pinned to pim, but it has no"),
         (lambda: nn.Conv3d(2, 2, 1), (1, 2, 3, 3, 3), "texture", "conv.* pinned to texture.*axes"),
         (lambda: nn.GRUCell(2, 2), (1, 2), "texture", "gru_cell.* pinned to texture"),
-        (lambda: nn.Linear(300, 300), (300, 300), "pim", "rows 300 is over 256"),
+        (lambda: nn.Conv1d(2, 2, 1), (1, 2, 300), "pim", "rows 300 is over 256"),
         (lambda: nn.Conv3d(2, 2, 1), (1, 2, 3, 3, 3), "opencl", "pinned to opencl"),
     ],
 )
@@ -284,11 +284,11 @@ def test_a_fallback_can_warn_or_raise_before_it_writes():
 @pytest.mark.parametrize("form", ["eager", "scripted", "dynamo"])
 @pytest.mark.usefixtures("no_grad")
 def test_only_an_unasked_for_fallback_is_an_error(device, form):
-    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 300), nn.Linear(300, 300)).to(device)
-    ours, x = compiled(form, model), torch.randn(100, 4).to(device)
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 300), nn.Linear(300, 12)).to(device)
+    ours, x = compiled(form, model), torch.randn(1000, 4).to(device)
     warm(ours, x)
     with torch_accel.options(fallback="error"):
-        with pytest.raises(RuntimeError, match=r"falls back to aten: not on pim.*rows 100"):
+        with pytest.raises(RuntimeError, match=r"falls back to aten: not on pim.*rows 1000"):
             ours(x)
         assert explain(ours, x).partitions[-1].engine == "aten"
         place(model, "aten")

@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "core/descriptors.h"
+#include "core/version.h"
 
 namespace torch_accel::core {
 namespace {
@@ -114,11 +115,19 @@ std::optional<MappedFiles> MappedFiles::behind(PageRange pages) {
   return result;
 }
 
-bool MappedFiles::have_changed() const {
+bool MappedFiles::have_changed(int64_t moment) const {
   if (edited_bytes_ && private_bytes_in(pages_) != edited_bytes_) return true;
-  return std::ranges::any_of(files_, [](const auto& file) {
+  // The weights of one call mostly lie in one file, which is then looked at once.
+  thread_local std::ranges::range_value_t<decltype(files_)> unchanged;
+  thread_local int64_t unchanged_at = 0;
+  return std::ranges::any_of(files_, [&](const auto& file) {
+    if (unchanged_at > moment && file == unchanged) return false;
+    const int64_t now = next_version();
     struct stat status{};
-    return stat(file.first.c_str(), &status) != 0 || stamp_of(status) != file.second;
+    if (stat(file.first.c_str(), &status) != 0 || stamp_of(status) != file.second) return true;
+    unchanged = file;
+    unchanged_at = now;
+    return false;
   });
 }
 

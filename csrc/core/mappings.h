@@ -21,7 +21,8 @@ class MappedFiles {
   // as `is_shared_memory`.
   static std::optional<MappedFiles> behind(PageRange pages);
 
-  [[nodiscard]] bool have_changed() const;
+  // Of the changes before `moment`, which is from next_version().
+  [[nodiscard]] bool have_changed(int64_t moment) const;
 
  private:
   // A file's device, inode, size, and the time of its last change.

@@ -47,8 +47,9 @@ void WriteWatch::start_comparing(std::span<const std::byte> bytes) {
 
 bool WriteWatch::is_clean(int64_t moment) {
   if (!digest_) return false;
-  const bool doubts_pages = files_ && (settings().weights == Weights::kCompare ||
-                                       pages_->were_written(moment) || files_->have_changed());
+  const bool doubts_pages =
+      files_ && (settings().weights == Weights::kCompare || pages_->were_written(moment) ||
+                 files_->have_changed(moment));
   if (doubts_pages || hash_untracked() != digest_) {
     stop();
     return false;

@@ -65,6 +65,7 @@ class MultiplyKernels {
   struct Prefetch {
     const char* next;
     int64_t step;
+    const char* end_of_bank;
   };
 
   template <int Rows, int Banks, bool Prefetches>
@@ -86,8 +87,12 @@ class MultiplyKernels {
         if constexpr (Prefetches) {
 #pragma GCC unroll 4
           for (int i = 0; i < Banks; ++i)
-            __builtin_prefetch(prefetch.next + i * stride * sizeof(Weight), 0, 2);
+            __builtin_prefetch(prefetch.next + i * stride * sizeof(Weight), 0,
+                               Rows < kBankTileRows ? 3 : 2);
           prefetch.next += prefetch.step;
+          // From the ends of these banks to the starts of the next ones.
+          if (Rows < kBankTileRows && Banks > 1 && prefetch.next == prefetch.end_of_bank)
+            prefetch.next += (Banks - 1) * stride * sizeof(Weight);
         }
         // The smaller side of the tile stays in registers while the other passes.
 #pragma GCC unroll 32
@@ -122,7 +127,8 @@ class MultiplyKernels {
     for (int64_t bank = 0; bank < block.count; bank += Banks) {
       const Weight* first = static_cast<const Weight*>(block.first) + bank * block.stride;
       const int64_t ahead = Rows == kBankTileRows ? Banks * block.stride : block.ahead;
-      Prefetch prefetch{reinterpret_cast<const char*>(first) + ahead * sizeof(Weight), step};
+      Prefetch prefetch{reinterpret_cast<const char*>(first) + ahead * sizeof(Weight), step,
+                        reinterpret_cast<const char*>(first + block.stride)};
       for (int64_t row = 0; row < tiles * Rows; row += Rows) {
         const InputRows rows{x.first + row * x.stride, x.stride, Rows, x.input_stride};
         if (block.ahead != 0) {

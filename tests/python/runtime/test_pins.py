@@ -288,7 +288,7 @@ def test_only_an_unasked_for_fallback_is_an_error(device, form):
     ours, x = compiled(form, model), torch.randn(1000, 4).to(device)
     warm(ours, x)
     with torch_accel.options(fallback="error"):
-        with pytest.raises(RuntimeError, match=r"falls back to aten: not on pim.*rows 1000"):
+        with pytest.raises(RuntimeError, match=r"falls back to aten: not on pim.*count of rows"):
             ours(x)
         assert explain(ours, x).partitions[-1].engine == "aten"
         place(model, "aten")

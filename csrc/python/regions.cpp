@@ -43,6 +43,7 @@ struct Finding {
   std::vector<int> anchors;
   bool computes = false;
   bool writes_in_place = false;
+  bool has_weights = false;  // Unlike a product of two batches, or attention.
 };
 
 // What `function` does with values like `examples`, whose tensors are meta tensors that stand for
@@ -68,6 +69,9 @@ std::optional<Finding> probe(const py::function& function, const py::tuple& exam
       finding.computes = finding.computes || computes;
       finding.writes_in_place = finding.writes_in_place || (computes && in_place);
     }
+    finding.has_weights =
+        std::ranges::any_of(std::move(tracer).finish({}).graph.nodes,
+                            [](const graph::Node& node) { return node.head().is_layer(); });
     return finding;
   } catch (const std::exception&) {
     return std::nullopt;
@@ -86,6 +90,7 @@ void bind_regions(py::module_& module) {
       });
   py::class_<Finding>(module, "Finding")
       .def_readonly("anchors", &Finding::anchors)
+      .def_readonly("has_weights", &Finding::has_weights)
       .def_readonly("computes", &Finding::computes)
       .def_readonly("writes_in_place", &Finding::writes_in_place);
   module.def("probe", [](const py::function& function, const py::tuple& examples,

@@ -45,6 +45,7 @@ class Region:
 class Finding:
     anchors: list[int]
     computes: bool
+    has_weights: bool
     writes_in_place: bool
 
 def probe(

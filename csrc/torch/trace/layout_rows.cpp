@@ -107,10 +107,12 @@ Values join(Tracer& tracer, Tensors pieces, int64_t axis) {
   const bool channels_last = std::ranges::all_of(pieces, is_channels_last);
   const c10::ScalarType dtype = pieces.back().scalar_type();
   // ATen skips an empty vector, which is how a cache often starts.
-  std::erase_if(pieces, [&](const at::Tensor& piece) {
-    return piece.sizes().equals({0}) && piece.scalar_type() == dtype &&
+  const auto adds_nothing = [&](const at::Tensor& piece) {
+    return piece.numel() == 0 && piece.scalar_type() == dtype &&
            tracer.device_of(piece) == tracer.device();
-  });
+  };
+  std::erase_if(pieces,
+                [&](const at::Tensor& piece) { return piece.dim() == 1 && adds_nothing(piece); });
   require(!pieces.empty() && pieces.back().scalar_type() == dtype, "there is nothing to join");
   axis = axis_of(axis, pieces.front().dim());
   Shape shape = pieces.front().sizes().vec();
@@ -124,7 +126,7 @@ Values join(Tracer& tracer, Tensors pieces, int64_t axis) {
   Assembly result(shape, channels_last);
   int64_t position = 0;
   for (const at::Tensor& piece : pieces) {
-    result.add(piece, position * result.strides()[axis]);
+    if (!adds_nothing(piece)) result.add(piece, position * result.strides()[axis]);
     position += piece.size(axis);
   }
   return result.emit(tracer);

@@ -11,7 +11,7 @@ from torch import fx
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from .. import _C as native
-from .nodes import module_of, probe, reads_a_wrapped_number, run_node
+from .nodes import module_of, probe, reads_a_wrapped_number, run_node, symbols_in
 
 # For `explain`: `module` is that of the node which this thread runs outside of a plan.
 running = threading.local()
@@ -45,13 +45,30 @@ class _Run:
         return True
 
 
+def _findings_in(graph: fx.Graph) -> dict[fx.Node, native.Finding]:
+    """Of the nodes that may join a region.
+
+    A size that no layer's result has, such as a cache's length, would give the layers a new plan
+    whenever it changes. So the nodes that meet it stay outside.
+    """
+    findings = {node: finding for node in graph.nodes if (finding := probe(node))}
+    symbols = {node: symbols_in(node) for node in graph.nodes}
+    layers = (node for node, finding in findings.items() if finding.has_weights)
+    shared = {symbol for node in layers for symbol in symbols[node]}
+    return {
+        node: finding
+        for node, finding in findings.items()
+        if all(symbols[each] <= shared for each in (node, *node.all_input_nodes))
+    }
+
+
 def _runs_in(graph: fx.Graph) -> Iterator[_Run]:
-    run = _Run()
+    run, findings = _Run(), _findings_in(graph)
     for node in [*graph.nodes]:
         if node.op in ("placeholder", "get_attr") or reads_a_wrapped_number(node):
             if run.nodes:
                 run.nodes[0].prepend(node)
-        elif not run.take(node, probe(node)):
+        elif not run.take(node, findings.get(node)):
             if run.anchors:
                 yield run
             run = _Run()

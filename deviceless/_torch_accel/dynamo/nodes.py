@@ -61,6 +61,14 @@ def _holds_tensors(node: fx.Node) -> bool:
     return any(isinstance(leaf, torch.Tensor) for leaf in leaves)
 
 
+def symbols_in(node: fx.Node) -> set[object]:
+    """The sizes of its tensors that may change from call to call."""
+    leaves = torch.utils._pytree.tree_leaves(node.meta.get("example_value"))
+    sizes = (size for leaf in leaves if isinstance(leaf, torch.Tensor) for size in leaf.shape)
+    lazy = (size for size in sizes if isinstance(size, torch.SymInt))
+    return {symbol for size in lazy for symbol in size.node.expr.free_symbols}
+
+
 def _is_safe_to_try(node: fx.Node) -> bool:
     """Whether the node can have no effect but through ATen calls, as changing a mode would."""
     if node.op not in ("call_function", "call_method") or "example_value" not in node.meta:

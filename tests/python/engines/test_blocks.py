@@ -38,6 +38,7 @@ LIGHT = {
     "layer norm": lambda y: F.layer_norm(y + 100, y.shape[-1:], y[0, 0], y[-1, -1]),
     "group norm": lambda y: F.group_norm(y.mT.contiguous(), 2, y[0, 0], y[-1, -1]),
     "rotary": lambda y: y * (9 * y).cos() + torch.cat([-y[..., 35:], y[..., :35]], -1) * y.sin(),
+    "empty pieces": lambda y: torch.cat([torch.tensor([]), y, y[..., 70:], -y], -1),
     "large angles": lambda y: (y[0, 0] * 0 + 1e5).sin(),
     "softmax": lambda y: (y.softmax(-1), y.log_softmax(1), y.softmax(0)),
     "mask": lambda y: y.masked_fill(y[:1] * 0 > 1, 3.0).where(y[..., :1] * 0 == 0, -y),

@@ -163,3 +163,28 @@ def test_the_switch_off_and_bad_options():
     assert counted(stock, model, x)[1]["fusion_groups"] == 0
     with pytest.raises(RuntimeError, match="takes no mode"):
         compile_(lambda x: x + 1, mode="max-autotune")(x)
+
+
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(8, 8), nn.Linear(8, 8)
+
+    def forward(self, x, cache):
+        query = self.first(x).tanh()
+        cache = torch.cat([cache, query], 2)
+        y = self.second(F.scaled_dot_product_attention(query, cache, cache)).relu()
+        return y, cache.flip(3)
+
+
+@pytest.mark.parametrize(("form", "regions"), [(compile_, 2), (torch.jit.script, 1)])
+@pytest.mark.usefixtures("no_grad")
+def test_layers_stay_fused_while_a_cache_grows(form, regions):
+    model, x, cache = Decoder().eval(), torch.randn(2, 2, 1, 8), torch.randn(2, 2, 3, 8)
+    ours = form(model)
+    with torch_accel.options(enable="1"):
+        for _ in range(100):
+            got, counts = counted(ours, x, cache)
+            assert_same(got, stock(model, x, cache))
+            cache = got[1]
+    assert counts["fusion_groups"] == regions

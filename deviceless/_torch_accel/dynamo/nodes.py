@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.fx.node import map_arg
 
 from .. import _C as native
@@ -64,9 +65,8 @@ def _holds_tensors(node: fx.Node) -> bool:
 def symbols_in(node: fx.Node) -> set[object]:
     """The sizes of its tensors that may change from call to call."""
     leaves = torch.utils._pytree.tree_leaves(node.meta.get("example_value"))
-    sizes = (size for leaf in leaves if isinstance(leaf, torch.Tensor) for size in leaf.shape)
-    lazy = (size for size in sizes if isinstance(size, torch.SymInt))
-    return {symbol for size in lazy for symbol in size.node.expr.free_symbols}
+    shapes = [leaf.shape for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    return set(free_symbols(shapes))
 
 
 def _is_safe_to_try(node: fx.Node) -> bool:

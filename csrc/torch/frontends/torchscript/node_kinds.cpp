@@ -33,10 +33,15 @@ size_t conv_axes(const Node* node) {
 // Leaving out the convs that have no step keeps them from spoiling the plan of a whole region.
 bool is_other_conv(const Node* node) { return is_any_conv(node) && conv_axes(node) > 2; }
 
-// Its keys are probably a cache, whose every length would give the next layers a new plan too.
-bool attends_to_a_join(const Node* node) {
-  return node->kind() == c10::aten::scaled_dot_product_attention &&
-         node->input(1)->node()->kind() == c10::aten::cat;
+// A join of keys or values, or the attention that reads it. That is probably a cache, whose every
+// length would give the layers around it a new plan too.
+bool meets_a_cache(const Node* node) {
+  constexpr c10::Symbol kAttention = c10::aten::scaled_dot_product_attention;
+  if (node->kind() == kAttention) return node->input(1)->node()->kind() == c10::aten::cat;
+  return node->kind() == c10::aten::cat &&
+         std::ranges::any_of(node->output()->uses(), [&](const torch::jit::Use& use) {
+           return use.user->kind() == kAttention && (use.offset == 1 || use.offset == 2);
+         });
 }
 
 }  // namespace
@@ -45,7 +50,7 @@ std::optional<trace::TableOp> table_op(const Node* node) {
   if (node->kind() == prim::ConstantChunk) return trace::find_op("chunk");
   if (!node->kind().is_aten() || is_tensor_free(node->outputs())) return std::nullopt;
   const c10::FunctionSchema* schema = node->maybeSchema();
-  if (schema == nullptr || is_other_conv(node) || attends_to_a_join(node)) return std::nullopt;
+  if (schema == nullptr || is_other_conv(node) || meets_a_cache(node)) return std::nullopt;
   return trace::find_op(node->kind().toUnqualString(), schema->overload_name());
 }
 

@@ -39,7 +39,7 @@ class Allowance {
  private:
   std::mutex& mutex_ = core::make_fork_safe_mutex();
   core::Stopwatch clock_;
-  policy::Ration ration_{0.02, 0.2};
+  policy::Ration ration_{0.005, 0.2};
 };
 
 Allowance& allowance() {

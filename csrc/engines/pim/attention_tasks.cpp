@@ -218,11 +218,10 @@ void ManyQueriesTask::run(int64_t item, float* workspace) const {
     next = queries.end;
     group = {queries,
              core::round_up(queries.size(), kBankRows),
-             memory.take(depth * kGroupRows),
+             memory.take_filled(depth * kGroupRows, 0),
              memory.take(columns * kGroupRows),
              memory.take_filled(kGroupRows, kMinusInfinity),
              memory.take_filled(kGroupRows, 0)};
-    if (queries.size() < group.lanes) std::fill_n(group.query, depth * kGroupRows, 0.0F);
     kernels.widen[0](
         {Rows(run_, op_.query, batch, head).at(queries.begin), 1, op_.query.row_stride},
         {group.query, kGroupRows, depth, queries.size()});

@@ -149,9 +149,9 @@ class Executable final : public graph::Executable {
     const size_t bytes =
         program_.scratch_bytes + bindings.workers * program_.workspace_floats * sizeof(float);
     std::optional<engines::Scratch> scratch;
-    if (bytes > 0)
-      bindings.workspaces =
-          scratch.emplace(bytes).floats() + program_.scratch_bytes / sizeof(float);
+    auto* memory =
+        bytes > 0 ? reinterpret_cast<std::byte*>(scratch.emplace(bytes).floats()) : nullptr;
+    bindings.workspaces = reinterpret_cast<float*>(memory + program_.scratch_bytes);
     bindings.slots.reserve(program_.buffers.size());
     for (const Program::Buffer& buffer : program_.buffers) {
       void* address = nullptr;
@@ -159,8 +159,8 @@ class Executable final : public graph::Executable {
         address = frame.allocate(buffer.value).on_host(core::Access::kOverwrite);
       } else if (buffer.value != graph::kAbsent) {
         address = frame.locate(buffer.value).on_host(core::Access::kRead);
-      } else if (scratch) {
-        address = scratch->floats() + buffer.offset / sizeof(float);
+      } else {
+        address = memory + buffer.offset;
       }
       bindings.slots.push_back(static_cast<std::byte*>(address));
     }

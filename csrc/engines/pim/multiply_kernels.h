@@ -66,6 +66,18 @@ class MultiplyKernels {
     const char* next;
     int64_t step;
     const char* end_of_bank;
+
+    // A stream is read once, soon after it is fetched.
+    template <bool IsStream, int Banks>
+    HWY_INLINE void advance(int64_t stride) {
+#pragma GCC unroll 4
+      for (int i = 0; i < Banks; ++i)
+        __builtin_prefetch(next + i * stride * sizeof(Weight), 0, IsStream ? 3 : 2);
+      next += step;
+      // From the ends of these banks to the starts of the next ones.
+      if (IsStream && Banks > 1 && next == end_of_bank)
+        next += (Banks - 1) * stride * sizeof(Weight);
+    }
   };
 
   template <int Rows, int Banks, bool Prefetches>
@@ -84,16 +96,7 @@ class MultiplyKernels {
 #pragma GCC unroll 2
       for (int64_t k = std::min(left, kInputsPerRun); k > 0;
            --k, bank += input_stride, inputs += x.input_stride) {
-        if constexpr (Prefetches) {
-#pragma GCC unroll 4
-          for (int i = 0; i < Banks; ++i)
-            __builtin_prefetch(prefetch.next + i * stride * sizeof(Weight), 0,
-                               Rows < kBankTileRows ? 3 : 2);
-          prefetch.next += prefetch.step;
-          // From the ends of these banks to the starts of the next ones.
-          if (Rows < kBankTileRows && Banks > 1 && prefetch.next == prefetch.end_of_bank)
-            prefetch.next += (Banks - 1) * stride * sizeof(Weight);
-        }
+        if constexpr (Prefetches) prefetch.template advance<(Rows < kBankTileRows), Banks>(stride);
         // The smaller side of the tile stays in registers while the other passes.
 #pragma GCC unroll 32
         for (int i = 0; i < Rows * kVectors; ++i) {

@@ -104,6 +104,18 @@ bool depends_on_any_from(size_t begin, const Footprint& footprint, const std::ve
   return any(footprint.reads, &Life::last_write) || any(footprint.writes, &Life::last);
 }
 
+void note_uses(int64_t index, const Footprint& footprint, std::vector<Life>& lives) {
+  for (const auto* operands : {&footprint.reads, &footprint.writes}) {
+    for (const Operand at : *operands) {
+      if (!at.given()) continue;
+      Life& life = lives[at.slot];
+      life.last = index;
+      if (life.first < 0) life.first = index;
+      if (operands == &footprint.writes) life.last_write = index;
+    }
+  }
+}
+
 // In the order of their birth, each into the first gap that is large enough.
 void lay_out_scratch(Program& program, std::vector<Life> lives) {
   std::vector<const Phase*> phase_of;
@@ -117,7 +129,7 @@ void lay_out_scratch(Program& program, std::vector<Life> lives) {
       life.last = static_cast<int64_t>(phase_of[life.last]->end) - 1;
     slots.push_back(slot);
   }
-  std::ranges::stable_sort(slots, {}, [&](Slot slot) { return lives[slot].first; });
+  std::ranges::sort(slots, {}, [&](Slot slot) { return std::pair(lives[slot].first, slot); });
 
   std::vector<Slot> live;  // By their offsets.
   for (const Slot slot : slots) {
@@ -153,16 +165,7 @@ void schedule(Program& program, bool drives_products) {
       program.phases.push_back({kind, index, index});
     }
     ++program.phases.back().end;
-
-    for (const auto* operands : {&footprint.reads, &footprint.writes}) {
-      for (const Operand at : *operands) {
-        if (!at.given()) continue;
-        Life& life = lives[at.slot];
-        life.last = static_cast<int64_t>(index);
-        if (life.first < 0) life.first = life.last;
-        if (operands == &footprint.writes) life.last_write = life.last;
-      }
-    }
+    note_uses(static_cast<int64_t>(index), footprint, lives);
   }
   lay_out_scratch(program, std::move(lives));
 }

@@ -148,9 +148,9 @@ const char* why_python_must_run() {
 }
 
 std::optional<Finding> find_fresh(const Call& call, uint64_t summary) {
-  for (size_t i = fresh_findings.size(); i-- > 0 && i < fresh_findings.size();) {
+  for (size_t end = fresh_findings.size(); end > 0 && end <= fresh_findings.size(); --end) {
     // A copy, since a guard can run Python.
-    if (Finding finding = fresh_findings[i]; call.repeats(finding, summary)) return finding;
+    if (Finding finding = fresh_findings[end - 1]; call.repeats(finding, summary)) return finding;
   }
   return std::nullopt;
 }

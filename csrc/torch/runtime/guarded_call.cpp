@@ -65,12 +65,17 @@ const at::Tensor* main_input(c10::ArrayRef<c10::IValue> values) {
   return nullptr;
 }
 
+bool is_hurried() { return DryRun::current() != nullptr && DryRun::current()->hurries; }
+
+void note_unsettled() {
+  if (DryRun::current() != nullptr) DryRun::current()->is_unsettled = true;
+}
+
 Pace pace_of_this_call() {
   if (TimedTurn::is_running || Observer::current() != nullptr || active_profiler() != nullptr) {
     return Pace::kPaused;
   }
-  const DryRun* dry_run = DryRun::current();
-  return dry_run != nullptr && dry_run->hurries ? Pace::kHurried : Pace::kUsual;
+  return is_hurried() ? Pace::kHurried : Pace::kUsual;
 }
 
 // Which of them ATen may use decides the layout of its result.
@@ -155,9 +160,8 @@ Outcome GuardedCall::run(Arguments arguments, bool may_measure, const void* call
   Guard guard;
   guard.key.reserve(11 * arguments.size() + 8);
   guard.tensors.reserve(2 * arguments.size());
-  for (const c10::IValue& argument : arguments) {
-    if (!guard.add(argument)) return decline({"an argument is no plain dense tensor"}, arguments);
-  }
+  if (!std::ranges::all_of(arguments, [&](const c10::IValue& each) { return guard.add(each); }))
+    return decline({"an argument is no plain dense tensor"}, arguments);
   const core::Settings now = settings();
   may_measure = may_measure && !at::globalContext().deterministicAlgorithms();
   const Pins pins = pins_of(guard.tensors);
@@ -175,12 +179,10 @@ Outcome GuardedCall::run(Arguments arguments, bool may_measure, const void* call
     // Such an op gains more than its plan costs in one call.
     const bool is_free =
         source_.kind == Kind::kCompositeOp || policy::is_forced(now) || pins.of_layer();
-    DryRun* dry_run = DryRun::current();
-    const bool may_wait =
-        newcomers_ && !is_free && may_measure && (dry_run == nullptr || !dry_run->hurries);
+    const bool may_wait = newcomers_ && !is_free && may_measure && !is_hurried();
     const uint64_t hash = newcomers_ ? core::KeyHash{}(guard.key) : 0;
     const bool waits = may_wait && !newcomers_->admits(hash, caller);
-    if (waits && dry_run != nullptr) dry_run->is_unsettled = true;
+    if (waits) note_unsettled();
     if (waits || (!is_free && !budget_.spend_on_a_plan())) {
       Outcome outcome = decline({"its shapes change too often for a plan to pay"}, arguments);
       outcome.is_deferred = waits;
@@ -256,9 +258,7 @@ Outcome GuardedCall::take_turn(const std::shared_ptr<const Entry>& entry, Argume
   const policy::Decision& decision = entry->decision;
   const policy::Turn turn =
       decision.begin_turn(decision.is_measured() ? pace_of_this_call() : Pace::kUsual);
-  if (!turn.is_final && !TimedTurn::is_running && DryRun::current() != nullptr) {
-    DryRun::current()->is_unsettled = true;
-  }
+  if (!turn.is_final && !TimedTurn::is_running) note_unsettled();
   const auto timed = [&] { return TimedTurn{{entry, &decision}, turn}; };
   if (!turn.plan) {
     Outcome outcome = is_observed() ? decline(decision.reason(), arguments) : Outcome{};

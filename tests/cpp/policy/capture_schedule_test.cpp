@@ -46,7 +46,8 @@ TEST(CaptureSchedule, ARareWayThroughTheCodeIsCapturedOnlyInALoop) {
 TEST(Ration, AttemptsGetAnAdvanceAndThenAShareOfTheTime) {
   Ration ration(1, 0.25);
   double spent = 0;
-  for (double now = 1000; now < 1100; now += 0.125) {
+  for (int step = 0; step < 800; ++step) {
+    const double now = 1000 + 0.125 * step;
     if (!ration.allows(now)) continue;
     ration.spend(0.125, now + 0.125);
     spent += 0.125;

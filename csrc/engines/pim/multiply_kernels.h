@@ -37,7 +37,8 @@ template <int Accumulators, typename Weight>
 class MultiplyKernels {
  public:
   static void banks(const WeightBlock& weights, InputRows x, float* sums, const float* start) {
-    bank_tiles<kBankTileRows>(weights, x, {sums, start});
+    if (weights.ahead != 0) return bank_tiles<kBankTileRows, true>(weights, x, {sums, start});
+    bank_tiles<kBankTileRows, false>(weights, x, {sums, start});
   }
   static void rows(const WeightBlock& weights, InputRows x, float* sums, const float* start) {
     row_tiles<kRowTileRows>(weights, x, {sums, start});
@@ -120,44 +121,42 @@ class MultiplyKernels {
 
   // Few input rows read several banks at once, which hides the latency of memory and of the sums.
   // Many stay with the same banks, and between them fetch the next ones.
-  template <int Rows, int Banks>
+  template <int Rows, int Banks, bool Prefetches>
   static void whole_bank_tiles(const WeightBlock& block, const InputRows& x, Sums sums) {
     if constexpr (Banks > 1) {
-      if (block.count % Banks != 0) return whole_bank_tiles<Rows, Banks - 1>(block, x, sums);
+      if (block.count % Banks != 0)
+        return whole_bank_tiles<Rows, Banks - 1, Prefetches>(block, x, sums);
     }
     const int64_t tiles = x.count / Rows;
-    const int64_t step = core::ceil_div(block.input_stride * int64_t{sizeof(Weight)}, tiles);
     for (int64_t bank = 0; bank < block.count; bank += Banks) {
       const Weight* first = static_cast<const Weight*>(block.first) + bank * block.stride;
-      const int64_t ahead = Rows == kBankTileRows ? Banks * block.stride : block.ahead;
-      Prefetch prefetch{reinterpret_cast<const char*>(first) + ahead * sizeof(Weight), step,
-                        reinterpret_cast<const char*>(first + block.stride)};
+      Prefetch prefetch{};
+      if constexpr (Prefetches) {
+        const int64_t ahead = Rows == kBankTileRows ? Banks * block.stride : block.ahead;
+        prefetch = {reinterpret_cast<const char*>(first) + ahead * sizeof(Weight),
+                    core::ceil_div(block.input_stride * int64_t{sizeof(Weight)}, tiles),
+                    reinterpret_cast<const char*>(first + block.stride)};
+      }
       for (int64_t row = 0; row < tiles * Rows; row += Rows) {
-        const InputRows rows{x.first + row * x.stride, x.stride, Rows, x.input_stride};
-        if (block.ahead != 0) {
-          bank_tile<Rows, Banks, true>(first, block, rows, sums.from(row, bank * kBankRows),
-                                       prefetch);
-        } else {
-          bank_tile<Rows, Banks, false>(first, block, rows, sums.from(row, bank * kBankRows),
-                                        prefetch);
-        }
+        bank_tile<Rows, Banks, Prefetches>(
+            first, block, {x.first + row * x.stride, x.stride, Rows, x.input_stride},
+            sums.from(row, bank * kBankRows), prefetch);
       }
     }
   }
 
   // Takes the rows in tiles of `Rows`, and what is left in one smaller tile.
-  template <int Rows>
+  template <int Rows, bool Prefetches>
   static void bank_tiles(const WeightBlock& block, const InputRows& x, Sums sums) {
     constexpr int kBanks = std::min<int>(kMostGroupBanks, Accumulators / (Rows * kVectorsPerBank));
     const int64_t tiled = x.count - x.count % Rows;
-    if (tiled > 0) whole_bank_tiles<Rows, kBanks>(block, x, sums);
+    if (tiled > 0) whole_bank_tiles<Rows, kBanks, Prefetches>(block, x, sums);
     if constexpr (Rows > 1) {
       if (tiled == x.count) return;
-      WeightBlock rest = block;
-      if (tiled > 0) rest.ahead = 0;
-      bank_tiles<Rows - 1>(rest,
-                           {x.first + tiled * x.stride, x.stride, x.count - tiled, x.input_stride},
-                           sums.from(tiled));
+      if (tiled == 0) return bank_tiles<Rows - 1, Prefetches>(block, x, sums);
+      bank_tiles<Rows - 1, false>(
+          block, {x.first + tiled * x.stride, x.stride, x.count - tiled, x.input_stride},
+          sums.from(tiled));
     }
   }
 

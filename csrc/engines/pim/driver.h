@@ -16,7 +16,6 @@ struct Product {
   const float* bias;
   float* y;  // Dense.
   core::Threads& threads;
-  bool descending = false;  // As in Bindings.
   // Its inputs were known when the matrix's previous product began.
   bool could_join_previous = false;
 };

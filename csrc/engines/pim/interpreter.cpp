@@ -109,8 +109,7 @@ void run_on_driver(const HostRun& run, Driver& driver, const Instruction& instru
                    {slots.at(product.x), matrix.shape.inputs, product.rows},
                    slots.at(product.bias),
                    slots.at(product.to),
-                   slots.threads,
-                   slots.descending});
+                   slots.threads});
 }
 
 }  // namespace

@@ -55,7 +55,7 @@ void run_stepwise_sweep(const HostRun& run, Driver& driver, const Sweep& sweep) 
   for (int64_t n = 0; n < sweep.steps; ++n) {
     const auto multiply = [&](size_t matrix, InputRows x, Operand bias, std::vector<float>& y) {
       driver.multiply({run.program.matrices[matrix], bound.matrices[matrix], x, bound.at(bias),
-                       y.data(), bound.threads, false, n > 0 && matrix == sweep.input_weights});
+                       y.data(), bound.threads, n > 0 && matrix == sweep.input_weights});
     };
     const int64_t step = sweep.backwards ? sweep.steps - 1 - n : n;
     const int64_t first = sweep.first_row(step);

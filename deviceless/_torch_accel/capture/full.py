@@ -1,6 +1,7 @@
 """`capture="full"`: Dynamo traces the outermost module that a rehearsal could not take whole."""
 
 import operator
+import statistics
 import sys
 import threading
 import time
@@ -39,10 +40,6 @@ def _shapes_in(value: object, levels: int = 6) -> Iterator[torch.Size]:
         parts = value if isinstance(value, (tuple, list, dict)) else getattr(value, "__dict__", ())
         for part in parts.values() if isinstance(parts, dict) else parts:
             yield from _shapes_in(part, levels - 1)
-
-
-def _median(values: list[float]) -> float:
-    return sorted(values)[len(values) // 2]
 
 
 def _say(text: str) -> None:
@@ -141,7 +138,7 @@ class Compiled:
     def _note_time(self, compiled: bool, seconds: float) -> None:
         self._seconds[compiled].append(seconds)
         if not compiled and len(self._seconds[False]) == TIMED_CALLS:
-            traced, plain = (_median(self._seconds[way] or [0]) for way in (True, False))
+            traced, plain = (statistics.median(self._seconds[way] or [0]) for way in (True, False))
             if traced > plain:
                 self._give_up("it is slower when it is traced")
 

@@ -165,7 +165,9 @@ def test_a_trace_with_its_wrapped_numbers_is_one_program(device):
     assert (counts["fusion_groups"], counts["aten_ops"]) == (1, 0)
 
 
-def test_a_large_batch_is_left_to_aten_and_a_small_one_comes_back(device):
+def test_a_large_batch_is_left_to_aten_and_a_small_one_comes_back(device, request):
+    torch.use_deterministic_algorithms(True)  # Or `auto` may time pim on the large one.
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
     model = nn.Sequential(nn.Linear(16, 12), nn.ReLU())
     ours = torch.jit.script(clone_to(device, model))
     for _ in range(40):

@@ -20,6 +20,7 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 include(cmake/requirements.cmake)
+include(cmake/unity.cmake)
 
 find_program(CCACHE ccache)
 if(CCACHE)
@@ -104,6 +105,7 @@ embed_kernels(engine_sources opencl::ops csrc/engines/opencl)
 
 find_package(Threads REQUIRED)
 add_library(engines STATIC ${engine_sources})
+compile_by_folder(engines)
 target_include_directories(engines PUBLIC csrc)
 target_include_directories(engines SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}" ${HIGHWAY_INCLUDE_DIR})
 target_precompile_headers(engines PRIVATE <algorithm> <functional> <map> <memory> <mutex> <set>
@@ -134,6 +136,7 @@ if(TORCH_ACCEL_TESTS)
     list(FILTER test_sources INCLUDE REGEX "/tests/cpp/engines/(pim/|texture/host/)")
   endif()
   add_executable(engine_tests ${test_sources})
+  compile_by_folder(engine_tests)
   target_include_directories(engine_tests PRIVATE tests/cpp)
   target_include_directories(engine_tests SYSTEM PRIVATE "${HIGHWAY_INCLUDE_DIR}")
   target_compile_options(engine_tests PRIVATE -O1)

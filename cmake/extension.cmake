@@ -19,30 +19,21 @@ list(GET torch_facts 2 torch_has_distributed)
 # Configure again, and so rebuild, when torch is replaced.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${torch_dir}/version.py")
 
-file(GLOB_RECURSE extension_sources CONFIGURE_DEPENDS csrc/torch/*.cpp)
+file(GLOB_RECURSE extension_sources CONFIGURE_DEPENDS csrc/torch/*.cpp csrc/python/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${extension_sources})
-# A target of their own, for a precompiled header of their own.
-file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
-add_library(bindings OBJECT ${binding_sources})
-target_link_libraries(bindings PRIVATE engines Python::Module OpenMP::OpenMP_CXX)
-foreach(target _C bindings)
-  target_include_directories(${target} SYSTEM PRIVATE "${torch_dir}/include"
-                             "${torch_dir}/include/kineto")
-  # Their checks quote the file's path.
-  target_compile_options(${target} PRIVATE "-ffile-prefix-map=${torch_dir}=torch")
-endforeach()
-# Parsing these is half of each file's time, and for the bindings three quarters.
+target_include_directories(_C SYSTEM PRIVATE "${torch_dir}/include" "${torch_dir}/include/kineto")
+# Their checks quote the file's path.
+target_compile_options(_C PRIVATE "-ffile-prefix-map=${torch_dir}=torch")
+compile_by_folder(_C)
 target_precompile_headers(_C PRIVATE <ATen/core/dispatch/Dispatcher.h> <ATen/core/ivalue.h>
                           <ATen/core/jit_type.h> <torch/library.h> <deque> <future> <map> <span>)
-target_precompile_headers(bindings PRIVATE <torch/csrc/autograd/python_variable.h> <pybind11/stl.h>
-                          <ATen/core/dispatch/Dispatcher.h> <deque> <future> <map> <span>)
 set_source_files_properties(csrc/torch/explain/profiler.cpp PROPERTIES
   COMPILE_DEFINITIONS "USE_KINETO;FMT_HEADER_ONLY" SKIP_PRECOMPILE_HEADERS ON)
 if(torch_has_distributed)
   set_source_files_properties(csrc/torch/device/collectives.cpp PROPERTIES COMPILE_DEFINITIONS USE_DISTRIBUTED)
 endif()
 target_link_directories(_C PRIVATE "${torch_dir}/lib")
-target_link_libraries(_C PRIVATE bindings engines torch_python torch_cpu c10 OpenMP::OpenMP_CXX)
+target_link_libraries(_C PRIVATE engines torch_python torch_cpu c10 OpenMP::OpenMP_CXX)
 # No run-time path: torch is always imported first, which loads its libraries.
 set_target_properties(_C PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "${TORCH_ACCEL_OUTPUT_DIR}"

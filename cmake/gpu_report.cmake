@@ -1,8 +1,7 @@
 # The references and cases that GoogleTest shares with gpu_report, and that program.
 file(GLOB testing_sources CONFIGURE_DEPENDS csrc/testing/*.cpp)
 add_library(testing STATIC EXCLUDE_FROM_ALL ${testing_sources})
-set(common_headers <filesystem> <functional> <map> <random> <sstream> <thread>)
-target_precompile_headers(testing PRIVATE ${common_headers})
+compile_by_folder(testing)
 target_link_libraries(testing PUBLIC engines)
 
 if(NOT OPENCL_INCLUDE_DIR)
@@ -13,7 +12,7 @@ file(GLOB report_sources CONFIGURE_DEPENDS csrc/gpu_report/*.cpp)
 embed_kernels(report_sources gpu_report csrc/gpu_report)
 add_executable(gpu_report EXCLUDE_FROM_ALL ${report_sources})
 target_include_directories(gpu_report SYSTEM PRIVATE "${OPENCL_INCLUDE_DIR}")
-target_precompile_headers(gpu_report PRIVATE ${common_headers})
+compile_by_folder(gpu_report)
 target_link_libraries(gpu_report PRIVATE testing)
 # A copy needs only the C library. A driver loads its own libstdc++, and must not bind to this one.
 target_link_options(gpu_report PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL

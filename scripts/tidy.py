@@ -35,25 +35,31 @@ class Source:
     stamp: Path  # Exists once the file has passed.
 
 
-def fingerprint(build: Path, entry: dict[str, str]) -> str:
-    """Of the command, the checks, and the project's files that the source includes."""
+def files_of(build: Path, entry: dict[str, str]) -> list[Path]:
+    """The project's sources that a command compiles. A generated unity file includes several."""
+    path = resolved(entry["file"])
+    if build not in path.parents:
+        return [path]
+    return [*map(resolved, re.findall(r'^#include "(.*\.cpp)"', path.read_text(), re.M))]
+
+
+def fingerprint(build: Path, path: Path, entry: dict[str, str]) -> str:
+    """Of the command, the checks, and the project's files that the command reads."""
     target = entry["command"].split(" -o ")[1].split()[0]
     listing = subprocess.check_output(["ninja", "-C", build, "-t", "deps", target], text=True)
     paths = [Path(os.path.normpath(build / line.strip())) for line in listing.splitlines()[1:]]
-    ours = [
-        path for path in paths if ROOT / "csrc" in path.parents or ROOT / "tests" in path.parents
-    ]
+    ours = [each for each in paths if {ROOT / "csrc", ROOT / "tests"} & {*each.parents}]
     digest = hashlib.sha256(entry["command"].encode())
-    for path in (ROOT / ".clang-tidy", ROOT / "requirements-lint.txt", Path(entry["file"]), *ours):
-        digest.update(path.read_bytes())
+    for each in (ROOT / ".clang-tidy", ROOT / "requirements-lint.txt", path, *ours):
+        digest.update(each.read_bytes())
     return digest.hexdigest()
 
 
-def source_of(build: Path, entry: dict[str, str]) -> Source:
+def source_of(build: Path, path: Path, entry: dict[str, str]) -> Source:
     # The packaged clang has no omp.h, and cannot read GCC's precompiled headers.
     command = re.sub(r" -include \S*cmake_pch\S*| -o .*", "", entry["command"])
     flags = (*shlex.split(command)[1:], "-fno-openmp", "-ferror-limit=0")
-    return Source(Path(entry["file"]), flags, build / "tidy" / fingerprint(build, entry))
+    return Source(path, flags, build / "tidy" / fingerprint(build, path, entry))
 
 
 def findings(build: Path, path: Path, flags: tuple[str, ...]) -> str:
@@ -124,15 +130,15 @@ def main() -> int:
     arguments = parser.parse_args()
     build: Path = arguments.build
     entries = {
-        resolved(entry["file"]): entry
+        path: entry
         for entry in json.loads((build / "compile_commands.json").read_text())
-        if build not in Path(entry["file"]).parents
+        for path in files_of(build, entry)
     }
     for path in arguments.files:
         if path not in entries:
             parser.error(f"{build} does not compile {path}; for a header, name a file that has it")
     (build / "tidy").mkdir(exist_ok=True)
-    sources = [source_of(build, entries[path]) for path in arguments.files or entries]
+    sources = [source_of(build, path, entries[path]) for path in arguments.files or entries]
     check(build, [source for source in sources if not source.stamp.exists()], arguments.jobs)
     passed = sum(source.stamp.exists() for source in sources)
     print(f"clang-tidy: {passed} of {len(sources)} files pass")

@@ -121,7 +121,7 @@ Shape slide(const Operands& in, Shape shape, const Window& window, bool ceil_mod
 }
 
 // The same for a transposed conv, where each input position spreads over a window.
-Shape spread(const Operands& in, Shape shape, const Window& window) {
+Shape transposed_shape(const Operands& in, Shape shape, const Window& window) {
   for (const size_t axis : {0, 1}) {
     const int64_t stride = window.stride[axis];
     const int64_t dilation = window.dilation[axis];
@@ -161,7 +161,7 @@ Value infer_conv(const Operands& in, const ConvParams& params, size_t rank) {
                      window.size[0], window.size[1]};
   in.check(as_image(weight.shape) == filter, "has a filter that does not match its input");
   in.expect_if_given(2, {outputs});
-  Shape shape = transposed ? spread(in, as_image(x.shape), window)
+  Shape shape = transposed ? transposed_shape(in, as_image(x.shape), window)
                            : slide(in, as_image(x.shape), window, false);
   shape[1] = outputs;
   return image_like(in, x, shape, is_channels_last(x) || is_channels_last(weight));

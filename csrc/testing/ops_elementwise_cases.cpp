@@ -18,15 +18,13 @@ using ops::Term;
 using ops::Type;
 using ops::Typing;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 bool takes(Typing typing, Type type) {
   if (type == Type::kFloat) return typing != Typing::kBits;
   return typing != Typing::kMath && typing != Typing::kFloating && typing != Typing::kInternalReal;
 }
 
 // `make` gives the values of each operand in turn.
-void every_function(OpsRig& rig, Type type, const std::function<Doubles(size_t)>& make) {
+void apply_every_function(OpsRig& rig, Type type, const std::function<Doubles(size_t)>& make) {
   std::vector<std::string> wrong;
   for (const ops::FunctionRow& row : ops::function_rows()) {
     if (!takes(row.typing, type)) continue;
@@ -53,17 +51,18 @@ void every_function(OpsRig& rig, Type type, const std::function<Doubles(size_t)>
   expect(wrong.empty(), core::join(wrong, "\n"));
 }
 
-void every_function_of_floats(OpsRig& rig) {
-  every_function(rig, Type::kFloat, [&](size_t operand) {
+void apply_every_function_of_floats(OpsRig& rig) {
+  apply_every_function(rig, Type::kFloat, [&](size_t operand) {
     Doubles values = rig.draw(203);
-    if (operand == 0) std::ranges::copy(Doubles{NAN, kInfinity, -kInfinity}, values.begin());
+    if (operand == 0) std::ranges::copy(Doubles{NAN, INFINITY, -INFINITY}, values.begin());
     return values;
   });
 }
 
 // Their products need more than 32 bits.
-void every_function_of_longs(OpsRig& rig) {
-  every_function(rig, Type::kLong, [&](size_t /*operand*/) { return rig.draw(203, 4099, 8); });
+void apply_every_function_of_longs(OpsRig& rig) {
+  apply_every_function(rig, Type::kLong,
+                       [&](size_t /*operand*/) { return rig.draw(203, 4099, 8); });
 }
 
 // OpenCL allows a division to be 2.5 units off in its last place, which a floor would show.
@@ -150,7 +149,7 @@ double term_of(Term term, double a, double b, double c, double d) {
     case Term::kGapProduct:
       return (a - b) * c * d;
     case Term::kPlace:
-      return a == b || std::isnan(a) ? c : kInfinity;
+      return a == b || std::isnan(a) ? c : INFINITY;
   }
   return NAN;
 }
@@ -223,8 +222,8 @@ void reductions_in_parts(OpsRig& rig) {
 
 std::span<const OpsCase> elementwise_cases() {
   static constexpr auto kCases = std::to_array<OpsCase>({
-      {"every function of floats", every_function_of_floats},
-      {"every function of longs", every_function_of_longs},
+      {"every function of floats", apply_every_function_of_floats},
+      {"every function of longs", apply_every_function_of_longs},
       {"exact quotients", exact_quotients},
       {"every type", every_type},
       {"strides, broadcasts and lookups", strides_broadcasts_and_lookups},

@@ -11,7 +11,6 @@
 namespace torch_accel::testing {
 namespace {
 
-using graph::Function;
 using graph::kAbsent;
 using graph::Op;
 using graph::ValueId;
@@ -19,7 +18,6 @@ using texture::Scope;
 
 constexpr graph::Window kPadded3x3{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
 constexpr ValueId kBlockVariance = 3;
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 graph::Graph one_conv(const graph::Shape& x, int64_t outputs, const graph::Window& window,
                       int64_t groups = 1, std::optional<graph::Mapping> activation = {}) {
@@ -88,7 +86,7 @@ void chains_in_every_fold_and_in_buffers(TextureRig& rig) {
 void nan_and_inf_reach_only_their_own_windows(TextureRig& rig) {
   rig.prepare(residual_block({1, 5, 9, 9}));
   rig.frame->edit(kBlockInput).front() = std::nanf("");
-  rig.frame->edit(kBlockInput).back() = kInfinity;
+  rig.frame->edit(kBlockInput).back() = INFINITY;
   rig.frame->edit(kBlockVariance).front() = 1;
   rig.expect_reference_results();
 }
@@ -130,8 +128,8 @@ void every_function(TextureRig& rig) {
   const graph::Shape shape{1, 7, 5, 6};
   std::vector<std::string> wrong;
   for (size_t i = 0; i < kNames.size(); ++i) {
-    const auto function = static_cast<Function>(i);
-    const ValueId operands = function < Function::kAdd ? 1 : 2;
+    const auto function = static_cast<graph::Function>(i);
+    const ValueId operands = function < graph::Function::kAdd ? 1 : 2;
     // As a PReLU's slopes must, the second operand goes by the channel.
     std::vector<graph::Shape> shapes{shape, {1, shape[1], 1, 1}};
     shapes.resize(operands);
@@ -139,7 +137,7 @@ void every_function(TextureRig& rig) {
     for (ValueId id = 0; id < operands; ++id) {
       for (float& x : rig.frame->edit(id)) x = std::round(32 * x) / 4;
     }
-    std::ranges::copy(std::array{std::nanf(""), kInfinity, -kInfinity}, rig.frame->edit(0).begin());
+    std::ranges::copy(std::array{std::nanf(""), INFINITY, -INFINITY}, rig.frame->edit(0).begin());
     try {
       rig.expect_reference_results();
     } catch (const Mismatch& mismatch) {
@@ -151,7 +149,7 @@ void every_function(TextureRig& rig) {
 
 void activation_within_a_conv(TextureRig& rig) {
   rig.expect_reference_results(
-      one_conv({2, 3, 9, 8}, 5, kPadded3x3, 1, graph::Mapping{Function::kSilu}));
+      one_conv({2, 3, 9, 8}, 5, kPadded3x3, 1, graph::Mapping{graph::Function::kSilu}));
 }
 
 void adaptive_pools(TextureRig& rig) {
@@ -181,11 +179,11 @@ void joins_at_and_within_slices(TextureRig& rig) {
 // A write to a half image may round toward zero, which would give 65504.
 void overflows_become_infinite(TextureRig& rig) {
   const float factor = rig.variant().half ? 1e3F : 1e38F;
-  rig.prepare(
-      one_step(Op::kMap, {{1, 2, 1, 1}, {1, 2, 1, 1}}, graph::Mapping{Function::kAdd, factor}));
+  rig.prepare(one_step(Op::kMap, {{1, 2, 1, 1}, {1, 2, 1, 1}},
+                       graph::Mapping{graph::Function::kAdd, factor}));
   rig.frame->edit(1) = {100, -100};
   rig.run();
-  const auto found = difference(rig.frame->values().back(), {kInfinity, -kInfinity}, 0);
+  const auto found = difference(rig.frame->values().back(), {INFINITY, -INFINITY}, 0);
   expect(!found, found.value_or(""));
 }
 

@@ -10,7 +10,7 @@ namespace torch_accel::opencl::ops {
 namespace {
 
 const Shape kChannelsFirst{1, 0, 2, 3};
-const Shape kTransposed{0, 2, 1};
+const Shape kLastTwoSwapped{0, 2, 1};
 
 arguments::Images images_of(const Array& array) {
   if (array.is_constant()) return {Type::kConstant, 0, 0, 0, 0, 0, 0, 0, 0, 0};
@@ -134,7 +134,7 @@ void convolve(Runner& runner, const Array& small, const Array& large, const Arra
 
 void convolve_back(Runner& runner, const Array& large, const Array& small, const Array& filter,
                    const Window& window) {
-  const Array weights = filter_matrix(runner, filter, window).permuted(kTransposed);
+  const Array weights = filter_matrix(runner, filter, window).permuted(kLastTwoSwapped);
   Piece::for_each(runner, large, small, window, [&](const Piece& piece, bool /*is_first*/) {
     const Array sums = piece.blank_windows();
     multiply(runner, sums, weights, piece.read_channels());
@@ -146,8 +146,8 @@ void filter_gradient(Runner& runner, const Array& filter, const Array& large, co
                      const Window& window) {
   const Array sums = runner.scratch(matrix_shape(filter, window));
   Piece::for_each(runner, large, small, window, [&](const Piece& piece, bool is_first) {
-    multiply(runner, sums, piece.read_channels(), piece.read_windows().permuted(kTransposed), sums,
-             is_first ? 0 : 1);
+    multiply(runner, sums, piece.read_channels(), piece.read_windows().permuted(kLastTwoSwapped),
+             sums, is_first ? 0 : 1);
   });
   copy(runner, filter, sums.reshaped(filter.sizes));
 }

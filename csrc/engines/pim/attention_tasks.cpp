@@ -1,13 +1,11 @@
 #include "engines/pim/attention_tasks.h"
 
 #include <cmath>
-#include <limits>
 #include <utility>
 
 namespace torch_accel::pim {
 namespace {
 
-constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 constexpr int64_t kBlockKeys = 96;
 // So many groups of queries share each block of keys and values, once that is fetched.
 constexpr int64_t kMostGroups = 4;

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <limits>
+
 #include "engines/pim/host_matrix.h"
 
 // Attention on the host. Neither way keeps all scores: each takes the keys block by block.
 
 namespace torch_accel::pim {
+
+constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
 // For a decoder's step. An item is a part of one head's keys, with all the queries that share it.
 // So a cache is read once, even while it is copied.

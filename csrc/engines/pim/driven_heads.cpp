@@ -1,11 +1,9 @@
 #include "engines/pim/driven_heads.h"
 
-#include <limits>
+#include "engines/pim/attention_tasks.h"
 
 namespace torch_accel::pim {
 namespace {
-
-constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
 struct Head {
   BoundMatrix matrix;

@@ -18,7 +18,7 @@ constexpr int kOneBand = 30;
 constexpr std::array kValueFolds{Scope::kTexture, Scope::kTextureNchw, Scope::kTextureWeight};
 constexpr std::array kFilterFolds{Scope::kTextureWeight, Scope::kTextureNchw, Scope::kTexture};
 
-Scope first_fit(std::span<const Scope> folds, const auto& fits) {
+Scope first_fitting_fold(std::span<const Scope> folds, const auto& fits) {
   const auto found = std::ranges::find_if(folds, fits);
   return found == folds.end() ? Scope::kGlobal : *found;
 }
@@ -91,7 +91,7 @@ std::vector<Scope> plan_scopes(const Program& program, const Variant& variant,
   for (size_t id = 0; id < scopes.size(); ++id) {
     const Slot& slot = program.slots[id];
     if (slot.kind != Slot::Kind::kTexels) continue;
-    scopes[id] = first_fit(kValueFolds, [&](Scope fold) {
+    scopes[id] = first_fitting_fold(kValueFolds, [&](Scope fold) {
       const int shifts = fold == Scope::kTexture ? slice_shifts(slot.shape) : 1;
       return std::ranges::any_of(std::views::iota(0, shifts),
                                  [&](int shift) { return fits(slot.shape, fold, shift); });
@@ -101,7 +101,7 @@ std::vector<Scope> plan_scopes(const Program& program, const Variant& variant,
     const auto* conv = std::get_if<Conv>(&command.work);
     if (conv != nullptr && device.traits.prefers_weights_in_images &&
         reads_filter_as_texels(conv->problem, variant)) {
-      scopes[conv->filter] = first_fit(kFilterFolds, [&](Scope fold) {
+      scopes[conv->filter] = first_fitting_fold(kFilterFolds, [&](Scope fold) {
         return fits(program.slots[conv->filter].shape, fold, 0);
       });
     }

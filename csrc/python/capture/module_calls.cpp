@@ -368,7 +368,7 @@ std::unordered_map<const PyObject*, Sites>& all_sites() {
   return *sites;
 }
 
-PyObject* forget(PyObject* address, PyObject* /*reference*/) {
+PyObject* forget_sites(PyObject* address, PyObject* /*reference*/) {
   // Freeing them can run Python, so the map must be whole by then.
   all_sites().extract(static_cast<PyObject*>(PyLong_AsVoidPtr(address)));
   Py_RETURN_NONE;
@@ -381,7 +381,7 @@ Site* known_site_of(const PyObject* module) {
 }
 
 Site& new_site_of(PyObject* module) {
-  static PyMethodDef definition{"forget", forget, METH_O, nullptr};
+  static PyMethodDef definition{"forget", forget_sites, METH_O, nullptr};
   const py::int_ address(reinterpret_cast<uintptr_t>(module));
   const auto callback =
       py::reinterpret_steal<py::object>(PyCFunction_New(&definition, address.ptr()));

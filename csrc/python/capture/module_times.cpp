@@ -18,8 +18,6 @@ namespace py = pybind11;
 namespace meter = runtime::meter;
 using meter::Ticks;
 
-namespace {
-
 struct Times {
   int64_t calls = 0;
   int64_t captured_calls = 0;
@@ -58,8 +56,6 @@ struct Rounds {
     other = {};
   }
 };
-
-}  // namespace
 
 // All modules of one class at one place in a tree. Never freed.
 struct ModuleNode {

@@ -182,10 +182,8 @@ Values attention(Tracer& tracer, Arguments in) {
                      graph::AttentionParams{scale, in[5].toBool()});
 }
 
-constexpr auto kPure = OpRow::Kind::kPure;
-
 // A conv that has its rank in its arguments is listed as a conv2d.
-constexpr auto kRows = std::to_array<OpRow>({
+constexpr auto kLayerRows = std::to_array<OpRow>({
     {"conv1d", kPure, fixed_conv<1>, Op::kConv1d},
     {"conv1d.padding", kPure, fixed_conv<1>, Op::kConv1d},
     {"conv2d", kPure, fixed_conv<2>, Op::kConv2d},
@@ -207,6 +205,6 @@ constexpr auto kRows = std::to_array<OpRow>({
 
 }  // namespace
 
-std::span<const OpRow> layer_rows() { return kRows; }
+std::span<const OpRow> layer_rows() { return kLayerRows; }
 
 }  // namespace torch_accel::trace

@@ -285,9 +285,7 @@ Values full_like(Tracer& tracer, Arguments in) {
                 tracer.device_of(x));
 }
 
-using enum OpRow::Kind;
-
-constexpr auto kRows = std::to_array<OpRow>({
+constexpr auto kLayoutRows = std::to_array<OpRow>({
     {"alias", kView},
     {"chunk", kView},
     {"expand", kView},
@@ -344,6 +342,6 @@ constexpr auto kRows = std::to_array<OpRow>({
 
 }  // namespace
 
-std::span<const OpRow> layout_rows() { return kRows; }
+std::span<const OpRow> layout_rows() { return kLayoutRows; }
 
 }  // namespace torch_accel::trace

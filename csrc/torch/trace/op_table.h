@@ -26,6 +26,7 @@ struct OpRow {
   Translate translate = nullptr;
   std::optional<graph::Op> anchor = std::nullopt;
 };
+using enum OpRow::Kind;
 
 // An op that the table has a row for. One that is in place uses the row of its plain form.
 struct TableOp {

@@ -102,9 +102,7 @@ Values pad(Tracer& tracer, Arguments in) {
   return any_edge_pad<Edge::kCircular>(tracer, in);
 }
 
-using enum OpRow::Kind;
-
-constexpr auto kRows = std::to_array<OpRow>({
+constexpr auto kPaddingRows = std::to_array<OpRow>({
     {"pad", kPure, pad},
     {"constant_pad_nd", kPure, constant_pad},
     {"reflection_pad1d", kPure, edge_pad<Edge::kReflect, 1>},
@@ -115,6 +113,6 @@ constexpr auto kRows = std::to_array<OpRow>({
 
 }  // namespace
 
-std::span<const OpRow> padding_rows() { return kRows; }
+std::span<const OpRow> padding_rows() { return kPaddingRows; }
 
 }  // namespace torch_accel::trace

@@ -170,9 +170,7 @@ Values dropout(Tracer& /*tracer*/, Arguments in) {
   return {in[0]};
 }
 
-constexpr auto kPure = OpRow::Kind::kPure;
-
-constexpr auto kRows = std::to_array<OpRow>({
+constexpr auto kPointwiseRows = std::to_array<OpRow>({
     {"add.Tensor", kPure, add<1>},
     {"add.Scalar", kPure, add<1>},
     {"sub.Tensor", kPure, add<-1>},
@@ -237,12 +235,12 @@ constexpr auto kRows = std::to_array<OpRow>({
     {"where.ScalarSelf", kPure, where},
     {"where.ScalarOther", kPure, where},
     {"masked_fill.Scalar", kPure, masked_fill},
-    {"dropout", OpRow::Kind::kView, dropout},
-    {"feature_dropout", OpRow::Kind::kView, dropout},
+    {"dropout", kView, dropout},
+    {"feature_dropout", kView, dropout},
 });
 
 }  // namespace
 
-std::span<const OpRow> pointwise_rows() { return kRows; }
+std::span<const OpRow> pointwise_rows() { return kPointwiseRows; }
 
 }  // namespace torch_accel::trace

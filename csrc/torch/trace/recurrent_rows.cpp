@@ -60,9 +60,7 @@ Values cell(Tracer& tracer, Arguments in) {
   return tracer.emit(Op::kRecurrent, std::move(ids), graph::RecurrentParams{Kind, Form::kCell});
 }
 
-constexpr auto kStrict = OpRow::Kind::kStrict;
-
-constexpr auto kRows = std::to_array<OpRow>({
+constexpr auto kRecurrentRows = std::to_array<OpRow>({
     {"lstm.input", kStrict, layers<Cell::kLstm>, Op::kRecurrent},
     {"gru.input", kStrict, layers<Cell::kGru>, Op::kRecurrent},
     {"rnn_tanh.input", kStrict, layers<Cell::kTanh>, Op::kRecurrent},
@@ -75,7 +73,7 @@ constexpr auto kRows = std::to_array<OpRow>({
 
 }  // namespace
 
-std::span<const OpRow> recurrent_rows() { return kRows; }
+std::span<const OpRow> recurrent_rows() { return kRecurrentRows; }
 
 Values trace_packed(Tracer& tracer, Cell cell, Arguments in) {
   tracer.rename_next("packed recurrent layer");

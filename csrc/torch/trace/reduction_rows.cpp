@@ -142,9 +142,7 @@ Values instance_norm(Tracer& tracer, Arguments in) {
   return norm_by_groups(tracer, {x, x.size(1), in[1], in[2], in[7]});
 }
 
-constexpr auto kPure = OpRow::Kind::kPure;
-
-constexpr auto kRows = std::to_array<OpRow>({
+constexpr auto kReductionRows = std::to_array<OpRow>({
     {"sum", kPure, reduce_all<Reduction::kSum>},
     {"sum.dim_IntList", kPure, reduce<Reduction::kSum>},
     {"mean", kPure, reduce_all<Reduction::kMean>},
@@ -165,6 +163,6 @@ constexpr auto kRows = std::to_array<OpRow>({
 
 }  // namespace
 
-std::span<const OpRow> reduction_rows() { return kRows; }
+std::span<const OpRow> reduction_rows() { return kReductionRows; }
 
 }  // namespace torch_accel::trace

@@ -116,9 +116,7 @@ Values other_mode(Tracer& /*tracer*/, Arguments /*in*/) {
   throw graph::Unplannable("no engine has this kind of resampling");
 }
 
-constexpr auto kPure = OpRow::Kind::kPure;
-
-constexpr auto kRows = std::to_array<OpRow>({
+constexpr auto kResamplingRows = std::to_array<OpRow>({
     {"max_pool1d", kPure, max_pool<1>},
     {"max_pool2d", kPure, max_pool<2>},
     {"max_pool2d_with_indices", kPure, max_pool2d_with_indices},
@@ -148,6 +146,6 @@ constexpr auto kRows = std::to_array<OpRow>({
 
 }  // namespace
 
-std::span<const OpRow> resampling_rows() { return kRows; }
+std::span<const OpRow> resampling_rows() { return kResamplingRows; }
 
 }  // namespace torch_accel::trace

@@ -12,7 +12,6 @@ using pim::kBlockInputs;
 using pim::kGroupRows;
 using pim::QuantizedBlock;
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr std::array kFormats{Format::kInt8, Format::kInt4};
 
 Floats normal_numbers(int64_t count, unsigned seed) {
@@ -185,10 +184,10 @@ TEST_P(EveryDot, NanAndInfinityComeThroughInTheirOwnRows) {
   for (const Format format : kFormats) {
     Floats x(4 * kInputs, 0);
     x[5] = std::nanf("");
-    x[6] = x[kInputs + 39] = kInfinity;
-    x[2 * kInputs] = -kInfinity;
+    x[6] = x[kInputs + 39] = INFINITY;
+    x[2 * kInputs] = -INFINITY;
     Floats want;
-    for (const float sum : {std::nanf(""), kInfinity, -kInfinity, 1.0F}) {
+    for (const float sum : {std::nanf(""), INFINITY, -INFINITY, 1.0F}) {
       want.push_back(sum == 1 ? sum : -sum);
       want.resize(want.size() + kGroupRows - 1, sum);
     }
@@ -235,7 +234,7 @@ TEST(IntegerFormats, SomeMatricesKeepTheirFloats) {
   Floats weights = normal_numbers(100 * 100, 8);
   for (const Precision precision : {Precision::kInt8, Precision::kInt4}) {
     EXPECT_EQ(format_for(weights, {1, 100, 16}, precision), Format::kFloat32);
-    for (const float odd_one : {std::nanf(""), -kInfinity, 1e30F}) {
+    for (const float odd_one : {std::nanf(""), -INFINITY, 1e30F}) {
       weights.back() = odd_one;
       EXPECT_EQ(format_for(weights, {1, 100, 100}, precision), Format::kFloat32);
     }

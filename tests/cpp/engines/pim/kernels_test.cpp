@@ -8,11 +8,9 @@ namespace {
 
 using graph::Function;
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
 // Every magnitude from subnormal to huge, in both signs.
 Floats telling_numbers() {
-  Floats numbers{0, kInfinity, std::nanf(""), 1, 1e-42F};
+  Floats numbers{0, INFINITY, std::nanf(""), 1, 1e-42F};
   for (int i = 0; i < 1700; ++i) numbers.push_back(static_cast<float>(1e-37 * std::pow(1.107, i)));
   for (const float number : Floats(numbers)) numbers.push_back(-number);
   return numbers;
@@ -130,10 +128,10 @@ TEST(Half, NarrowingRoundsToNearestEven) {
     const float middle = (core::from_half(half) + core::from_half(half + 1)) / 2;
     ASSERT_EQ(core::to_half(std::nextafter(middle, 0.0F)), half);
     ASSERT_EQ(core::to_half(middle), half + half % 2);
-    ASSERT_EQ(core::to_half(-std::nextafter(middle, kInfinity)), 0x8000 + half + 1);
+    ASSERT_EQ(core::to_half(-std::nextafter(middle, INFINITY)), 0x8000 + half + 1);
   }
   EXPECT_EQ(core::from_half(core::to_half(65519)), 65504);
-  EXPECT_EQ(core::from_half(core::to_half(65520)), kInfinity);
+  EXPECT_EQ(core::from_half(core::to_half(65520)), INFINITY);
   EXPECT_TRUE(std::isnan(core::from_half(core::to_half(std::nanf("")))));
 }
 

@@ -143,11 +143,10 @@ TEST_P(EveryIsa, ReadsRestlessWeightsInPlace) {
 }
 
 TEST_P(EveryIsa, GatesSaturateAndKeepNan) {
-  constexpr float kInfinity = std::numeric_limits<float>::infinity();
   for (const Cell cell : {Cell::kLstm, Cell::kGru, Cell::kTanh}) {
     const Problem p{cell, 1, 6, 1, 19};
     prepare(layer(p));
-    frame->edit(kX) = {1e4F, -1e30F, kInfinity, -kInfinity, std::nanf(""), 300};
+    frame->edit(kX) = {1e4F, -1e30F, INFINITY, -INFINITY, std::nanf(""), 300};
     run();
     expect_results(plan->graph(), *frame, reference(p, frame->values()));
   }

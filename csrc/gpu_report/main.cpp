@@ -24,8 +24,8 @@ using Status = Outcome::Status;
 enum ExitStatus : uint8_t { kAllPassed = 0, kSomeFailed = 1, kUnusable = 2, kInterrupted = 130 };
 
 // It is on the disk before the next job begins, which may take the machine down.
-void save(const std::string& path, const std::string& text) {
-  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+void save(const std::string& path, const std::string& text, int mode = O_TRUNC) {
+  const int file = open(path.c_str(), O_WRONLY | O_CREAT | mode | O_CLOEXEC, 0666);
   const bool is_written = file >= 0 && write(file, text.data(), text.size()) == std::ssize(text);
   const std::string problem = std::strerror(errno);
   if (file >= 0) {
@@ -43,7 +43,8 @@ class Run {
     // The user's cache may hold tuned choices, and a borrowed machine should keep nothing.
     setenv("TORCH_ACCEL_CACHE_DIR", folder_.path().c_str(), 1);
     setenv("TORCH_ACCEL_DEVICE", options.device.c_str(), 1);
-    if (!options.output.empty()) save(options.output, "");
+    // An earlier report stays until there is a new one.
+    if (!options.output.empty()) save(options.output, "", O_APPEND);
   }
 
   ExitStatus to_its_end() {
@@ -120,6 +121,8 @@ ExitStatus run(const std::vector<std::string>& words) {
     std::cout << kUsage;
     return kAllPassed;
   }
+  // Or a socket could take the number of a closed standard stream.
+  for (int file = 0; file >= 0 && file < STDERR_FILENO;) file = open("/dev/null", O_RDONLY);
   catch_interrupts();
   return Run(options, core::trim("gpu_report " + core::join(words, " "))).to_its_end();
 }

@@ -39,8 +39,8 @@ report in Markdown. Progress goes to standard error.
   --limit SECONDS  after which a job counts as hung (default: 300)
   --help           print this
 
-Exit status: 0 if all jobs pass, 1 if any fails, 2 for bad usage or without a device, and 130 if
-it is interrupted.
+Exit status: 0 if all jobs pass, 1 if any fails, 2 for bad usage, without a device or if the
+report cannot be written, and 130 if it is interrupted.
 )";
 
 Options parse_options(const std::vector<std::string>& words) {
@@ -53,7 +53,7 @@ Options parse_options(const std::vector<std::string>& words) {
       std::string text;
       if (equals != std::string::npos) {
         text = word->substr(equals + 1);
-      } else if (word + 1 != words.end()) {
+      } else if (word + 1 != words.end() && !word[1].starts_with("--")) {
         text = *++word;
       }
       if (text.empty()) throw std::invalid_argument(name + " needs a value");

@@ -72,7 +72,8 @@ std::string figure(double number) {
 }
 
 std::string verdict(const Report& report) {
-  if (!report.survey.has_passed()) return "No device could be opened.";
+  if (report.survey.has_failed()) return "No device could be opened.";
+  if (!report.survey.has_passed()) return "The run was interrupted before a device was open.";
   const int64_t passes = std::ranges::count(report.outcomes, Status::kPassed, &Outcome::status);
   const int64_t left = std::ssize(report.jobs) - passes - report.failures();
   std::string text = concat("Of ", report.jobs.size(), " jobs, ", passes, " passed");

@@ -142,14 +142,16 @@ void Worker::serve(int socket) const {
 
 Outcome Worker::await(double limit_seconds) {
   constexpr int kPollMilliseconds = 100;
-  const core::Stopwatch timer;
+  // Not by the clock, which would go on while both processes are suspended.
+  double waited_seconds = 0;
   std::string message;
   while (!message.ends_with('\0')) {
     if (is_interrupted()) return {};
-    if (timer.seconds() > limit_seconds) {
+    if (waited_seconds > limit_seconds) {
       return {Status::kHung, core::concat("no result after ", limit_seconds,
                                           " s. If the device is merely slow, raise --limit")};
     }
+    waited_seconds += kPollMilliseconds / 1e3;
     pollfd ready{socket_, POLLIN, 0};
     if (poll(&ready, 1, kPollMilliseconds) <= 0) continue;
     std::array<char, 4096> bytes{};

@@ -14,8 +14,12 @@ kernel void multiply_add(global Vector* sums, global const Vector* starts, float
 #pragma unroll
   for (int i = 0; i < CHAINS; ++i) chains[i] = starts[i] + (float)(get_global_id(0) & 1);
   for (int turn = 0; turn < TURNS; turn += 4) {
+    // Two loops, since Mesa unrolls none of more than 32 turns.
 #pragma unroll
-    for (int i = 0; i < 4 * CHAINS; ++i) chains[i % CHAINS] = chains[i % CHAINS] * factor + term;
+    for (int again = 0; again < 4; ++again) {
+#pragma unroll
+      for (int i = 0; i < CHAINS; ++i) chains[i] = chains[i] * factor + term;
+    }
   }
   Vector sum = 0;
 #pragma unroll

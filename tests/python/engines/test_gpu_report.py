@@ -133,6 +133,7 @@ def test_an_interrupted_run_reports_and_its_file_names_the_running_job(program, 
         (["--limit", "soon"], "--limit is 'soon', but must be from 1 to"),
         (["--tune=nan"], "--tune is 'nan'"),
         (["--output"], "--output needs a value"),
+        (["--output", "--quick"], "--output needs a value"),
         (["--output", "."], "cannot write '.'"),
         (["--device", "0,1"], "must be an index or part of a name"),
         (["--device", "abacus"], "--device is 'abacus', but the devices are 0: "),
@@ -142,6 +143,17 @@ def test_an_interrupted_run_reports_and_its_file_names_the_running_job(program, 
 def test_bad_usage_is_explained(program, words, message):
     done = run_process(program, *words, expect=2)
     assert message in done.stdout + done.stderr
+
+
+def test_bad_usage_keeps_an_earlier_report(program, tmp_path):
+    (tmp_path / "saved").write_text("earlier")
+    run_process(program, "--output", tmp_path / "saved", "--only", "abacus", expect=2)
+    assert (tmp_path / "saved").read_text() == "earlier"
+
+
+def test_it_needs_only_standard_output(program):
+    done = run_process("sh", "-c", '"$@" <&- 2>&-', "sh", program, *ON_POCL, "--only", "bags")
+    assert "1 passed and 0 failed" in done.stdout
 
 
 @pytest.fixture

@@ -29,15 +29,15 @@ bool has_any(const std::vector<std::string>& names, std::initializer_list<std::s
 
 }  // namespace
 
-bool has_signs_of_a_gpu(const std::filesystem::path& devices,
-                        const std::filesystem::path& vendors) {
-  // Adreno, Mali, NVIDIA, AMD, Windows' Linux subsystem, PowerVR and Vivante, or Mesa's and
-  // Intel's.
-  if (!has_any(names_in(devices), {"kgsl", "mali", "nvidia", "kfd", "dxg", "pvr", "galcore"}) &&
-      !has_any(names_in(devices / "dri"), {"renderD"})) {
-    return false;
-  }
-  // A phone has no such list.
+bool has_signs_of_a_gpu(const std::filesystem::path& devices, const std::filesystem::path& vendors,
+                        bool list_is_final) {
+  // Adreno, Mali, NVIDIA, AMD, Windows' Linux subsystem, PowerVR and Vivante.
+  const bool has_vendors_driver =
+      has_any(names_in(devices), {"kgsl", "mali", "nvidia", "kfd", "dxg", "pvr", "galcore"});
+  // Its library can be found without an ICD file.
+  if (has_vendors_driver && !list_is_final) return true;
+  // Or Mesa's and Intel's.
+  if (!has_vendors_driver && !has_any(names_in(devices / "dri"), {"renderD"})) return false;
   const std::vector<std::string> runtimes = names_in(vendors);
   return runtimes.empty() || std::ranges::any_of(runtimes, [](const std::string& name) {
            return !has_any({name}, {"pocl", "intel64", "intel-cpu"});
@@ -47,7 +47,8 @@ bool has_signs_of_a_gpu(const std::filesystem::path& devices,
 bool may_have_a_gpu() {
   static const bool found = [] {
     const std::string vendors = core::environment("OCL_ICD_VENDORS");
-    return has_signs_of_a_gpu("/dev", vendors.empty() ? "/etc/OpenCL/vendors" : vendors);
+    return has_signs_of_a_gpu("/dev", vendors.empty() ? "/etc/OpenCL/vendors" : vendors,
+                              !vendors.empty());
   }();
   return found;
 }

@@ -17,7 +17,7 @@ using shared::Thing;
 """
 
 
-def tidy(folder, expect, *, middle, header=HEADER):
+def tidy(folder, expect, *, middle, header=HEADER, is_unity=False):
     """Check a build of three files."""
     sources, build = folder / "csrc" / "core", folder / "build"
     sources.mkdir(parents=True)
@@ -29,6 +29,9 @@ def tidy(folder, expect, *, middle, header=HEADER):
         path.write_text(middle if name == "b" else CLEAN.format(name=name))
         command = f"c++ -std=c++20 -I{sources.parent} -o {name}.o -c {path}"
         entries.append({"file": str(path), "command": command})
+    if is_unity:
+        (build / "unity.cxx").write_text("".join(f'#include "{e["file"]}"\n' for e in entries))
+        entries = [entries[0] | {"file": str(build / "unity.cxx")}]
     (build / "compile_commands.json").write_text(json.dumps(entries))
     (build / "build.ninja").write_text("build a.o b.o c.o: phony\n")
     return run_process(sys.executable, SCRIPT, build, expect=expect).stdout
@@ -51,6 +54,11 @@ def test_a_private_name_may_repeat(tmp_path):
 def test_a_planted_finding_is_reported_in_its_file(tmp_path, middle, check):
     output = tidy(tmp_path, 1, middle=middle)
     assert all(part in output for part in ("b.cpp:", check, "2 of 3"))
+
+
+def test_each_file_of_a_unity_file_is_checked(tmp_path):
+    output = tidy(tmp_path, 1, middle=CLEAN.format(name="BadName"), is_unity=True)
+    assert all(part in output for part in ("b.cpp:", "2 of 3"))
 
 
 def test_a_finding_in_a_header_is_reported(tmp_path):

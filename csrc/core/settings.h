@@ -56,9 +56,6 @@ struct alignas(8) Settings {
   PimTarget pim = 0;
 
   bool operator==(const Settings&) const = default;
-  [[nodiscard]] bool wants_cpu_kernels(bool device_is_cpu) const {
-    return kernels == KernelFamily::kAuto ? device_is_cpu : kernels == KernelFamily::kCpu;
-  }
   [[nodiscard]] bool enabled(EngineKind engine) const {
     return ((engines >> static_cast<int>(engine)) & 1) != 0;
   }

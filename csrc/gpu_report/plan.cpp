@@ -125,8 +125,9 @@ class Planner {
 }  // namespace
 
 std::vector<Job> plan_jobs(const Options& options, const Abilities& device) {
-  const KernelFamily own = device.is_cpu ? KernelFamily::kCpu : KernelFamily::kGpu;
-  const KernelFamily other = device.is_cpu ? KernelFamily::kGpu : KernelFamily::kCpu;
+  const bool owns_cpu_kernels = device.is_cpu && device.can_run_cpu_kernels;
+  const KernelFamily own = owns_cpu_kernels ? KernelFamily::kCpu : KernelFamily::kGpu;
+  const KernelFamily other = owns_cpu_kernels ? KernelFamily::kGpu : KernelFamily::kCpu;
   std::vector<Settings> formats = formats_of(own, device);
   // The first and the last differ in both storage and precision.
   if (options.is_quick) formats = {formats.front(), formats.back()};
@@ -140,7 +141,8 @@ std::vector<Job> plan_jobs(const Options& options, const Abilities& device) {
     }
   }
   planner.time_networks(formats, options);
-  if (!options.is_quick) planner.check_family(other, formats_of(other, device), false);
+  if (!options.is_quick && device.can_run_cpu_kernels)
+    planner.check_family(other, formats_of(other, device), false);
 
   std::erase_if(planner.jobs, [&](const Job& job) {
     return std::ranges::any_of(options.only, [&](const std::string& text) {

@@ -32,7 +32,8 @@ std::string entry_of(const char* path, std::string_view key, char separator) {
 
 // Those that steer a loader or a driver.
 std::string driver_variables() {
-  constexpr std::array kPrefixes{"OCL_ICD_", "POCL_", "RUSTICL_", "LP_", "CUDA_VISIBLE_DEVICES="};
+  constexpr std::array kPrefixes{"OCL_ICD_", "OPENCL_VENDOR_PATH=",  "POCL_", "RUSTICL_",
+                                 "LP_",      "CUDA_VISIBLE_DEVICES="};
   std::vector<std::string> found;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
@@ -119,35 +120,36 @@ Findings describe_device() {
   const bool has_images = info.max_image_width > 0;
   const bool has_clblast = opencl::ops::has_clblast();
   const auto flag = [](bool holds) { return holds ? 1.0 : 0.0; };
-  return {
-      {"Device",
-       concat(info.name, " (", kind_of(info), ", ", text_of(device, CL_DEVICE_VENDOR), ")"),
-       {flag(info.is_cpu), flag(has_images), flag(info.traits.prefers_images), flag(has_clblast)}},
-      {"Driver", info.driver},
-      {"Language", concat(text_of(device, CL_DEVICE_OPENCL_C_VERSION), ", ",
-                          text_of(device, CL_DEVICE_PROFILE))},
-      {"Library", opencl::opened_library().name},
-      {"All devices", core::join(listed, "; ")},
-      {"Compute", concat(info.compute_units, " units at ",
-                         number_of<cl_uint>(device, CL_DEVICE_MAX_CLOCK_FREQUENCY),
-                         " MHz, work-groups of up to ",
-                         number_of<size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE), ", ",
-                         info.has_out_of_order_queues ? "" : "no ", "out-of-order queues")},
-      {"Memory", concat(info.memory_bytes >> 20, " MiB, ", info.max_allocation_bytes >> 20,
-                        " MiB in one allocation, ", info.shares_host_pages ? "" : "not ",
-                        "shared with the host")},
-      {"Images",
-       has_images ? concat("up to ", info.max_image_width, "x", info.max_image_height) : "none"},
-      {"Floats", float_abilities(device)},
-      {"Defaults", concat(has_images && info.traits.prefers_images ? "images" : "buffers", ", ",
-                          info.is_cpu ? "cpu" : "gpu", " kernels")},
-      {"CLBlast", has_clblast ? "found" : "not found"},
-      {"Extensions", text_of(device, CL_DEVICE_EXTENSIONS)}};
+  return {{"Device",
+           concat(info.name, " (", kind_of(info), ", ", text_of(device, CL_DEVICE_VENDOR), ")"),
+           {flag(info.is_cpu), flag(has_images), flag(info.traits.prefers_images),
+            flag(has_clblast), flag(info.can_run_cpu_kernels())}},
+          {"Driver", info.driver},
+          {"Language", concat(text_of(device, CL_DEVICE_OPENCL_C_VERSION), ", ",
+                              text_of(device, CL_DEVICE_PROFILE))},
+          {"Library", opencl::opened_library().name},
+          {"All devices", core::join(listed, "; ")},
+          {"Compute", concat(info.compute_units, " units at ",
+                             number_of<cl_uint>(device, CL_DEVICE_MAX_CLOCK_FREQUENCY),
+                             " MHz, work-groups of up to ",
+                             number_of<size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE), ", ",
+                             info.has_out_of_order_queues ? "" : "no ", "out-of-order queues")},
+          {"Memory", concat(info.memory_bytes >> 20, " MiB, ", info.max_allocation_bytes >> 20,
+                            " MiB in one allocation, ", info.shares_host_pages ? "" : "not ",
+                            "shared with the host")},
+          {"Images", has_images ? concat("up to ", info.max_image_width, "x", info.max_image_height)
+                                : "none"},
+          {"Floats", float_abilities(device)},
+          {"Defaults",
+           concat(has_images && info.traits.prefers_images ? "images" : "buffers", ", ",
+                  info.gets_cpu_kernels(core::KernelFamily::kAuto) ? "cpu" : "gpu", " kernels")},
+          {"CLBlast", has_clblast ? "found" : "not found"},
+          {"Extensions", text_of(device, CL_DEVICE_EXTENSIONS)}};
 }
 
 Abilities abilities_in(const Findings& device) {
   const std::vector<double>& flags = device.at(0).numbers;
-  return {flags.at(0) != 0, flags.at(1) != 0, flags.at(2) != 0, flags.at(3) != 0};
+  return {flags.at(0) != 0, flags.at(1) != 0, flags.at(2) != 0, flags.at(3) != 0, flags.at(4) != 0};
 }
 
 }  // namespace torch_accel::gpu_report

@@ -16,6 +16,7 @@ struct Abilities {
   bool has_images;
   bool prefers_images;
   bool has_clblast;
+  bool can_run_cpu_kernels;
 };
 Abilities abilities_in(const Findings& device);
 

@@ -13,6 +13,8 @@
 #include <variant>
 #include <vector>
 
+#include "core/settings.h"
+#include "core/text.h"
 #include "opencl/traits.h"
 
 namespace torch_accel::opencl {
@@ -36,6 +38,22 @@ struct DeviceInfo {
   int64_t compute_units = 1;
   int64_t float_lanes = 1;
   Traits traits;
+  Faults faults;
+
+  // A work item of the CPU family does much, and so loops for long.
+  [[nodiscard]] bool can_run_cpu_kernels() const {
+    return faults.most_loop_turns == Faults::kNoLimit;
+  }
+  [[nodiscard]] bool gets_cpu_kernels(core::KernelFamily asked) const {
+    using enum core::KernelFamily;
+    return can_run_cpu_kernels() && (asked == kAuto ? is_cpu : asked == kCpu);
+  }
+  // For a kernel whose loops turn so often in one work item, at most.
+  [[nodiscard]] std::optional<std::string> why_not_loop(int64_t turns) const {
+    if (turns <= faults.most_loop_turns) return std::nullopt;
+    return core::concat("its kernel may loop ", turns, " times, and ", name, " stops after ",
+                        faults.most_loop_turns);
+  }
 };
 
 // Owners of a driver's objects. Only the device that made one may be given it.

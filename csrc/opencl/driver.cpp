@@ -57,6 +57,8 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device) {
   info.compute_units = query_number<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS);
   info.float_lanes = query_number<cl_uint>(device, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
   if (info.is_gpu) info.traits = gpu_traits(text(CL_DEVICE_VENDOR), info.name, version);
+  info.faults =
+      faults_of(query_text(api().clGetPlatformInfo, platform, CL_PLATFORM_NAME), info.name);
   return info;
 }
 

@@ -119,7 +119,7 @@ class DriverDevice final : public Device {
   void flush() override { check(api().clFlush(reachable_queue()), "clFlush"); }
   void finish() override {
     const int64_t so_far = commands_;
-    check(api().clFinish(reachable_queue()), "clFinish");
+    wait_for(reachable_queue());
     ended_at_ = so_far;
   }
 
@@ -187,7 +187,10 @@ class DriverDevice final : public Device {
       device.flush();
     }
     ~EventBatch() override {
-      if (!events_.empty()) api().clFinish(device_.out_of_order_.get());
+      try {
+        if (!events_.empty()) device_.wait_for(device_.out_of_order_.get());
+      } catch (const core::Error&) {  // NOLINT(bugprone-empty-catch): another is on its way.
+      }
     }
     EventBatch(const EventBatch&) = delete;
     EventBatch& operator=(const EventBatch&) = delete;
@@ -228,6 +231,11 @@ class DriverDevice final : public Device {
     std::vector<Event> events_;
     std::vector<bool> is_awaited_;
   };
+
+  void wait_for(cl_command_queue queue) const {
+    if (info_.faults.finishes_early) return DriverMark(queue).wait();
+    check(api().clFinish(queue), "clFinish");
+  }
 
   void enqueue(const Order& order, Program& program, const std::string& name, const Grid& grid,
                std::span<const Argument> arguments) {

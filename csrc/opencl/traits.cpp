@@ -45,6 +45,10 @@ Traits gpu_traits(const std::string& vendor, const std::string& name, const std:
   return {.prefers_images = true};
 }
 
+Faults faults_of(const std::string& platform, const std::string& name) {
+  return {platform == "rusticl", name.starts_with("llvmpipe") ? 65535 : Faults::kNoLimit};
+}
+
 Triple group_within(Triple group, int64_t limit) {
   while (core::product(group) > std::max<int64_t>(limit, 1)) *std::ranges::max_element(group) /= 2;
   return group;

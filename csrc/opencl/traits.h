@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <string>
 
 namespace torch_accel::opencl {
@@ -20,6 +21,19 @@ struct Traits {
   int64_t lanes_per_unit = 32;
   bool can_profile = true;  // Some drivers give wrong event times, and some hang.
 };
+
+// Where a driver breaks the specification.
+struct Faults {
+  static constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
+
+  // In Rusticl 22.3, clFinish does not wait for commands that have been flushed.
+  bool finishes_early = false;
+  // Of all loops of a work item together. After that, llvmpipe silently leaves each loop.
+  int64_t most_loop_turns = kNoLimit;
+};
+
+// From CL_PLATFORM_NAME and CL_DEVICE_NAME.
+Faults faults_of(const std::string& platform, const std::string& name);
 
 // From CL_DEVICE_VENDOR, CL_DEVICE_NAME and CL_DEVICE_VERSION.
 Traits gpu_traits(const std::string& vendor, const std::string& name, const std::string& version);

@@ -1,3 +1,4 @@
+#include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "graph/pins.h"
@@ -39,7 +40,9 @@ Verdict by_cost(const LoneOp& op, const Machine& machine) {
                ? Verdict{true, "it is estimated to be faster than aten"}
                : Verdict{false, "it is estimated to be slower"};
   } catch (const std::runtime_error& error) {
-    core::warn_once(core::concat("ops run on aten instead of opencl: ", error.what()));
+    const auto* ours = dynamic_cast<const core::Error*>(&error);
+    core::warn_once("ops run on aten instead of opencl: " +
+                    (ours != nullptr ? ours->problem() : error.what()));
     return {false, "its kernels fail on this device"};
   }
 }

@@ -107,6 +107,7 @@ void bind_machine(py::module_& module) {
       .def_readonly("max_allocation_bytes", &opencl::DeviceInfo::max_allocation_bytes)
       .def_readonly("shares_host_pages", &opencl::DeviceInfo::shares_host_pages)
       .def_readonly("has_out_of_order_queues", &opencl::DeviceInfo::has_out_of_order_queues)
+      .def_property_readonly("can_run_cpu_kernels", &opencl::DeviceInfo::can_run_cpu_kernels)
       .def_readonly("max_image_width", &opencl::DeviceInfo::max_image_width)
       .def_readonly("max_image_height", &opencl::DeviceInfo::max_image_height);
   module.def("opencl_devices", opencl::installed_devices, WithoutGil());

@@ -14,6 +14,7 @@ class OpenclDevice:
     max_allocation_bytes: int
     shares_host_pages: bool
     has_out_of_order_queues: bool
+    can_run_cpu_kernels: bool
     max_image_width: int
     max_image_height: int
 

@@ -14,13 +14,15 @@ arguments::Rows rows_of(const Array& array) {
 }  // namespace
 
 void sum_rows(Runner& runner, const Array& result, const Array& source,
-              std::span<const Contribution> contributions, const Array& weights) {
+              std::span<const Contribution> contributions, const Array& weights, Total total) {
   const int64_t bags = result.sizes[0];
   // A counting sort, which keeps the order within each bag.
   std::vector<int> starts(bags + 1);
   for (const Contribution& each : contributions) {
     if (each.to >= 0) ++starts[each.to + 1];
   }
+  constexpr int64_t kMostTurnsPerRow = 8;
+  runner.require_loops(kMostTurnsPerRow * std::ranges::max(starts));
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   std::vector<int> next = starts;
   std::vector<arguments::Entry> entries(std::max(starts.back(), 1));
@@ -31,9 +33,13 @@ void sum_rows(Runner& runner, const Array& result, const Array& source,
 
   const int64_t columns = result.sizes[1];
   const int64_t span = runner.family().lanes * runner.span_for(0);
-  const arguments::Bags parameters{static_cast<int>(bags), static_cast<int>(columns),
-                                   static_cast<int>(span), static_cast<int>(!weights.is_constant()),
-                                   rows_of(result),        rows_of(source),
+  const arguments::Bags parameters{static_cast<int>(bags),
+                                   static_cast<int>(columns),
+                                   static_cast<int>(span),
+                                   static_cast<int>(!weights.is_constant()),
+                                   static_cast<int>(total == Total::kMean),
+                                   rows_of(result),
+                                   rows_of(source),
                                    rows_of(weights)};
   const Array listed_starts = runner.upload(std::as_bytes(std::span(starts)));
   const Array listed_entries = runner.upload(std::as_bytes(std::span(entries)));

@@ -1,6 +1,7 @@
 #include "engines/opencl/products.h"
 
 #include <algorithm>
+#include <bit>
 #include <random>
 
 #include "core/arithmetic.h"
@@ -40,6 +41,12 @@ int64_t rows_per_item(const Runner& runner, int64_t rows, int64_t strips) {
   const int64_t bands = std::max(ceil_div(rows, kMostTiles * tile),
                                  ceil_div(2 * runner.info().compute_units, strips));
   return core::round_up(ceil_div(rows, bands), tile);
+}
+
+// Of one launch.
+int64_t most_depth(const DeviceInfo& device) {
+  constexpr uint64_t kMostTurnsPerTerm = 16;
+  return static_cast<int64_t>(std::bit_floor(device.faults.most_loop_turns / kMostTurnsPerTerm));
 }
 
 void multiply_floats(Runner& runner, const Array& c, const Array& a, const Array& b, float alpha,
@@ -124,8 +131,14 @@ void multiply(Runner& runner, const Array& result, const Array& a, const Array& 
   };
   const Array sums = result.type == Type::kFloat ? result : runner.scratch(result.sizes);
   if (beta != 0 && addend.memory != sums.memory) copy(runner, sums, addend);
-  (by_library ? multiply_with_clblast : multiply_floats)(
-      runner, sums, usable(a), usable(b), static_cast<float>(alpha), static_cast<float>(beta));
+  const Array left = usable(a);
+  const Array right = usable(b);
+  for (int64_t done = 0, depth = 0; done < a.sizes[2]; done += depth) {
+    depth = std::min(a.sizes[2] - done, most_depth(runner.info()));
+    (by_library ? multiply_with_clblast : multiply_floats)(
+        runner, sums, left.narrowed(2, done, depth), right.narrowed(1, done, depth),
+        static_cast<float>(alpha), done == 0 ? static_cast<float>(beta) : 1);
+  }
   if (sums.memory != result.memory) copy(runner, result, sums);
 }
 

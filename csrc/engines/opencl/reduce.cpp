@@ -16,11 +16,13 @@ constexpr size_t kOperandCount = kFirstInput + 4;
 
 // Enough to fill the device, and to keep each running sum short, and so accurate.
 int64_t parts_for(const Runner& runner, int64_t results, int64_t steps) {
-  constexpr int64_t kMostSteps = 1024;
+  constexpr int64_t kMostTurnsPerStep = 128;
+  const int64_t most_steps =
+      std::min<int64_t>(1024, runner.info().faults.most_loop_turns / kMostTurnsPerStep);
   const bool is_gpu = runner.family().is_gpu_shaped;
   const int64_t wanted_items = runner.info().compute_units * (is_gpu ? 1024 : 4);
   const int64_t least_steps = is_gpu ? 32 : 512;
-  return std::max(ceil_div(steps, kMostSteps),
+  return std::max(ceil_div(steps, most_steps),
                   std::min(ceil_div(wanted_items, results), steps / least_steps));
 }
 

@@ -69,7 +69,7 @@ class Shared {
 };
 
 const Runner::Family& family_for(const DeviceInfo& device) {
-  return core::settings().wants_cpu_kernels(device.is_cpu) ? kCpuFamily : kGpuFamily;
+  return device.gets_cpu_kernels(core::settings().kernels) ? kCpuFamily : kGpuFamily;
 }
 
 }  // namespace
@@ -107,6 +107,10 @@ void Runner::require_room(int64_t bytes) const {
                       info().max_allocation_bytes));
 }
 
+void Runner::require_loops(int64_t turns) const {
+  if (const auto why_not = info().why_not_loop(turns)) throw Unable(*why_not);
+}
+
 Array Runner::scratch(const Shape& sizes, Type type) const {
   double elements = 1;
   for (const int64_t size : sizes) elements *= static_cast<double>(size);
@@ -121,6 +125,12 @@ Array Runner::upload(std::span<const std::byte> bytes) const {
   array.memory->on_host(core::Access::kOverwrite);
   std::ranges::copy(bytes, array.memory->address());
   return array;
+}
+
+void Runner::bring(const Array& array) const {
+  if (!array.memory) return;
+  buffer_of(device_, *array.memory, core::Access::kRead, stream_);
+  array.memory->give_back_if_exposed();
 }
 
 int64_t Runner::span_for(int64_t steps) const {

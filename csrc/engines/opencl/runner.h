@@ -53,10 +53,15 @@ class Runner {
 
   // Throws Unable if the device allows no such buffer.
   void require_room(int64_t bytes) const;
+  // Throws Unable if the device cannot loop so often in one work item.
+  void require_loops(int64_t turns) const;
   // Row-major and blank.
   [[nodiscard]] Array scratch(const Shape& sizes, Type type = Type::kFloat) const;
   // As ints. There must be some.
   [[nodiscard]] Array upload(std::span<const std::byte> bytes) const;
+  // Takes its memory on the device now. An op that writes its arguments in several commands must
+  // not run out of memory between them.
+  void bring(const Array& array) const;
 
   // How many of `steps` a work item should take: one on a GPU, and many on a CPU.
   [[nodiscard]] int64_t span_for(int64_t steps) const;

@@ -48,6 +48,18 @@ void launch(Runner& runner, const char* kernel, const Array& grid, int64_t plane
                 by_value(parameters));
 }
 
+// For a kernel in which each position of `to` gathers from `from`.
+void require_loops(const Runner& runner, const Window& window, const Array& to, const Array& from) {
+  constexpr int64_t kMostTurnsPerTap = 8;
+  int64_t taps = 1;
+  for (const size_t i : {0, 1}) {
+    const int64_t size = window.axes.at(i).size;
+    const int64_t reach = (size - 1) * window.axes.at(i).dilation + 1;
+    taps *= size != 0 ? reach : core::ceil_div(from.sizes[2 + i], to.sizes[2 + i]) + 1;
+  }
+  runner.require_loops(taps * (kMostTurnsPerTap + window.axes[0].padding + window.axes[1].padding));
+}
+
 // A few images of a conv, as matrices with a column for each position of `small`.
 class Piece {
  public:
@@ -81,6 +93,7 @@ class Piece {
     return matrix;
   }
   void write_windows(const Array& matrix) const {
+    require_loops(runner_, window_, large_, small_);
     launch(runner_, "fold", large_, large_.sizes[0] * large_.sizes[1],
            std::array{writes(large_), reads(matrix)}, {large_, small_, {}, window_});
   }
@@ -154,12 +167,14 @@ void filter_gradient(Runner& runner, const Array& filter, const Array& large, co
 
 void pool(Runner& runner, const Array& small, const Array& places, const Array& large,
           const Window& window) {
+  require_loops(runner, window, small, large);
   launch(runner, "pool", small, small.sizes[0] * small.sizes[1],
          std::array{writes(small), updates(places), reads(large)}, {large, small, places, window});
 }
 
 void pool_backward(Runner& runner, const Array& large, const Array& places, const Array& small,
                    const Window& window) {
+  require_loops(runner, window, large, small);
   launch(runner, "pool_backward", large, large.sizes[0] * large.sizes[1],
          std::array{writes(large), reads(places), reads(small)}, {large, small, places, window});
 }

@@ -5,7 +5,7 @@ namespace torch_accel::texture {
 Variant variant_for(const opencl::DeviceInfo& device, const core::Settings& settings) {
   using core::Storage;
   Variant variant;
-  if (settings.wants_cpu_kernels(device.is_cpu)) {
+  if (device.gets_cpu_kernels(settings.kernels)) {
     const bool is_wide = device.float_lanes >= kWideSizes.lanes;
     variant.staged = is_wide ? kWideSizes : kNarrowSizes;
     if (!device.is_cpu) variant.staged = kCompactSizes;

@@ -33,6 +33,13 @@ TEST(Traits, OtherGpusKeepWeightsInBuffers) {
   EXPECT_FALSE(gpu_traits("Advanced Micro Devices, Inc.", "gfx1100", "OpenCL 2.0").prefers_images);
 }
 
+TEST(Faults, AreThoseOfTheDriverOrOfItsDevice) {
+  EXPECT_TRUE(faults_of("rusticl", "FD740").finishes_early);
+  EXPECT_EQ(faults_of("rusticl", "FD740").most_loop_turns, Faults::kNoLimit);
+  EXPECT_EQ(faults_of("rusticl", "llvmpipe (LLVM 15.0.6, 256 bits)").most_loop_turns, 65535);
+  EXPECT_FALSE(faults_of("NVIDIA CUDA", "NVIDIA H100").finishes_early);
+}
+
 TEST(Traits, AGroupShrinksToItsKernelsLimit) {
   EXPECT_EQ(group_within({8, 4, 2}, 64), (Triple{8, 4, 2}));
   EXPECT_EQ(group_within({8, 4, 2}, 20), (Triple{2, 4, 2}));

@@ -67,6 +67,11 @@ def test_a_full_device_releases_its_caches_and_then_raises(play):
     play("memory_comes_at_the_first_use", **variables)
 
 
+def test_an_op_that_runs_out_of_memory_has_changed_nothing(play):
+    variables = {"TORCH_ACCEL_PLACEMENT": "always", "TORCH_ACCEL_ENABLE": "opencl"}
+    play("a_full_device_changes_no_argument", **variables)
+
+
 def test_caches_are_sized_by_the_devices_memory(play):
     play("caches_fit_the_device", TORCH_ACCEL_PLACEMENT="always")
 

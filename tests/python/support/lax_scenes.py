@@ -115,6 +115,8 @@ def division_is_rough():
         want = stock(function, *inputs)
         assert torch.equal(on_opencl(function, *inputs), want), function
         assert torch.equal(on_textures(function, *inputs, kernels="gpu"), want), function
+    table = a.view(-1, 30)
+    assert torch.equal(on_opencl(F.embedding_bag, torch.arange(120).repeat(7, 1).T, table), table)
 
     # Other results may miss the nearest float, but only when they lie almost between two.
     a, b = torch.randn(2, 100_000)
@@ -227,6 +229,34 @@ def memory_comes_at_the_first_use():
     assert refusals.value == 1
     del held
     assert all((weight.cpu() == 2).all() for weight in weights)
+
+
+def a_full_device_changes_no_argument():
+    terms = {"weight_decay": 0.0, "momentum": 0.0, "lr": 1.0, "dampening": 0.0}
+    flags = dict.fromkeys(["nesterov", "maximize", "is_first_step"], False)
+    calls = [
+        lambda a, b, c, d: torch.ops.aten._fused_sgd_([a, b], [c, d], [], **terms, **flags),
+        lambda a, b, c, d: torch._amp_foreach_non_finite_check_and_unscale_(
+            [a, b], c[:1] * 0, d[:1] * 3
+        ),
+        lambda a, b, c, d: F.batch_norm(torch.stack([c, d * 2]), a, b, training=True),
+    ]
+    limit = variable("memory_bytes")
+    limit.value = 64 * MIB
+    for call in calls:
+        want = [torch.ones(MIB // 4) for _ in range(4)]
+        call(*want)
+        for room in range(1, 64):
+            tensors = [torch.ones(MIB // 4).to("accel") for _ in want]
+            torch.accel.empty_cache()
+            limit.value = used() + room * MIB + MIB // 2
+            try:
+                call(*tensors)
+                break
+            except torch.OutOfMemoryError:
+                assert all((each.cpu() == 1).all() for each in tensors), room
+        assert room > 1
+        assert_same(tensors, want)
 
 
 def run_convs_of_many_sizes():

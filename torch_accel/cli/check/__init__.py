@@ -108,7 +108,7 @@ def _verdicts(settings: dict[str, str]) -> Iterator[tuple[str, Verdict]]:
 def run(arguments: argparse.Namespace) -> int:
     print(info.summary())
     try:
-        has_images = native.opencl_device(0).max_image_width > 0
+        device = native.opencl_device(0)
     except (RuntimeError, ValueError) as error:
         print(f"\nNothing to check: {problem_of(error)}")
         return 1
@@ -121,8 +121,11 @@ def run(arguments: argparse.Namespace) -> int:
     for values in itertools.product(*asked):
         settings = dict(zip(CHOICES, values, strict=True))
         print("\n" + ", ".join(f"{name}={value}" for name, value in settings.items()))
-        if settings["storage"] == "image" and not has_images:
+        if settings["storage"] == "image" and device.max_image_width == 0:
             print("  skipped: the device has no images")
+            continue
+        if settings["kernels"] == "cpu" and not device.can_run_cpu_kernels:
+            print("  skipped: the device cuts long loops short, so it never gets these kernels")
             continue
         for name, verdict in _verdicts(settings):
             verdicts.append(verdict)

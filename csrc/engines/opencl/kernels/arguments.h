@@ -102,7 +102,7 @@ struct Entry {
 };
 
 struct Bags {
-  int bags, columns, span, has_weights;
+  int bags, columns, span, has_weights, averages;
   struct Rows result, source, weights;
 };
 

@@ -19,6 +19,8 @@ kernel void sum_bags(Target result, Source source, Source weights, global const 
       const int at = b.source.offset + entry.row * b.source.per_row + column * b.source.per_column;
       total += factor * load(source, b.source.type, at, b.source.per_column, count);
     }
+    const int members = starts[bag + 1] - starts[bag];
+    if (b.averages && members > 0) total = quotient(total, (Vector)((float)members));
     store(result, b.result.type,
           b.result.offset + bag * b.result.per_row + column * b.result.per_column,
           b.result.per_column, count, total);

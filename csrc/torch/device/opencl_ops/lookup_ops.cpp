@@ -131,10 +131,9 @@ struct Bags {
       const auto members =
           std::span(indices).subspan(offsets[bag], offsets[bag + 1] - offsets[bag]);
       sizes[bag] = std::ssize(members) - std::ranges::count(members, padding);
-      const float factor = mode == 0 ? 1 : 1 / static_cast<float>(std::max<int64_t>(sizes[bag], 1));
       for (const int64_t index : members) {
         owners.push_back(bag);
-        contributions.push_back({index == padding ? -1 : bag, index, factor});
+        contributions.push_back({index == padding ? -1 : bag, index});
       }
     }
   }
@@ -172,7 +171,8 @@ Values embedding_bag(const Call& call) {
   const Bags bags(call, 1, count, table.sizes[0], mode, call[8].toInt());
   const Result result = call.make({count, table.sizes[1]}, call.tensor(0).scalar_type());
   ops::sum_rows(call.runner, result.array, table, bags.contributions,
-                bags.weights(call, 6, table.type, mode));
+                bags.weights(call, 6, table.type, mode),
+                mode == 0 ? ops::Total::kSum : ops::Total::kMean);
   // ATen's backward pass reads these, should that be the one to run.
   const c10::ScalarType dtype = call.tensor(1).scalar_type();
   return {result.tensor, listed(call, bags.owners, dtype), listed(call, bags.sizes, dtype),
@@ -187,7 +187,9 @@ Values embedding_bag_backward(const Call& call) {
   const int64_t mode = call[8].toInt();
   Bags bags(call, 1, gradient.sizes[0], rows, mode, call[11].toInt());
   for (Contribution& each : bags.contributions) {
-    if (each.to >= 0) std::swap(each.to, each.from);
+    if (each.to < 0) continue;
+    if (mode == 1) each.factor = 1 / static_cast<float>(bags.sizes[each.to]);
+    std::swap(each.to, each.from);
   }
   return table_gradient(call, rows, gradient, bags.contributions,
                         bags.weights(call, 10, gradient.type, mode));

@@ -190,6 +190,7 @@ Values batch_norm(const Call& call) {
         call.runner, average, ops::Function::blend,
         {average, Array::constant(1 - momentum), value, Array::constant(momentum * correction)});
   };
+  call.runner.bring(running.variance);
   follow(running.mean, moments.mean, 1);
   follow(running.variance, moments.variance, 1 + 1 / static_cast<double>(count - 1));
   return results;

@@ -139,8 +139,9 @@ Values dropout(const Call& call) {
   return {result.tensor, mask.tensor};
 }
 
-// All of them are checked before any is changed. The first `lists` arguments hold the weights and
-// the tensors like them, in the order of ops::Parameter; an empty list is state that is not kept.
+// All of them are checked, and on the device, before any is changed. The first `lists` arguments
+// hold the weights and the tensors like them, in the order of ops::Parameter; an empty list is
+// state that is not kept.
 std::vector<ops::Parameter> parameters_in(const Call& call, size_t lists, size_t needed) {
   const auto weights = call[0].toListRef();
   std::vector<ops::Parameter> parameters;
@@ -159,6 +160,7 @@ std::vector<ops::Parameter> parameters_in(const Call& call, size_t lists, size_t
                           graph::same_layout(array.sizes, array.strides, arrays[0].strides)),
               "a parameter and its state are laid out differently");
     }
+    for (const Array& array : arrays) call.runner.bring(array);
     parameters.push_back({arrays[0], arrays[1], arrays[2], arrays[3], arrays[4], arrays[5]});
   }
   return parameters;
@@ -213,8 +215,10 @@ Values unscale(const Call& call) {
     const Array is_bad = ops::reduced(
         call.runner, {}, {ops::Term::kIsNotFinite, ops::Combine::kLargest}, {gradient});
     ops::map(call.runner, found_inf, Function::maximum, {found_inf, is_bad});
-    ops::map(call.runner, gradient, Function::mul, {gradient, factor});
   }
+  // Only now, when no more memory is needed.
+  for (const Array& gradient : gradients)
+    ops::map(call.runner, gradient, Function::mul, {gradient, factor});
   return {};
 }
 

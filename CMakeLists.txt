@@ -36,6 +36,8 @@ endif()
 if(TORCH_ACCEL_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -D_GLIBCXX_ASSERTIONS")
   add_compile_options(-fsanitize=${TORCH_ACCEL_SANITIZE} -fno-sanitize-recover=all)
+  # With their checks inline, the unrolled kernels take twice as long to compile.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
   add_link_options(-fsanitize=${TORCH_ACCEL_SANITIZE})
 endif()
 
@@ -141,6 +143,11 @@ if(TORCH_ACCEL_TESTS)
   target_include_directories(engine_tests SYSTEM PRIVATE "${HIGHWAY_INCLUDE_DIR}")
   target_compile_options(engine_tests PRIVATE -O1)
   target_precompile_headers(engine_tests PRIVATE <gtest/gtest.h> <filesystem> <random> <thread>)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    # Its wide tiles take minutes to compile on Highway's emulated vectors.
+    set_source_files_properties(tests/cpp/engines/pim/every_isa.cpp PROPERTIES
+                                COMPILE_OPTIONS -mssse3 SKIP_PRECOMPILE_HEADERS ON)
+  endif()
   target_link_libraries(engine_tests PRIVATE testing GTest::gtest_main)
 
   if(TORCH_ACCEL_SANITIZE MATCHES fuzzer)

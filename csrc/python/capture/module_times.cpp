@@ -18,6 +18,7 @@ namespace py = pybind11;
 namespace meter = runtime::meter;
 using meter::Ticks;
 
+// NOLINTBEGIN(misc-use-internal-linkage): ModuleNode has members of these types.
 struct Times {
   int64_t calls = 0;
   int64_t captured_calls = 0;
@@ -56,6 +57,8 @@ struct Rounds {
     other = {};
   }
 };
+
+// NOLINTEND(misc-use-internal-linkage)
 
 // All modules of one class at one place in a tree. Never freed.
 struct ModuleNode {

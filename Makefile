@@ -1,8 +1,8 @@
 # Every target does the set-up that it needs; docs/development.md describes them.
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
-# A compiler working on torch's headers takes about 1 GB.
-JOBS ?= $(shell nproc | awk '{ print ($$1 < 8 ? $$1 : 8) }')
+# One for each core and each 1.7 GB of memory, as in setup.py, and at most eight.
+JOBS ?= $(shell (nproc; echo 8; awk '/^MemTotal/ { print int($$2 < 1.7e6 ? 1 : $$2 / 1.7e6) }' /proc/meminfo) | sort -n | head -1)
 WERROR ?= OFF
 MINUTES ?= 1
 
@@ -14,6 +14,8 @@ DEMO_PACKAGES := libclblast1 ocl-icd-libopencl1 pocl-opencl-icd pocketsphinx-tes
 TEST_PACKAGES := chromium-headless-shell libgtest-dev oclgrind
 ENGINES_ALONE := -G Ninja -DTORCH_ACCEL_EXTENSION=OFF -DTORCH_ACCEL_TESTS=ON
 FOR_ARM := -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
+# Runs a GoogleTest program as two halves at once.
+SHARDED := printf '0\n1\n' | xargs -P 2 -I {} env GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX={}
 SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cl')
 
 .PHONY: demo test test-arm test-intel test-intel-cpp test-rusticl test-install test-sanitizers stress fuzz conformance bench lint format build build-tests all-packages clean
@@ -49,7 +51,7 @@ test-arm:
 	@$(APT) $(BUILD_PACKAGES) googletest g++-aarch64-linux-gnu qemu-user
 	cmake -B build/arm $(ENGINES_ALONE) -Wno-dev $(FOR_ARM) -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc
 	cmake --build build/arm -j $(JOBS) --target engine_tests
-	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/engine_tests --gtest_brief=1
+	$(SHARDED) qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/engine_tests --gtest_brief=1
 
 # The OpenCL tests on Intel's CPU runtime, which needs a newer libstdc++ than Debian's.
 INTEL := $(CURDIR)/build/intel
@@ -84,10 +86,10 @@ ON_POCL := OCL_ICD_VENDORS=/etc/OpenCL/vendors/pocl.icd
 test-sanitizers: all-packages
 	cmake -B build/asan $(ENGINES_ALONE) -DTORCH_ACCEL_SANITIZE=address,undefined
 	cmake --build build/asan -j $(JOBS) --target engine_tests
-	$(ON_POCL) ASAN_OPTIONS=$(SANITIZER_OPTIONS) build/asan/engine_tests --gtest_brief=1
+	$(SHARDED) $(ON_POCL) ASAN_OPTIONS=$(SANITIZER_OPTIONS) build/asan/engine_tests --gtest_brief=1
 	cmake -B build/tsan $(ENGINES_ALONE) -DTORCH_ACCEL_SANITIZE=thread
 	cmake --build build/tsan -j $(JOBS) --target engine_tests
-	$(ON_POCL) TSAN_OPTIONS=$(SANITIZER_OPTIONS) build/tsan/engine_tests --gtest_brief=1
+	$(SHARDED) $(ON_POCL) TSAN_OPTIONS=$(SANITIZER_OPTIONS) build/tsan/engine_tests --gtest_brief=1
 
 stress: all-packages build .venv/dev.done
 	$(BIN)/pytest -q --numprocesses 2 tests/python/runtime/test_processes.py --runs 100

@@ -13,8 +13,9 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parent
-# A compiler working on torch's headers takes about 1 GB.
 MOST_JOBS = 8
+# Of a compiler that works on torch's headers, with room to spare.
+BYTES_PER_JOB = 1_700_000_000
 
 
 def torch_requirement() -> str:
@@ -33,6 +34,12 @@ def find_tool(name: str) -> str | None:
     """Look beside this Python too, in case its environment is not activated."""
     folders = [str(Path(sys.executable).parent), os.environ.get("PATH", "")]
     return shutil.which(name, path=os.pathsep.join(folders))
+
+
+def affordable_jobs() -> int:
+    """A board may have eight cores and 4 GB."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return max(1, min(len(os.sched_getaffinity(0)), memory // BYTES_PER_JOB, MOST_JOBS))
 
 
 def show_beside_spinner(text: str) -> None:
@@ -87,8 +94,7 @@ class CMakeBuild(build_ext):  # type: ignore[misc]  # setuptools has no types.
         if (ninja := find_tool("ninja")) and not (folder / "CMakeCache.txt").exists():
             configure += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={ninja}"]
         run_cmake(*configure)
-        cores = min(len(os.sched_getaffinity(0)), MOST_JOBS)
-        jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(cores)
+        jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(affordable_jobs())
         run_cmake(cmake, "--build", str(folder), "--target", "_C", "-j", jobs)
 
 

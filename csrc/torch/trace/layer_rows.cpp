@@ -1,6 +1,9 @@
 // Convs, matrix products and attention.
 
 #include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/SDPBackend.h>
+#include <ATen/ops/_fused_sdp_choice_native.h>
 
 #include <cmath>
 
@@ -153,6 +156,22 @@ Values bmm(Tracer& tracer, Arguments in) {
   return find_op("stack", "").value()(tracer, {results, 0});
 }
 
+// Its rules differ between versions, so ATen is asked. Throws if it has no kernel.
+bool is_fused_in_aten(Tracer& tracer, Arguments in) {
+  std::optional<at::Tensor> mask;
+  if (const auto given = in[3].toOptional<at::Tensor>(); given && given->defined()) {
+    if (tracer.requires_grad(*given)) {
+      require(at::globalContext().userEnabledMathSDP(), "attention's kernels are switched off");
+      return false;
+    }
+    // Only on the CPU are a mask's strides of no account, and placeholders are elsewhere.
+    mask = at::detail::empty_meta(given->sizes(), given->scalar_type());
+  }
+  return at::native::_fused_sdp_choice_cpp(in[0].toTensor(), in[1].toTensor(), in[2].toTensor(),
+                                           mask, 0, in[5].toBool(), std::nullopt, in[7].toBool()) !=
+         static_cast<int64_t>(at::SDPBackend::math);
+}
+
 // query, key, value, mask, dropout, is_causal, scale, enable_gqa
 Values attention(Tracer& tracer, Arguments in) {
   // Not Unplannable, which would make it an opaque step and draw random numbers for the dummies.
@@ -168,12 +187,7 @@ Values attention(Tracer& tracer, Arguments in) {
   const float scale =
       in[6].isNone() ? static_cast<float>(1 / std::sqrt(query.size(-1))) : number(in[6]);
   // ATen's fused kernel lays the result out like the query, and its other way row by row.
-  const auto mask = in[3].toOptional<at::Tensor>().value_or(at::Tensor());
-  const bool is_fused = at::globalContext().userEnabledFlashSDP() && query.dim() == 4 &&
-                        query.size(-1) == value.size(-1) &&
-                        (!mask.defined() || (mask.dim() != 3 && !tracer.requires_grad(mask)));
-  require(is_fused || at::globalContext().userEnabledMathSDP(),
-          "attention's kernels are switched off");
+  const bool is_fused = is_fused_in_aten(tracer, in);
   const graph::Shape strides = is_fused ? preserved_strides(query) : graph::Shape{};
   require(!is_fused || strides.back() == 1, "attention's query has an unusual layout");
   tracer.set_next_strides(strides);

@@ -173,11 +173,21 @@ def test_the_layout_follows_stocks_choice_of_kernel(backend, learns_bias):
         assert model(query, bias).stride() == stock(model, query, bias).stride()
 
 
+# Which of these have a fused kernel differs between versions of torch.
+@pytest.mark.parametrize("batch", [(), (2,)])
+@pytest.mark.parametrize("mask_shape", [None, (9, 9), (3, 9, 9), (1, 1, 9)])
+def test_the_layout_is_stocks_at_any_rank(batch, mask_shape):
+    query = torch.randn(*batch, 9, 3, 16).transpose(-2, -3)
+    mask = mask_shape and torch.randn(mask_shape)
+    got, want = check_alone(query, query, query, mask)
+    assert got.stride() == want.stride()
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_a_form_without_a_kernel_is_stocks_error():
-    query = torch.randn(2, 9, 16)
+    query, value = heads(2, 2, 9, 16), heads(2, 2, 9, 8)
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION), pytest.raises(RuntimeError, match="kernel"):
-        attend(query, query, query)
+        attend(query, query, value)
 
 
 def test_the_most_negative_half_hides_all_scores():

@@ -14,7 +14,7 @@ kernel void multiply_add(global Vector* sums, global const Vector* starts, float
 #pragma unroll
   for (int i = 0; i < CHAINS; ++i) chains[i] = starts[i] + (float)(get_global_id(0) & 1);
   for (int turn = 0; turn < TURNS; turn += 4) {
-    // Two loops, since Mesa unrolls none of more than 32 turns.
+    // As one loop of 48 turns, this is a hundred times slower on Mesa's llvmpipe.
 #pragma unroll
     for (int again = 0; again < 4; ++again) {
 #pragma unroll

@@ -7,6 +7,7 @@ checked alone. Only that verdict can fail it.
 
 import argparse
 import bisect
+import functools
 import hashlib
 import itertools
 import json
@@ -43,14 +44,20 @@ def files_of(build: Path, entry: dict[str, str]) -> list[Path]:
     return [*map(resolved, re.findall(r'^#include "(.*\.cpp)"', path.read_text(), re.M))]
 
 
-def fingerprint(build: Path, path: Path, entry: dict[str, str]) -> str:
-    """Of the command, the checks, and the project's files that the command reads."""
-    target = entry["command"].split(" -o ")[1].split()[0]
+@functools.cache  # The files of a unity file share their command.
+def inputs_of(build: Path, command: str) -> list[Path]:
+    """The project's files that the command reads."""
+    target = command.split(" -o ")[1].split()[0]
     listing = subprocess.check_output(["ninja", "-C", build, "-t", "deps", target], text=True)
     paths = [Path(os.path.normpath(build / line.strip())) for line in listing.splitlines()[1:]]
-    ours = [each for each in paths if {ROOT / "csrc", ROOT / "tests"} & {*each.parents}]
-    digest = hashlib.sha256(entry["command"].encode())
-    for each in (ROOT / ".clang-tidy", ROOT / "requirements-lint.txt", path, *ours):
+    return [path for path in paths if {ROOT / "csrc", ROOT / "tests"} & {*path.parents}]
+
+
+def fingerprint(build: Path, path: Path, command: str) -> str:
+    """Of the command, its inputs and the checks."""
+    digest = hashlib.sha256(command.encode())
+    checks = ROOT / ".clang-tidy", ROOT / "requirements-lint.txt"
+    for each in (*checks, path, *inputs_of(build, command)):
         digest.update(each.read_bytes())
     return digest.hexdigest()
 
@@ -59,7 +66,7 @@ def source_of(build: Path, path: Path, entry: dict[str, str]) -> Source:
     # The packaged clang has no omp.h, and cannot read GCC's precompiled headers.
     command = re.sub(r" -include \S*cmake_pch\S*| -o .*", "", entry["command"])
     flags = (*shlex.split(command)[1:], "-fno-openmp", "-ferror-limit=0")
-    return Source(path, flags, build / "tidy" / fingerprint(build, path, entry))
+    return Source(path, flags, build / "tidy" / fingerprint(build, path, entry["command"]))
 
 
 def findings(build: Path, path: Path, flags: tuple[str, ...]) -> str:

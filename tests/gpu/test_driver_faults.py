@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_same, counted
+from helpers import assert_same, counted, to
 from torch import nn
 
 import torch_accel
@@ -80,14 +80,10 @@ LONG_LOOPS = {
 }
 
 
-def on_accel(values):
-    return [each.to("accel") if isinstance(each, torch.Tensor) else each for each in values]
-
-
 @pytest.mark.parametrize("name", LONG_LOOPS)
 def test_long_loops_reach_their_end(name):
     function, *inputs = LONG_LOOPS[name]
-    assert_same(function(*on_accel(inputs)), function(*inputs))
+    assert_same(function(*to("accel", inputs)), function(*inputs))
 
 
 @torch.no_grad()
@@ -96,7 +92,7 @@ def test_a_global_pool_after_a_conv_sees_the_whole_image():
         return F.adaptive_avg_pool2d(F.conv2d(x, weight).relu(), 1)
 
     inputs = torch.rand(1, 4, 300, 300), torch.rand(4, 4, 1, 1)
-    got, counts = counted(torch.compile(model, backend="accel"), *on_accel(inputs))
+    got, counts = counted(torch.compile(model, backend="accel"), *to("accel", inputs))
     assert_same(got, model(*inputs))
     assert counts["texture_ops"]
 
@@ -105,7 +101,7 @@ def test_a_global_pool_after_a_conv_sees_the_whole_image():
 def test_a_deep_product_stays_on_the_device(gemm):
     inputs = torch.ones(3, 5), torch.ones(3, 1_200_001), torch.ones(1_200_001, 5)
     with torch_accel.options(enable="opencl", gemm=gemm, fallback="error"):
-        got = torch.addmm(*on_accel(inputs), beta=3, alpha=2)
+        got = torch.addmm(*to("accel", inputs), beta=3, alpha=2)
     assert got.cpu().unique().tolist() == [2_400_005]
 
 

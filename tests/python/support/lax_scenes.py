@@ -173,6 +173,12 @@ def used():
     return variable("used_bytes").value
 
 
+def fused_sgd(weights, gradients):
+    terms = {"weight_decay": 0.0, "momentum": 0.0, "lr": 1.0, "dampening": 0.0}
+    flags = dict.fromkeys(["nesterov", "maximize", "is_first_step"], False)
+    torch.ops.aten._fused_sgd_(weights, gradients, [], **terms, **flags)
+
+
 def memory_comes_at_the_first_use():
     variable("memory_bytes").value = 64 * MIB
     refusals = variable("refusals", ctypes.c_int)
@@ -223,19 +229,15 @@ def memory_comes_at_the_first_use():
     weights[0].add_(0)
     held = fill_with_idle_memory()
     refusals.value = 0
-    terms = {"weight_decay": 0.0, "momentum": 0.0, "lr": 1.0, "dampening": 0.0}
-    flags = dict.fromkeys(["nesterov", "maximize", "is_first_step"], False)
-    torch.ops.aten._fused_sgd_(weights, gradients, [], **terms, **flags)
+    fused_sgd(weights, gradients)
     assert refusals.value == 1
     del held
     assert all((weight.cpu() == 2).all() for weight in weights)
 
 
 def a_full_device_changes_no_argument():
-    terms = {"weight_decay": 0.0, "momentum": 0.0, "lr": 1.0, "dampening": 0.0}
-    flags = dict.fromkeys(["nesterov", "maximize", "is_first_step"], False)
     calls = [
-        lambda a, b, c, d: torch.ops.aten._fused_sgd_([a, b], [c, d], [], **terms, **flags),
+        lambda a, b, c, d: fused_sgd([a, b], [c, d]),
         lambda a, b, c, d: torch._amp_foreach_non_finite_check_and_unscale_(
             [a, b], c[:1] * 0, d[:1] * 3
         ),

@@ -139,9 +139,8 @@ Values dropout(const Call& call) {
   return {result.tensor, mask.tensor};
 }
 
-// All of them are checked, and on the device, before any is changed. The first `lists` arguments
-// hold the weights and the tensors like them, in the order of ops::Parameter; an empty list is
-// state that is not kept.
+// All of them are checked before any is changed. The first `lists` arguments hold the weights and
+// the tensors like them, in the order of ops::Parameter; an empty list is state that is not kept.
 std::vector<ops::Parameter> parameters_in(const Call& call, size_t lists, size_t needed) {
   const auto weights = call[0].toListRef();
   std::vector<ops::Parameter> parameters;
@@ -160,7 +159,6 @@ std::vector<ops::Parameter> parameters_in(const Call& call, size_t lists, size_t
                           graph::same_layout(array.sizes, array.strides, arrays[0].strides)),
               "a parameter and its state are laid out differently");
     }
-    for (const Array& array : arrays) call.runner.bring(array);
     parameters.push_back({arrays[0], arrays[1], arrays[2], arrays[3], arrays[4], arrays[5]});
   }
   return parameters;
@@ -172,6 +170,10 @@ Values step(const Call& call, const std::vector<ops::Parameter>& parameters,
   const size_t scale = call.arguments.size() - 2;
   if (call.has(scale)) optimizer.gradient_scale = call.reals(scale).reshaped({});
   if (call.has(scale + 1)) optimizer.found_inf = call.number(call[scale + 1]);
+  for (const auto& [weight, gradient, average, square, largest_square, count] : parameters) {
+    for (const Array* array : {&weight, &gradient, &average, &square, &largest_square, &count})
+      call.runner.bring(*array);
+  }
   for (const ops::Parameter& parameter : parameters) ops::update(call.runner, parameter, optimizer);
   return {};
 }
